@@ -1,0 +1,114 @@
+"""Fitting a patch end to end, so that the student's maps and logits match the teacher's."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.func import functional_call
+
+from transom.models.graft.patch import apply_patch
+from transom.models.pyramid import Pyramid
+
+
+class FitSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    steps: NonNegativeInt = 2000
+    batch_size: PositiveInt = 8
+    image_size: PositiveInt = 224
+    lr: PositiveFloat = 3e-3  # relative to each tensor's own scale
+    matrix_lr: PositiveFloat = 2e-3
+    rank: PositiveInt = 32
+    seed: NonNegativeInt = 0
+
+
+def _run(model: Pyramid, photos: Tensor, state: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
+    """The maps after every second block and after the last norm, and the logits."""
+    maps: list[Tensor] = []
+    ends = [block for stage in model.layers for block in list(stage.get_submodule("blocks").children())[1::2]]
+    hooks = [end.register_forward_hook(lambda _, __, out: maps.append(out)) for end in (*ends, model.norm)]
+    logits = functional_call(model, state, photos)
+    for hook in hooks:
+        hook.remove()
+    return maps, logits.float()
+
+
+def _map_error(student: Tensor, teacher: Tensor) -> Tensor:
+    """Squared error of normalised tokens, with Swin's few huge channels weighed down."""
+    student, teacher = (F.layer_norm(x.float(), x.shape[-1:]).flatten(0, 2) for x in (student, teacher))
+    variance = teacher.square().mean(0) - teacher.mean(0).square()
+    return ((student - teacher).square().mean(0) / (variance + variance.median())).mean()
+
+
+def _step_scale(name: str, tensor: Tensor, patch: Mapping[str, Tensor]) -> float:
+    """How large a step suits a small tensor. Win's norms carry the stream's scale, which varies widely."""
+    if ".pos.net." in name:
+        return 0.1 * max(float(tensor.square().mean().sqrt()), 0.01)
+    if name.endswith(("conv.weight", "proj.weight")):
+        return 1.0 if ".pos." in name else 0.15 if "conv" in name else 0.05
+    if ".pos." in name and "conv" not in name:
+        return 5.0
+    gain = patch.get(name.rpartition(".")[0] + ".weight") if "norm" in name else None
+    return float(gain.abs().median()) if gain is not None else 1.0
+
+
+class Fit:
+    """The state of a fit. Each step depends only on this state and on its photos."""
+
+    def __init__(
+        self,
+        student: Pyramid,
+        teacher: Pyramid,
+        copied: Mapping[str, Tensor],
+        patch: Mapping[str, Tensor],
+        settings: FitSettings,
+    ) -> None:
+        self.student, self.teacher, self.copied, self.settings = student.eval(), teacher.eval(), copied, settings
+        self.patch = {name: tensor.detach().clone().requires_grad_() for name, tensor in patch.items()}
+        self.step = 0
+        small, factors = [], []
+        for name, tensor in self.patch.items():
+            if name.endswith((":up", ":down")):
+                size = float(copied[name.partition(":")[0]].std()) * 20
+                factors.append({"params": [tensor], "peak": settings.matrix_lr * (size if name.endswith("up") else 1)})
+            else:
+                small.append({"params": [tensor], "peak": settings.lr * _step_scale(name, patch[name], patch)})
+        self.optimizers = [
+            torch.optim.Adam(small, betas=(0.9, 0.99)),
+            torch.optim.Muon(factors, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        ]
+
+    def advance(self, photos: Tensor) -> float:
+        """One step on `photos` (B, 3, H, W), under the caller's autocast. Returns the loss."""
+        done = self.step / self.settings.steps
+        with torch.no_grad():
+            wanted_maps, wanted_logits = _run(self.teacher, photos, {})
+        maps, logits = _run(self.student, photos, apply_patch(self.copied, self.patch))
+        with torch.autocast(photos.device.type, enabled=False):
+            *inner, last = (_map_error(*pair) for pair in zip(maps, wanted_maps, strict=True))
+            divergence = F.kl_div(logits.log_softmax(1), wanted_logits.softmax(1), reduction="batchmean")
+            # The inner maps guide the start; later only the output matters much.
+            loss = (0.15 + 0.85 * math.exp(-8 * done)) * sum(inner) + 2 * last + 0.25 * divergence
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(self.patch.values(), 1.0)
+            for optimizer in self.optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = group["peak"] * min(1, (self.step + 1) / 20) * (1 - done)
+                optimizer.step()
+                optimizer.zero_grad()
+        self.step += 1
+        return loss.item()
+
+    def state_dict(self) -> dict[str, Any]:
+        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
+        return {"step": self.step, "patch": self.patch, "optimizers": optimizers}
+
+    def load_progress(self, state: Mapping[str, Any]) -> None:
+        """Take the step and the optimisers from `state_dict()`; its patch goes to the constructor."""
+        self.step = state["step"]
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)

@@ -1,0 +1,57 @@
+"""A patch: what turns copied Swin weights into a student's.
+
+Small tensors are stored whole under their own names. A copied matrix W becomes `rows * W + up @ down`, from
+`NAME:rows`, `NAME:up` and `NAME:down`.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from transom.errors import FileError
+from transom.files import write_atomically
+
+PATCH_VERSION = 1
+
+
+class Patch(NamedTuple):
+    tensors: dict[str, Tensor]
+    about: dict[str, Any]  # architecture, options, swin_sha256, command
+
+
+def apply_patch(copied: Mapping[str, Tensor], patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The student's state dict. It is differentiable in `patch`, so fitting and loading share it."""
+    state = {**copied, **{name: tensor.float() for name, tensor in patch.items() if ":" not in name}}
+    with torch.autocast(next(iter(copied.values())).device.type, enabled=False):
+        for name, weight in copied.items():
+            if f"{name}:up" in patch:
+                matrix = weight.flatten(1)
+                if f"{name}:rows" in patch:
+                    matrix = matrix * patch[f"{name}:rows"][:, None]
+                state[name] = matrix.addmm(patch[f"{name}:up"].float(), patch[f"{name}:down"].float()).view_as(weight)
+    return state
+
+
+def for_storage(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The patch as it ships, with the low-rank factors in half precision."""
+    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    return {name: tensor.half() if name.endswith((":up", ":down")) else tensor for name, tensor in stored.items()}
+
+
+def write_patch(path: Path, patch: Patch) -> None:
+    about = json.dumps({"version": PATCH_VERSION, **patch.about})
+    write_atomically(path, save(patch.tensors, metadata={"transom_patch": about}))
+
+
+def read_patch(path: Path) -> Patch:
+    with safe_open(path, "pt") as file:
+        about = json.loads((file.metadata() or {}).get("transom_patch", "{}"))
+    if about.get("version") != PATCH_VERSION:
+        raise FileError(path, f"patch version {about.get('version')}; this transom reads version {PATCH_VERSION}")
+    return Patch(load_file(path), about)

@@ -1,0 +1,105 @@
+"""LGViT (Zhou, Zou and Wu): overlapping windows and pooled global keys, by turns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from timm.layers import DropPath
+from torch import Tensor, nn
+
+from transom.errors import InputError, check_choice
+from transom.models.geometry import Geometry, describe_geometry, resolve_geometry
+from transom.models.layers import Mlp, WindowAttention
+from transom.models.pooled_keys import KeyPool
+from transom.models.position import DCPE, BiasTable
+from transom.models.pyramid import Pyramid
+from transom.ops.attention_reference import Pooled
+from transom.ops.convolution import conv_map
+from transom.ops.pooling import Pool
+from transom.ops.windows import Windows
+
+
+class LocalGlobalAttention(WindowAttention):
+    """LSA, GSA or plain window attention, as `kind` is "local", "global" or "window"."""
+
+    def __init__(self, channels: int, kind: str, stage: int, pos: str, geometry: Geometry) -> None:
+        super().__init__(channels, Windows())
+        self.kind, self.stage = kind, stage
+        self.pos: DCPE | BiasTable | None = None
+        self.pool: KeyPool | None = None
+        self.set_geometry(geometry)
+        if pos != "none":
+            scales = len(self.pool.pools) if self.pool else 0
+            self.pos = DCPE(channels) if pos == "dcpe" else BiasTable(self.heads, self.windows, scales)
+
+    def set_geometry(self, geometry: Geometry) -> None:
+        self.windows = Windows(geometry.window, geometry.halos[self.stage] if self.kind == "local" else 0)
+        pools = [Pool(*pool) for pool in geometry.pools[self.stage]] if self.kind == "global" else []
+        self.pool = KeyPool(pools, geometry.taps[self.stage] if geometry.taps else None) if pools else None
+        if isinstance(self.pos, BiasTable):
+            self.pos.resize(self.windows, len(pools))
+
+    def context(self, qkv: Tensor) -> tuple[Tensor | None, Pooled | None]:
+        keys, values, cells = self.pool(qkv) if self.pool else (None, None, None)
+        table, far = self.pos(qkv[..., : qkv.shape[3] // 3], self.windows, cells) if self.pos else (None, None)
+        if keys is None or values is None or cells is None:
+            return table, None
+        mask = cells.mask[None, None, None]
+        return table, Pooled(keys, values, mask if far is None else far + mask)
+
+
+class LGViTBlock(nn.Module):
+    def __init__(self, attn: LocalGlobalAttention, drop_path: float) -> None:
+        super().__init__()
+        channels = attn.proj.out_features
+        self.norm1 = nn.LayerNorm(channels)
+        self.attn = attn
+        self.norm2 = nn.LayerNorm(channels)
+        self.mlp = Mlp(channels)
+        self.drop_path = DropPath(drop_path)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(B, H, W, C) -> (B, H, W, C)."""
+        x = x + self.drop_path(self.attn(x, self.norm1))
+        return x + self.drop_path(self.mlp(x, self.norm2))
+
+
+class ConvMerge(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(channels)
+        self.reduction = nn.Conv2d(channels, 2 * channels, kernel_size=3, stride=2, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(B, H, W, C) -> (B, ceil(H / 2), ceil(W / 2), 2C)."""
+        return conv_map(self.norm(x), self.reduction)
+
+
+class LGViT(Pyramid):
+    def __init__(
+        self,
+        *,
+        blocks: Sequence[str] = ("local", "global"),
+        pos: str = "dcpe",
+        geometry: str | Mapping[str, Any] = "auto",
+        **pyramid: Any,
+    ) -> None:
+        if isinstance(blocks, str) or len(blocks) != 2:
+            raise InputError(f"blocks takes two kinds, such as local,global; not {blocks!r}")
+        for kind in blocks:
+            check_choice("kind of block", kind, ("local", "global", "window"))
+        check_choice("pos", pos, ("dcpe", "rpb", "none"))
+        resolved = resolve_geometry(geometry)
+
+        def block(channels: int, stage: int, index: int, drop_path: float) -> LGViTBlock:
+            return LGViTBlock(LocalGlobalAttention(channels, blocks[index % 2], stage, pos, resolved), drop_path)
+
+        super().__init__(block, ConvMerge, **pyramid)
+        self.options |= {"blocks": list(blocks), "pos": pos, "geometry": describe_geometry(resolved)}
+
+    def set_geometry(self, geometry: str | Mapping[str, Any] | None = None, **values: Any) -> None:
+        """Change the geometry of trained weights: by name, or by any of `window`, `halos`, `pools` and `taps`."""
+        resolved = resolve_geometry(geometry or self.options["geometry"], **values)
+        for module in self.modules():
+            if isinstance(module, LocalGlobalAttention):
+                module.set_geometry(resolved)
+        self.options["geometry"] = describe_geometry(resolved)

@@ -1,0 +1,100 @@
+"""Position encodings: Swin's table, CSWin's LePE and LGViT's DCPE."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from transom.models.pooled_keys import Cells
+from transom.ops.attention_reference import HEAD_DIM, SCALE
+from transom.ops.convolution import conv_map
+from transom.ops.dispatch import BAND, is_eager
+from transom.ops.windows import Windows, partition, unpartition, window_mean
+
+
+class LePE(nn.Module):
+    """A 3x3 depthwise convolution of V, inside each window."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, kernel_size=3, padding=1, groups=channels)
+
+    def forward(self, v: Tensor, windows: Windows) -> Tensor:
+        """(B, H, W, C) -> (B, H, W, C)."""
+        tiles = partition(v, windows)
+        out = conv_map(tiles.flatten(0, 1).unflatten(1, (windows.size, windows.size)).contiguous(), self.conv)
+        return unpartition(out.flatten(1, 2).unflatten(0, tiles.shape[:2]), v, windows)
+
+
+class BiasTable(nn.Module):
+    """A learned logit for each head and offset, and for each head and pooled scale."""
+
+    def __init__(self, heads: int, windows: Windows, scales: int = 0) -> None:
+        super().__init__()
+        self.table = nn.Parameter(0.02 * torch.randn(heads, windows.offsets, windows.offsets))
+        self.pooled = nn.Parameter(torch.zeros(heads, scales)) if scales else None
+
+    def forward(self, q: Tensor, windows: Windows, cells: Cells | None = None) -> tuple[Tensor, Tensor | None]:
+        """The table (1, h, 1, S, S) and the pooled keys' bias (1, h, 1, P)."""
+        far = None if cells is None or self.pooled is None else self.pooled[:, cells.scale][None, :, None]
+        return self.table[None, :, None], far
+
+    @torch.no_grad()
+    def resize(self, windows: Windows, scales: int) -> None:
+        heads, offsets, _ = self.table.shape
+        if offsets != windows.offsets:
+            table = F.interpolate(self.table[None].float(), windows.offsets, mode="bicubic", align_corners=True)
+            self.table = nn.Parameter(table[0].to(self.table.dtype))
+        old = self.table.new_zeros(heads, 0) if self.pooled is None else self.pooled
+        if scales != old.shape[1]:
+            grown = torch.cat([old, self.table.new_zeros(heads, scales)], 1)
+            self.pooled = nn.Parameter(grown[:, :scales].clone()) if scales else None
+
+
+class DCPE(nn.Module):
+    """mean(Q) . R / sqrt(d), where a small network makes R from (row offset, column offset, kind of key)."""
+
+    HIDDEN = 64
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        layers: list[nn.Module] = [nn.Linear(3, self.HIDDEN)]
+        for width in (self.HIDDEN, self.HIDDEN, channels):
+            layers += [nn.LayerNorm(self.HIDDEN), nn.ReLU(), nn.Linear(self.HIDDEN, width)]
+        self.net = nn.Sequential(*layers)
+
+    def vectors(self, rows: Tensor, columns: Tensor, kinds: Tensor) -> Tensor:
+        """R over the grid of the three axes: (kinds * rows * columns, h, d)."""
+        kind, row, column = torch.meshgrid(kinds, rows, columns, indexing="ij")
+        inputs = torch.stack([row, column, kind], -1).flatten(0, 2)
+        return self.net(inputs.to(next(self.parameters()).dtype)).unflatten(1, (-1, HEAD_DIM))
+
+    def forward(self, q: Tensor, windows: Windows, cells: Cells | None = None) -> tuple[Tensor, Tensor | None]:
+        """For queries (B, H, W, C): the table (B, h, N, S, S) and the pooled keys' bias (B, h, N, P)."""
+        with torch.autocast(q.device.type, enabled=False):
+            mean = (window_mean(q, windows) * SCALE).unflatten(2, (-1, HEAD_DIM))
+            reach = windows.offsets // 2
+            # Tables run by query minus key; the network takes the offset from query to key.
+            offsets = torch.arange(reach, -reach - 1, -1, device=q.device).float()
+            near = self.vectors(offsets, offsets, offsets.new_zeros(1)).to(mean.dtype)
+            table = (mean.transpose(1, 2) @ near.permute(1, 2, 0)).unflatten(3, (windows.offsets, windows.offsets))
+            return table, None if cells is None else self._pooled_bias(mean, q, windows, cells)
+
+    def _pooled_bias(self, mean: Tensor, q: Tensor, windows: Windows, cells: Cells) -> Tensor:
+        rows, columns = windows.count(q.shape[1]), windows.count(q.shape[2])
+        y, x = (torch.arange(count, device=q.device) for count in (rows, columns))
+        dy, dx = (torch.arange(1 - count, count, device=q.device).float() / count for count in (rows, columns))
+        vectors = self.vectors(dy, dx, torch.arange(1, cells.scales + 1, device=q.device).float()).to(mean.dtype)
+        row = cells.scale * (2 * rows - 1) + cells.row // windows.size + rows - 1
+        cell = row * (2 * columns - 1) + cells.column // windows.size + columns - 1
+        index = cell - (y[:, None] * (2 * columns - 1) + x).flatten()[:, None]  # (N, P)
+        heads = torch.arange(mean.shape[2], device=q.device)[:, None, None]
+
+        def bias(mean: Tensor, index: Tensor) -> Tensor:
+            at = index * mean.shape[2] + heads
+            chosen = vectors.flatten(0, 1).index_select(0, at.flatten()).unflatten(0, at.shape)
+            return (mean.permute(2, 1, 0, 3) @ chosen.mT).permute(2, 0, 1, 3)
+
+        if not is_eager() or q.device.type != "cpu":
+            return bias(mean, index)
+        band = max(1, BAND // (index.shape[1] * q.shape[3]))
+        return torch.cat([bias(*pair) for pair in zip(mean.split(band, 1), index.split(band), strict=True)], 2)

@@ -1,0 +1,171 @@
+"""The four-stage pyramid that every backbone shares, with timm's model interface."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.layers import ClassifierHead
+from timm.models._features import feature_take_indices
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from transom.errors import InputError
+from transom.ops.attention_reference import HEAD_DIM
+from transom.ops.convolution import conv_map
+
+BlockFactory = Callable[[int, int, int, float], nn.Module]  # channels, stage, index in the stage, drop path rate
+
+
+class Stem(nn.Module):
+    def __init__(self, in_chans: int, channels: int) -> None:
+        super().__init__()
+        self.proj = nn.Conv2d(in_chans, channels, kernel_size=4, stride=4)
+        self.norm = nn.LayerNorm(channels)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(B, in_chans, H, W) -> (B, ceil(H / 4), ceil(W / 4), C)."""
+        # The stride drops whatever part of this padding does not complete a patch.
+        return self.norm(conv_map(F.pad(images.permute(0, 2, 3, 1), (0, 0, 0, 3, 0, 3)), self.proj))
+
+
+class Stage(nn.Module):
+    def __init__(self, downsample: nn.Module, blocks: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.downsample = downsample
+        self.blocks = nn.ModuleList(blocks)
+        self.grad_checkpointing = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.downsample(x)
+        for block in self.blocks:
+            recompute = self.grad_checkpointing and torch.is_grad_enabled()
+            x = checkpoint(block, x, use_reentrant=False) if recompute else block(x)
+        return x
+
+
+class Pyramid(nn.Module):
+    """Stem, four stages at strides 4 to 32, and a classifier. Maps are (B, H, W, C) throughout."""
+
+    output_fmt = "NHWC"
+    pretrained_cfg: dict[str, Any]
+
+    def __init__(
+        self,
+        block: BlockFactory,
+        merge: Callable[[int], nn.Module],
+        *,
+        embed_dim: int = 96,
+        depths: Sequence[int] = (2, 2, 6, 2),
+        in_chans: int = 3,
+        num_classes: int = 1000,
+        global_pool: str = "avg",
+        drop_rate: float = 0.0,
+        drop_path_rate: float = 0.1,
+    ) -> None:
+        super().__init__()
+        if embed_dim < HEAD_DIM or embed_dim % HEAD_DIM:
+            raise InputError(f"embed_dim must be a multiple of {HEAD_DIM}, not {embed_dim}")
+        if len(depths) != 4 or min(depths) < 1:
+            raise InputError(f"depths must be four positive numbers, not {depths}")
+        if not 0 <= drop_path_rate < 1:
+            raise InputError(f"drop_path_rate must be from 0 up to 1, not {drop_path_rate}")
+        self.options: dict[str, Any] = {"embed_dim": embed_dim, "depths": list(depths)}  # what fixes the tensors
+        self.in_chans, self.num_classes = in_chans, num_classes
+        self.widths = [embed_dim << stage for stage in range(4)]
+        self.num_features = self.head_hidden_size = self.widths[-1]
+        self.feature_info = [
+            {"num_chs": width, "reduction": 4 << stage, "module": f"layers.{stage}"}
+            for stage, width in enumerate(self.widths)
+        ]
+        rates = (drop_path_rate * index / (sum(depths) - 1) for index in range(sum(depths)))
+        self.patch_embed = Stem(in_chans, embed_dim)
+        self.layers = nn.ModuleList(
+            Stage(
+                merge(width // 2) if stage else nn.Identity(),
+                [block(width, stage, index, next(rates)) for index in range(depth)],
+            )
+            for stage, (width, depth) in enumerate(zip(self.widths, depths, strict=True))
+        )
+        self.norm: nn.Module = nn.LayerNorm(self.num_features)
+        self.head = ClassifierHead(self.num_features, num_classes, global_pool, drop_rate, input_fmt="NHWC")
+        self.apply(_initialise)
+
+    def forward_stages(self, images: Tensor, count: int = 4) -> list[Tensor]:
+        """(B, in_chans, H, W) -> the first `count` stages' maps, each (B, H', W', C')."""
+        maps = [self.patch_embed(images)]
+        for stage in list(self.layers)[:count]:
+            maps.append(stage(maps[-1]))
+        return maps[1:]
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        x = self.patch_embed(images)
+        for stage in self.layers:
+            x = stage(x)
+        return self.norm(x)
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        return self.head(x, pre_logits=pre_logits)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(B, in_chans, H, W) -> logits (B, num_classes)."""
+        return self.forward_head(self.forward_features(images))
+
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: int | list[int] | None = None,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: str = "NCHW",
+        intermediates_only: bool = False,
+    ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
+        take, last = feature_take_indices(len(self.layers), indices)
+        maps = self.forward_stages(x, last + 1 if stop_early else 4)
+        final = self.norm(maps[-1]) if len(maps) == 4 and (norm or not intermediates_only) else maps[-1]
+        if norm:
+            maps[-1] = final
+        taken = [maps[i].permute(0, 3, 1, 2).contiguous() if output_fmt == "NCHW" else maps[i] for i in take]
+        return taken if intermediates_only else (final, taken)
+
+    def prune_intermediate_layers(
+        self, indices: int | list[int] = 1, prune_norm: bool = False, prune_head: bool = True
+    ) -> list[int]:
+        take, last = feature_take_indices(len(self.layers), indices)
+        del self.layers[last + 1 :]
+        if prune_norm:
+            self.norm = nn.Identity()
+        if prune_head:
+            self.reset_classifier(0, "")
+        return take
+
+    def get_classifier(self) -> nn.Module:
+        return self.head.fc
+
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        self.num_classes = num_classes
+        self.head.reset(num_classes, pool_type=global_pool)
+        self.head.apply(_initialise).to(self.patch_embed.proj.weight)
+
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        for stage in self.modules():
+            if isinstance(stage, Stage):
+                stage.grad_checkpointing = enable
+
+    def set_geometry(self, geometry: Any = None, **values: Any) -> None:
+        raise InputError("only LGViT has a geometry to set; Win's and Swin's windows are always 7x7")
+
+    def no_weight_decay(self) -> set[str]:
+        return {name for name, _ in self.named_parameters() if ".attn.pos." in name}
+
+    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+        by_block = [(r"^layers\.(\d+)\.downsample", (0,)), (r"^layers\.(\d+)\.blocks\.(\d+)", None)]
+        blocks = [(r"^layers\.(\d+)", None)] if coarse else by_block
+        return {"stem": r"^patch_embed", "blocks": [*blocks, (r"^norm", (99999,))]}
+
+
+def _initialise(module: nn.Module) -> None:
+    if isinstance(module, nn.Linear):
+        nn.init.normal_(module.weight, std=0.02)
+        if module.bias is not None:
+            nn.init.zeros_(module.bias)

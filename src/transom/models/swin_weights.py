@@ -1,0 +1,76 @@
+"""Finding Swin's public weights, and reading them under our tensor names."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from torch import Tensor
+
+from transom.errors import FileError, InputError
+from transom.models.weights import read_tensors
+
+_FILE = "model.safetensors"
+
+
+class SwinWeights(NamedTuple):
+    tensors: dict[str, Tensor]  # as `swin_tiny` names them, whatever the size
+    sha256: str
+
+
+def public_swin(architecture: str) -> str:
+    """The timm name of the Swin that has this backbone's size."""
+    return f"swin_{architecture.rpartition('_')[2]}_patch4_window7_224.ms_in1k"
+
+
+def _download(name: str, cache_dir: str | Path | None) -> Path:
+    repo = f"timm/{name}"
+    placed = Path(torch.hub.get_dir(), "checkpoints", f"{name}.safetensors")
+    if placed.is_file():
+        return placed
+    if isinstance(cached := try_to_load_from_cache(repo, _FILE, cache_dir=cache_dir), str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(repo, _FILE, cache_dir=cache_dir))
+    except OSError:
+        raise InputError(
+            f"Swin's weights are not cached and could not be downloaded. "
+            f"Download https://huggingface.co/{repo}/resolve/main/{_FILE} and save it as {placed}"
+        ) from None
+
+
+def find_swin(source: str | Path, cache_dir: str | Path | None = None) -> Path:
+    """The file for a timm name, a checkpoint or a timm model folder."""
+    path = Path(source)
+    if path.exists():
+        return path / _FILE if path.is_dir() else path
+    name = str(source).removeprefix("timm/")
+    if name not in timm.list_pretrained("swin_*_window7_224*") + timm.list_models("swin_*_window7_224"):
+        raise FileError(source, f"neither a file nor the timm name of a 7x7-window Swin, such as {public_swin('tiny')}")
+    config = timm.get_pretrained_cfg(name)
+    return _download(f"{config.architecture}.{config.tag}", cache_dir)
+
+
+def read_swin(path: Path) -> SwinWeights:
+    """Read a checkpoint in timm's layout or in Microsoft's original one."""
+    stored = read_tensors(path)
+    original = "layers.0.downsample.reduction.weight" in stored  # Microsoft merges at the end of a stage
+    tensors = {}
+    for name, tensor in stored.items():
+        if name.endswith(("relative_position_index", "attn_mask")):
+            continue
+        if original:
+            name = re.sub(r"^layers\.(\d)\.downsample", lambda found: f"layers.{int(found[1]) + 1}.downsample", name)
+            name = re.sub(r"^head\.(?!fc)", "head.fc.", name)
+        if name.endswith("relative_position_bias_table"):
+            if len(tensor) != 13 * 13:
+                raise FileError(path, "this Swin's windows are not 7x7; use a `window7` checkpoint")
+            name, tensor = name.replace("relative_position_bias_table", "pos.table"), tensor.T.reshape(-1, 13, 13)
+        tensors[name] = tensor.float().contiguous()
+    if "layers.0.blocks.0.attn.pos.table" not in tensors or "head.fc.weight" not in tensors:
+        raise FileError(path, "not the checkpoint of a Swin classifier")
+    with path.open("rb") as file:
+        return SwinWeights(tensors, hashlib.file_digest(file, "sha256").hexdigest())

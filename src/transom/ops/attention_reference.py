@@ -1,0 +1,80 @@
+"""Window attention written plainly, and its form for `scaled_dot_product_attention`."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from transom.ops.windows import Windows, gather_tokens, offset_index, unpartition, window_layout
+
+HEAD_DIM = 32
+SCALE = HEAD_DIM**-0.5
+
+
+class Pooled(NamedTuple):
+    """Keys and values that all windows share."""
+
+    keys: Tensor  # (B, h, P, d)
+    values: Tensor  # (B, h, P, d)
+    bias: Tensor  # (B or 1, h or 1, N or 1, P), minus infinity for a masked cell
+
+
+def _windowed(qkv: Tensor, windows: Windows) -> tuple[Tensor, Tensor, Tensor]:
+    """Queries (B, h, N, Q, d), and keys and values (B, h, N, K, d)."""
+    layout = window_layout(qkv, windows)
+    q, k, v = (
+        gather_tokens(part, index).unflatten(3, (-1, HEAD_DIM)).permute(0, 3, 1, 2, 4)
+        for part, index in zip(qkv.chunk(3, -1), (layout.queries, layout.keys, layout.keys), strict=True)
+    )
+    return q, k, v
+
+
+def _plain_bias(qkv: Tensor, windows: Windows, table: Tensor | None) -> Tensor:
+    """Mask plus position bias, which broadcasts to (B, h, N, Q, K)."""
+    bias = torch.where(window_layout(qkv, windows).allowed, 0.0, -torch.inf)[None, None]
+    if table is None:
+        return bias
+    index = offset_index(windows, qkv.device)
+    return bias + table.flatten(3).index_select(3, index.flatten()).unflatten(3, index.shape)
+
+
+def _weights(q: Tensor, k: Tensor, bias: Tensor, pooled: Pooled | None) -> Tensor:
+    dtype = torch.promote_types(q.dtype, torch.float32)  # half-precision logits overflow
+    with torch.autocast(q.device.type, enabled=False):
+        q = q.to(dtype) * SCALE
+        logits = q @ k.to(dtype).mT + bias
+        if pooled is not None:
+            far = (q.flatten(2, 3) @ pooled.keys.to(dtype).mT).unflatten(2, q.shape[2:4])
+            logits = torch.cat([logits, far + pooled.bias[:, :, :, None]], -1)
+        return logits.softmax(-1)
+
+
+def attention_weights(qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Pooled | None) -> Tensor:
+    """The softmax of each query over its keys: (B, h, N, Q, K + P)."""
+    q, k, _ = _windowed(qkv, windows)
+    return _weights(q, k, _plain_bias(qkv, windows, table), pooled)
+
+
+def attend_reference(qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Pooled | None) -> Tensor:
+    q, k, v = _windowed(qkv, windows)
+    weights = _weights(q, k, _plain_bias(qkv, windows, table), pooled).to(v.dtype)
+    if pooled is None:
+        out = weights @ v
+    else:
+        near, far = weights[..., : windows.span**2], weights[..., windows.span**2 :]
+        out = near @ v + (far.flatten(2, 3) @ pooled.values).unflatten(2, q.shape[2:4])
+    return unpartition(out.permute(0, 2, 3, 1, 4).flatten(3), qkv, windows)
+
+
+def attend_sdpa(qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Pooled | None) -> Tensor:
+    q, k, v = _windowed(qkv, windows)
+    _, heads, count, queries, _ = q.shape
+    bias = _plain_bias(qkv, windows, table).to(q.dtype).expand(-1, heads, count, queries, -1)
+    if pooled is not None:
+        k = torch.cat([k, pooled.keys[:, :, None].expand(-1, -1, count, -1, -1)], 3)
+        v = torch.cat([v, pooled.values[:, :, None].expand(-1, -1, count, -1, -1)], 3)
+        shape = (max(len(bias), len(pooled.bias)), heads, count, queries, -1)
+        bias = torch.cat([bias.expand(shape), pooled.bias.to(q.dtype)[:, :, :, None].expand(shape)], -1)
+    out = F.scaled_dot_product_attention(*(part.flatten(1, 2) for part in (q, k, v, bias)))
+    return unpartition(out.unflatten(1, (heads, count)).permute(0, 2, 3, 1, 4).flatten(3), qkv, windows)
