@@ -1,0 +1,65 @@
+"""Win Transformer and LGViT: pretrained vision backbones, and the verbs that train, measure and export them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from transom.errors import InputError
+
+if TYPE_CHECKING:
+    from transom.api.backbones import create_model, save_model
+    from transom.api.bench import bench
+    from transom.api.check import check
+    from transom.api.evaluate import evaluate
+    from transom.api.explain import explain
+    from transom.api.export import export
+    from transom.api.graft import graft
+    from transom.api.info import info
+    from transom.api.model import Model, load
+    from transom.api.predict import demo, predict
+    from transom.api.result import Result
+    from transom.api.train import train
+    from transom.ops.dispatch import reference_path
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "Model",
+    "Result",
+    "bench",
+    "check",
+    "create_model",
+    "demo",
+    "evaluate",
+    "explain",
+    "export",
+    "graft",
+    "info",
+    "load",
+    "predict",
+    "reference_path",
+    "save_model",
+    "train",
+]
+
+# Names are imported on first use, so that `transom --help` does not wait for torch.
+_HOMES = {
+    "Model": "api.model",
+    "Result": "api.result",
+    "create_model": "api.backbones",
+    "demo": "api.predict",
+    "load": "api.model",
+    "reference_path": "ops.dispatch",
+    "save_model": "api.backbones",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'transom' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"transom.{_HOMES.get(name, f'api.{name}')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,7 +1,9 @@
 """The one error that means "the input is wrong", as against a fault in transom."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -25,10 +27,22 @@ def unknown(kind: str, value: object, known: Iterable[object]) -> InputError:
     names = [str(name) for name in known]
     close = difflib.get_close_matches(str(value), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return InputError(f"unknown {kind} {value!r}.{hint} Choose from: {', '.join(names)}")
+    listed = ", ".join(names[:60]) + ", ..." * (len(names) > 60)
+    return InputError(f"unknown {kind} {value!r}.{hint} Choose from: {listed}")
 
 
 def check_choice(kind: str, value: object, known: Iterable[object]) -> None:
     known = list(known)
     if value not in known:
         raise unknown(kind, value, known)
+
+
+def explain_invalid(kind: str, error: Any) -> InputError:
+    """Reword pydantic's `ValidationError`."""
+    first = error.errors()[0]
+    return InputError(f"{kind} {'.'.join(map(str, first['loc']))}={first['input']!r}: {first['msg']}")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise InputError(f"this needs {', '.join(missing)}. In transom's folder, run: pip install '.[{extra}]'")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import yaml
 from filelock import FileLock, Timeout
 
 from transom.errors import FileError
@@ -33,8 +34,8 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_atomically(path, json.dumps(value, indent=2).encode() + b"\n")
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    write_atomically(path, json.dumps(value, indent=indent).encode() + b"\n")
 
 
 def read_json(path: Path) -> Any:
@@ -53,8 +54,16 @@ def claim_folder(folder: Path, marker: str) -> Iterator[None]:
     if not (folder / marker).exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise FileError(folder, "already holds other files; choose a new or empty folder for --out")
     try:
-        lock = FileLock(folder / LOCK).acquire(timeout=0)
+        lock = FileLock(folder / LOCK).acquire(timeout=6)  # a killed run's loader workers linger for 5 seconds
     except Timeout:
         raise FileError(folder, "another process is writing here; wait for it, or choose another --out") from None
     with lock:
         yield
+
+
+def read_yaml(path: Path) -> Any:
+    """Lists, mappings and text only: no tag has any effect, and a class named `no` stays a word."""
+    try:
+        return yaml.load(path.read_bytes(), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise FileError(path, f"not valid YAML ({' '.join(str(error).split())})") from None

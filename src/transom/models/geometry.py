@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from transom.errors import InputError, check_choice
+from transom.errors import check_choice, explain_invalid
 
 FourStages = Field(min_length=4, max_length=4)
 
@@ -46,8 +46,7 @@ def resolve_geometry(geometry: str | Mapping[str, Any], **changes: Any) -> Geome
     try:
         return Geometry.model_validate({**geometry, **changes})
     except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"geometry {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise explain_invalid("geometry", error) from None
 
 
 def describe_geometry(geometry: Geometry) -> str | dict[str, Any]:

@@ -9,7 +9,9 @@ from torch import Tensor
 _reference_only = False
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-CPU_HAS_BF16: bool = _HAS_ONEDNN and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+CPU_HAS_BF16: bool = (
+    _HAS_ONEDNN and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+)
 
 # Elements in a band of work: small enough to stay in cache, and for the allocator to reuse its memory.
 BAND = 1 << 21

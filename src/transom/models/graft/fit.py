@@ -17,11 +17,11 @@ from transom.models.pyramid import Pyramid
 class FitSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    steps: NonNegativeInt = 2000
+    steps: NonNegativeInt = 1200
     batch_size: PositiveInt = 8
     image_size: PositiveInt = 224
-    lr: PositiveFloat = 3e-3  # relative to each tensor's own scale
-    matrix_lr: PositiveFloat = 2e-3
+    lr: PositiveFloat = 1.2e-3  # relative to each tensor's own scale
+    matrix_lr: PositiveFloat = 1e-3
     rank: PositiveInt = 32
     seed: NonNegativeInt = 0
 

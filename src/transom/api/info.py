@@ -1,0 +1,75 @@
+"""`info`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils.flop_counter import FlopCounterMode
+
+from transom.api.overrides import Overrides, parse_overrides
+from transom.api.sources import blank_network, find_folder, is_onnx, spec_for
+from transom.errors import InputError, require_extra
+from transom.ops.dispatch import reference_path
+from transom.tasks.registry import task_named
+
+Size = str | int | tuple[int, int]
+_LONGEST_SIDE = 100_000
+
+
+def parse_size(size: Size) -> tuple[int, int]:
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    found = re.fullmatch(r"\s*(\d+)(?:\s*[xX\u00d7*,]\s*(\d+))?\s*", text)
+    sides = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+    if not 1 <= min(sides) <= max(sides) <= _LONGEST_SIDE:
+        raise InputError(f"a size is HEIGHTxWIDTH, such as 800x1280, up to {_LONGEST_SIDE} a side; not {size!r}")
+    return sides
+
+
+def count_macs(run: Any) -> float:
+    """Multiply-accumulates of `run()`, on the reference path. Pooling counts for nothing, as is usual."""
+    with reference_path(), torch.no_grad(), FlopCounterMode(display=False) as counter:
+        run()
+    pooling = sum(sum(ops.values()) for name, ops in counter.get_flop_counts().items() if name.endswith(".attn.pool"))
+    return (counter.get_total_flops() - pooling) / 2
+
+
+def info(
+    model: str | Path,
+    *,
+    task: str | None = None,
+    classes: int | None = None,
+    size: Size | None = None,
+    set: Overrides = None,
+) -> dict[str, Any]:
+    """Parameters and multiply-accumulates. A name needs no weights, and with `task` gets the papers' head."""
+    if is_onnx(model):
+        require_extra("onnx", "onnxruntime")
+        from transom.deploy.runtime import open_onnx
+
+        spec, stored = open_onnx(Path(model))[0], True
+    else:
+        spec, stored = spec_for(model), find_folder(model) is not None
+    if task not in (None, spec.task):
+        spec.task, spec.head, stored = str(task), {}, False
+    usual_classes, usual_size = task_named(spec.task).paper_setting
+    if classes is not None and classes < 1:
+        raise InputError(f"--classes must be at least 1, not {classes}")
+    if classes or not stored:
+        spec.classes = [str(index) for index in range(classes or usual_classes)]
+    height, width = parse_size(size or (stored and spec.preprocessing.size) or usual_size)
+    kind, network = blank_network(spec, **parse_overrides(set))
+    backbone = kind.backbone_of(network)
+    with FakeTensorMode(allow_non_fake_inputs=True):  # shapes only: nothing is computed or stored
+        images = torch.empty(1, backbone.in_chans, height, width)
+        macs = count_macs(lambda: kind.exercise(network.eval(), images))
+    return {
+        "model": spec.architecture,
+        "task": spec.task,
+        "classes": len(spec.classes),
+        "size": [height, width],
+        "options": backbone.options,
+        "params": sum(parameter.numel() for parameter in network.parameters()),
+        "gmacs": macs / 1e9,
+    }

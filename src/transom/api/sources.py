@@ -1,0 +1,58 @@
+"""What MODEL means: a name, a model folder, a run folder or an ONNX file."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from transom.engine.run_folder import model_folder
+from transom.errors import FileError, unknown
+from transom.models import folder
+from transom.models.architectures import ARCHITECTURES, build_backbone
+from transom.models.pretrained import pretrained_backbone
+from transom.models.spec import ModelSpec, pretrained_spec
+from transom.models.weights import load_whole
+from transom.tasks.base import Task
+from transom.tasks.registry import task_named
+
+
+def is_onnx(model: str | Path) -> bool:
+    return Path(model).suffix.lower() == ".onnx"
+
+
+def find_folder(model: str | Path) -> Path | None:
+    """The model folder meant, or `None` for a name. A name wins over a folder that is called the same: write ./NAME."""
+    if isinstance(model, str) and model in ARCHITECTURES:
+        return None
+    path = Path(model)
+    if path.is_dir():
+        return model_folder(path)
+    if is_onnx(path):
+        raise FileError(path, "this needs the PyTorch model; give the name or folder that the file was exported from")
+    if path.exists():
+        raise FileError(path, "is a file; give the model folder or the run folder")
+    raise unknown("model (no such name or folder)", str(model), ARCHITECTURES)
+
+
+def spec_for(model: str | Path) -> ModelSpec:
+    path = find_folder(model)
+    return folder.read_spec(path) if path else pretrained_spec(str(model), {})
+
+
+def blank_network(spec: ModelSpec, **options: Any) -> tuple[Task, nn.Module]:
+    """The task, and its network with random weights."""
+    task = task_named(spec.task)(spec)
+    backbone = build_backbone(spec.architecture, **{"num_classes": len(spec.classes), **spec.options, **options})
+    return task, task.build(backbone)
+
+
+def open_network(model: str | Path) -> tuple[Task, nn.Module]:
+    """The task, and its trained network in evaluation mode on the CPU."""
+    spec, path = spec_for(model), find_folder(model)
+    if spec.options.get("in_chans", 3) != 3 or not spec.classes:
+        raise FileError(model, "only models with RGB input and a head work on images; open it with create_model")
+    if path is None:
+        return task_named(spec.task)(spec), pretrained_backbone(spec.architecture).eval()
+    task, network = blank_network(spec)
+    load_whole(network, folder.read_weights(path), path / folder.WEIGHTS)
+    return task, network.eval()

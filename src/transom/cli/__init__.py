@@ -1,0 +1,36 @@
+"""The `transom` command. Each verb parses, calls its Python function, and prints."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+import transom
+from transom.cli import bench, check, demo, evaluate, explain, export, graft, info, predict, train
+
+app = App(
+    name="transom",
+    help="Win Transformer and LGViT: predict, train, measure and export.",
+    version=transom.__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_none",
+)
+for order, verb in enumerate((demo, predict, check, train, evaluate, export, explain, graft, info, bench)):
+    app.command(verb.run, name="eval" if verb is evaluate else verb.__name__.rpartition(".")[2], sort_key=order)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        app(arguments, exit_on_error=False)
+    except CycloptsError:
+        sys.exit(2)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (transom.InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

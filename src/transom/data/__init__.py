@@ -1,0 +1,1 @@
+"""Images and labelled data sets, one reader a format."""

@@ -1,0 +1,1 @@
+"""ONNX export and runtime, and speed measurement."""

@@ -1,0 +1,1 @@
+"""Training, evaluation, checkpoints and recipes. The engine knows no task by name."""

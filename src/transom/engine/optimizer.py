@@ -1,0 +1,60 @@
+"""AdamW's parameter groups, and the learning rate at each step."""
+
+import math
+from collections import defaultdict
+
+import torch
+from timm.models import group_parameters
+from torch import nn
+
+from transom.engine.recipe import Training
+from transom.models.pyramid import Pyramid
+
+
+def build_optimizer(network: nn.Module, backbone: Pyramid, training: Training) -> torch.optim.AdamW:
+    """Each group's `scale` multiplies the schedule's rate."""
+    depth_of = group_parameters(backbone, backbone.group_matcher(), reverse=True)
+    deepest, exempt = (
+        max(depth for name, depth in depth_of.items() if name.startswith("layers.")),
+        backbone.no_weight_decay(),
+    )
+    inner = {id(parameter): name for name, parameter in backbone.named_parameters() if not name.startswith("head.")}
+    groups = defaultdict(list)
+    for parameter in network.parameters():
+        name = inner.get(id(parameter))
+        scale = training.layer_decay ** max(0, deepest - depth_of[name]) if name else training.head_lr_scale
+        groups[scale, parameter.ndim > 1 and name not in exempt].append(parameter)
+    return torch.optim.AdamW(
+        [
+            {"params": parameters, "scale": scale, "weight_decay": training.weight_decay * decays}
+            for (scale, decays), parameters in groups.items()
+        ],
+        lr=training.lr,
+        fused=True,
+    )
+
+
+def total_steps(training: Training, epoch_steps: int) -> int:
+    return training.steps or (training.epochs or 0) * epoch_steps
+
+
+def learning_rate(training: Training, step: int, epoch_steps: int) -> float:
+    """The rate of the step that follows `step` finished ones."""
+    total = total_steps(training, epoch_steps)
+    longest = max(training.warmup_epochs * epoch_steps, training.warmup_steps, training.warmup_share * total)
+    warmup = int(min(longest, total / 2))
+    if step < warmup:
+        return training.warmup_lr + (training.lr - training.warmup_lr) * step / warmup
+    if training.schedule == "step":
+        return training.lr * 0.1 ** sum(step >= epoch * epoch_steps for epoch in training.milestones)
+    done = (step - warmup) / (total - warmup)
+    left = 1 - done if training.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
+    return training.min_lr + (training.lr - training.min_lr) * left
+
+
+def evaluation_steps(training: Training, epoch_steps: int) -> set[int]:
+    """Evenly spread ends of epochs, and the last step."""
+    total = total_steps(training, epoch_steps)
+    epochs = total / epoch_steps
+    ends = {round(epochs * index / training.evaluations) * epoch_steps for index in range(1, training.evaluations)}
+    return {step for step in ends if 0 < step < total} | {total}

@@ -1,0 +1,35 @@
+# The default for classification: fine-tuning.
+#   transom train DATA --out RUN
+task: classify
+epochs: null
+steps: null
+samples: 2400
+epoch_range: [3, 30]
+batch_size: 16
+grow_batch: true
+evaluations: 30
+
+lr: 2.5e-4
+head_lr_scale: 10
+layer_decay: 0.9
+weight_decay: 0.05
+schedule: cosine
+min_lr: 0
+milestones: []
+warmup_epochs: 0
+warmup_steps: 0
+warmup_share: 0.1
+warmup_lr: 0
+clip: 5
+ema: null
+
+image_size: 224
+crop_pct: 0.95
+min_crop_area: 0.5
+flip: 0.5
+rand_augment: null
+erasing: 0
+mixup: 0
+cutmix: 0
+smoothing: 0.1
+drop_path_rate: 0.05

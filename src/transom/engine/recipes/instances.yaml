@@ -1,0 +1,37 @@
+# The default for instance masks: fine-tuning a light Mask R-CNN on a few hundred images.
+#   transom train DATA --out RUN
+task: instances
+epochs: null
+steps: null
+samples: 1200
+epoch_range: [3, 60]
+batch_size: 2
+grow_batch: true
+evaluations: 2
+
+lr: 1.0e-4
+head_lr_scale: 6
+layer_decay: 0.9
+weight_decay: 0.05
+schedule: cosine
+min_lr: 0
+milestones: []
+warmup_epochs: 0
+warmup_steps: 0
+warmup_share: 0.08
+warmup_lr: 0
+clip: 5
+ema: null
+
+image_size: null
+long_side: null
+scale_range: [0.75, 1.25]
+flip: 0.5
+photometric: 0.5
+head_width: 64
+head_convs: 4
+group_norm: true
+box_loss: giou
+proposals: 300
+regions: 128
+drop_path_rate: 0.05

@@ -1,0 +1,6 @@
+# What --from-scratch changes in a task's default recipe.
+samples: 50000
+epoch_range: [30, 200]
+lr: 5.0e-4
+head_lr_scale: 1
+layer_decay: 1

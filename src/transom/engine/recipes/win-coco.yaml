@@ -1,0 +1,36 @@
+# The Win paper's Mask R-CNN on COCO. It reports box AP 46.6 and mask AP 42.1 for the tiny model.
+#   torchrun --nproc-per-node 8 -m transom train COCO --out RUN --recipe win-coco
+task: instances
+model: win_tiny
+epochs: 36
+batch_size: 16
+grow_batch: false
+evaluations: 36
+
+lr: 1.0e-4
+head_lr_scale: 1
+layer_decay: 1
+weight_decay: 0.05
+schedule: step
+min_lr: 0
+milestones: [27, 33]
+warmup_epochs: 0
+warmup_steps: 500
+warmup_share: 0
+warmup_lr: 1.0e-7
+clip: null
+ema: null
+device_batch: 2
+
+image_size: 800
+long_side: 1333
+scale_range: [0.6, 1.0]
+flip: 0.5
+photometric: 0
+head_width: 256
+head_convs: 4
+group_norm: false
+box_loss: l1
+proposals: 1000
+regions: 512
+drop_path_rate: 0.2

@@ -1,0 +1,62 @@
+"""Looking at where attention goes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from transom.models.layers import WindowAttention
+from transom.models.pooled_keys import Cells
+from transom.ops.windows import window_layout
+
+
+class Look(NamedTuple):
+    """One token's attention, averaged over heads."""
+
+    plain: Tensor  # (H, W): weight on each token of the map
+    window: Tensor  # (H, W): true in the query's own window
+    pooled: Tensor  # (P,)
+    cells: Cells | None
+
+
+@contextmanager
+def recorded_qkv(model: nn.Module) -> Iterator[dict[WindowAttention, Tensor]]:
+    """Yield a dict that each forward pass fills with every attention layer's `qkv` (B, H, W, 3C), in order."""
+    seen: dict[WindowAttention, Tensor] = {}
+
+    def keep(layer: WindowAttention, _: nn.Module, __: Any, qkv: Tensor) -> None:
+        seen[layer] = qkv.detach()
+
+    layers = [module for module in model.modules() if isinstance(module, WindowAttention)]
+    hooks = [layer.qkv.register_forward_hook(partial(keep, layer)) for layer in layers]
+    try:
+        yield seen
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+@torch.no_grad()
+def look_from(layer: WindowAttention, qkv: Tensor, row: int, column: int) -> Look:
+    """Where the token at (row, column) of the first image attends."""
+    _, height, width, _ = qkv.shape
+    layout = window_layout(qkv, layer.windows)
+    window, query = divmod(int(layout.slots[row * width + column]), layer.windows.size**2)
+    weights, keys = layer.weights(qkv[:1])[0, :, window, query].mean(0), layout.keys[window]
+    plain = weights.new_zeros(height * width).index_add(0, keys, weights[: len(keys)])
+    own = torch.zeros_like(plain, dtype=torch.bool).index_fill(0, layout.queries[window][layout.real[window]], True)
+    pool = getattr(layer, "pool", None)
+    return Look(plain.view(height, width), own.view(height, width), weights[len(keys) :], pool and pool.cells(qkv))
+
+
+@torch.no_grad()
+def attention_shares(layer: WindowAttention, qkv: Tensor) -> dict[str, float]:
+    """The mean share of attention that real queries give to halo keys and to pooled keys."""
+    size, halo, span = layer.windows.size, layer.windows.halo, layer.windows.span
+    weights = layer.weights(qkv)[:, :, window_layout(qkv, layer.windows).real].mean((0, 1, 2))
+    plain = weights[: span**2].view(span, span)
+    inside = plain[halo : halo + size, halo : halo + size]
+    return {"halo": float(plain.sum() - inside.sum()), "pooled": float(weights[span**2 :].sum())}

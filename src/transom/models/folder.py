@@ -1,0 +1,83 @@
+"""The model folder: timm's `config.json` and `model.safetensors`, with our own keys beside timm's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save
+from torch import Tensor
+
+from transom.errors import FileError
+from transom.files import read_json, write_atomically, write_json
+from transom.models.architectures import ARCHITECTURES
+from transom.models.spec import ModelSpec, Preprocessing
+from transom.models.weights import STEM, read_tensors
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+_TIMM_KEYS = ("interpolation", "crop_pct", "mean", "std")
+
+
+def timm_config(preprocessing: Preprocessing, num_classes: int, in_chans: int = 3) -> dict[str, Any]:
+    """timm's `pretrained_cfg`."""
+    size = preprocessing.size or 224
+    return preprocessing.model_dump(include=set(_TIMM_KEYS)) | {
+        "input_size": (in_chans, size, size),
+        "num_classes": num_classes,
+        "pool_size": (-(-size // 32),) * 2,
+        "first_conv": STEM.removesuffix(".weight"),
+        "classifier": "head.fc",
+    }
+
+
+def config_of(spec: ModelSpec) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "architecture": spec.architecture,
+        "model_args": spec.options,
+        "num_classes": len(spec.classes),
+        "label_names": spec.classes,
+        "pretrained_cfg": timm_config(spec.preprocessing, len(spec.classes), spec.options.get("in_chans", 3)),
+        **spec.model_dump(mode="json", exclude={"architecture", "options", "classes"}),
+    }
+
+
+def spec_of(config: Any, source: object) -> ModelSpec:
+    """Read our config, or one that timm itself saved for one of our backbones."""
+    try:
+        if (version := config.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise FileError(source, f"format version {version}; this transom reads {FORMAT_VERSION}, so upgrade it")
+        if config["architecture"] not in ARCHITECTURES:
+            raise FileError(source, f"holds a {config['architecture']}, which is not one of transom's models")
+        stored = config.get("pretrained_cfg", {})
+        by_timm = {key: stored[key] for key in _TIMM_KEYS if key in stored}
+        by_timm["size"] = stored.get("input_size", [224])[-1]
+        ours = {key: config[key] for key in ("task", "class_ids", "head", "held_out") if key in config}
+        return ModelSpec(
+            architecture=config["architecture"],
+            options={key: value for key, value in config.get("model_args", {}).items() if key != "num_classes"},
+            classes=config.get("label_names") or [str(index) for index in range(config["num_classes"])],
+            preprocessing=config.get("preprocessing", by_timm),
+            **ours,
+        )
+    except FileError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise FileError(source, f"not a model's config ({type(error).__name__}: {error})") from None
+
+
+def write_folder(folder: Path, spec: ModelSpec, tensors: Mapping[str, Tensor]) -> None:
+    """The config goes last, so a folder that has one is whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / WEIGHTS, save({name: x.detach().cpu().contiguous() for name, x in tensors.items()}))
+    write_json(folder / CONFIG, config_of(spec))
+
+
+def read_spec(folder: Path) -> ModelSpec:
+    if not (folder / CONFIG).is_file():
+        raise FileError(folder, f"holds no model: there is no {CONFIG}")
+    return spec_of(read_json(folder / CONFIG), folder / CONFIG)
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    return read_tensors(folder / WEIGHTS)

@@ -1,0 +1,81 @@
+"""Backbones with weights: from Swin and a shipped patch, or from a model folder."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from transom.errors import FileError, InputError
+from transom.models import folder
+from transom.models.architectures import build_backbone, check_options, default_options
+from transom.models.graft.copying import copy_swin
+from transom.models.graft.patch import apply_patch, read_patch
+from transom.models.pyramid import Pyramid
+from transom.models.swin_weights import find_swin, public_swin, read_swin
+from transom.models.weights import STEM, adapt_stem, load_whole
+
+PATCHES = Path(__file__).parent / "patches"
+_NEED_NO_PATCH = ("geometry", "drop_path_rate", "drop_rate", "num_classes", "in_chans", "global_pool")
+
+
+def _plain(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def graft_command(name: str, options: Mapping[str, Any]) -> str:
+    sets = [word for key, value in options.items() for word in ("--set", f"{key}={_plain(value)}")]
+    return shlex.join(["transom", "graft", public_swin(name), "--to", name, "--photos", "PHOTOS", "--out", name, *sets])
+
+
+def load_adapted(model: Pyramid, tensors: Mapping[str, Tensor], source: object) -> None:
+    """Load a backbone's tensors whole, but for a stem of other channels and a classifier of other classes."""
+    tensors, own = dict(tensors), model.state_dict()
+    if STEM in tensors and tensors[STEM].shape[1] != model.in_chans:
+        tensors[STEM] = adapt_stem(tensors[STEM], model.in_chans)
+    if len(tensors.get("head.fc.weight", ())) not in (0, model.num_classes):
+        tensors = _with_fresh(tensors, own, ("head.",))
+    load_whole(model, tensors, source)
+
+
+def _with_fresh(tensors: Mapping[str, Tensor], own: Mapping[str, Tensor], parts: tuple[str, ...]) -> dict[str, Tensor]:
+    kept = {name: tensor for name, tensor in tensors.items() if not name.startswith(parts)}
+    return kept | {name: tensor for name, tensor in own.items() if name.startswith(parts)}
+
+
+def pretrained_backbone(name: str, cache_dir: str | Path | None = None, **options: Any) -> Pyramid:
+    options, defaults = check_options(name, options), default_options(name)
+    changed = {k: v for k, v in options.items() if k not in _NEED_NO_PATCH and _plain(v) != _plain(defaults[k])}
+    patch_file = PATCHES / f"{name}.safetensors"
+    if changed or not (name == "swin_tiny" or patch_file.exists()):
+        raise InputError(
+            f"no pretrained weights ship for {name}{' with these options' if changed else ''}. Make them from a folder "
+            f"of unlabelled photos, then use the folder ./{name} as the model:\n  {graft_command(name, changed)}"
+        )
+    path = find_swin(public_swin(name), cache_dir)
+    swin, model = read_swin(path), build_backbone(name, **options)
+    tensors = swin.tensors
+    if name != "swin_tiny":
+        patch = read_patch(patch_file)
+        if (wanted := patch.about["swin_sha256"]) != swin.sha256:
+            raise FileError(path, f"is not the Swin file that {name} was fitted to (SHA-256 {wanted}); delete it")
+        tensors = apply_patch(copy_swin(swin.tensors, model), patch.tensors)
+    load_adapted(model, tensors, path)
+    return model
+
+
+def stored_backbone(path: Path, **options: Any) -> Pyramid:
+    """The backbone in a model folder of any task, with `options` over the stored ones."""
+    spec, tensors = folder.read_spec(path), folder.read_weights(path)
+    geometry = options.pop("geometry", None)  # set afterwards, since it may resize tables
+    model = build_backbone(spec.architecture, **{"num_classes": len(spec.classes), **spec.options, **options})
+    if spec.task != "classify":
+        inner = {name.removeprefix("backbone."): x for name, x in tensors.items() if name.startswith("backbone.")}
+        tensors = _with_fresh(inner, model.state_dict(), ("norm.", "head."))
+    elif not spec.classes:
+        tensors = _with_fresh(tensors, model.state_dict(), ("head.",))
+    load_adapted(model, tensors, path / folder.WEIGHTS)
+    if geometry is not None:
+        model.set_geometry(geometry)
+    return model

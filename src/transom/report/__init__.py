@@ -1,0 +1,1 @@
+"""Pictures and pages: overlays, plots, explanations and the HTML report."""

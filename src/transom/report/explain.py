@@ -1,0 +1,127 @@
+"""Pictures of what a model looks at."""
+
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageDraw
+from torch import Tensor, nn
+
+from transom.data.images import to_pil
+from transom.models.attention_probe import Look, look_from, recorded_qkv
+from transom.tasks.base import Task
+from transom.tasks.pixels import normalise, resize, scale_for, scaled, shape_of
+
+_DRAWN_AT, _LONGEST_INPUT, _CHANNELS_SHOWN = 448, 896, 3
+
+
+class Panel(NamedTuple):
+    stem: str  # for its file
+    caption: str
+    picture: Image.Image
+
+
+class Explanation(NamedTuple):
+    label: int
+    heat: np.ndarray  # Grad-CAM (H / 32, W / 32), from 0 to 1
+    rows: dict[str, list[Panel]]
+
+
+def _coloured(values: Tensor, size: tuple[int, int], colours: str, smooth: bool) -> Image.Image:
+    """(H, W) from 0 up -> a picture of `size`."""
+    unit = (values / values.max().clamp(min=1e-20)).float().cpu()
+    unit = F.interpolate(unit[None, None], size[::-1], mode="bilinear" if smooth else "nearest-exact")[0, 0]
+    return Image.fromarray(matplotlib.colormaps[colours](unit.numpy(), bytes=True)[..., :3])
+
+
+def _heat_over(photo: Image.Image, values: Tensor, smooth: bool = True) -> Image.Image:
+    return Image.blend(
+        photo, _coloured(values, photo.size, "turbo" if smooth else "inferno", smooth), 0.55 if smooth else 0.7
+    )
+
+
+def _feature_sheet(features: Tensor, size: tuple[int, int]) -> Image.Image:
+    """The first channels of (H, W, C), each stretched to its own range: the same channels in every model."""
+    sheet, (width, height) = Image.new("RGB", size, "white"), (side // _CHANNELS_SHOWN for side in size)
+    for index in range(_CHANNELS_SHOWN**2):
+        channel, (row, column) = features[..., index], divmod(index, _CHANNELS_SHOWN)
+        tile = _coloured(channel - channel.min(), (max(1, width - 2), max(1, height - 2)), "viridis", smooth=False)
+        sheet.paste(tile, (column * width, row * height))
+    return sheet
+
+
+def _marked(picture: Image.Image, point: tuple[float, float]) -> Image.Image:
+    ImageDraw.Draw(picture).circle((point[0] * picture.width, point[1] * picture.height), 4, "#00e676", "black")
+    return picture
+
+
+def _attention_picture(photo: Image.Image, look: Look, halo: int) -> Image.Image:
+    picture = _heat_over(photo, look.plain.sqrt(), smooth=False)
+    pen, (rows, columns) = ImageDraw.Draw(picture), look.window.nonzero().unbind(1)
+    across, down = photo.width / look.plain.shape[1], photo.height / look.plain.shape[0]
+    for margin, colour in ((halo, "#4fc3f7"), (0, "white")):
+        left, right = float(columns.min() - margin) * across, float(columns.max() + 1 + margin) * across
+        pen.rectangle(
+            (left, float(rows.min() - margin) * down, right, float(rows.max() + 1 + margin) * down), None, colour, 2
+        )
+    if look.cells is not None:
+        radii = (look.pooled / look.pooled.max().clamp(min=1e-20)).sqrt() * 12
+        for row, column, radius in zip(
+            look.cells.row.tolist(), look.cells.column.tolist(), radii.tolist(), strict=True
+        ):
+            if radius >= 1:
+                pen.circle(((column + 0.5) * across, (row + 0.5) * down), radius, None, "#ffd54f", 2)
+    return picture
+
+
+def _shares(look: Look) -> str:
+    inside = float(look.plain[look.window].sum())
+    parts = {"window": inside, "halo": float(look.plain[~look.window].sum()), "pooled": float(look.pooled.sum())}
+    return ", ".join(f"{name} {share:.0%}" for name, share in parts.items() if share)
+
+
+def explain_image(
+    task: Task, network: nn.Module, image: Tensor, label: int | None, point: tuple[float, float]
+) -> Explanation:
+    """Explain the whole of `image` (3, H, W). `point` is x and y as shares of its width and height."""
+    backbone, preprocessing, shape = task.backbone_of(network), task.spec.preprocessing, shape_of(image)
+    seen = resize(image, scaled(shape, scale_for(shape, preprocessing.size, _LONGEST_INPUT)), preprocessing)
+    pixels = normalise(seen, preprocessing)[None].to(next(network.parameters()).device).requires_grad_()
+    photo = to_pil(image).resize(scaled(shape, _DRAWN_AT / max(shape))[::-1])
+    last_norm = [
+        m for m in network.modules() if isinstance(m, nn.LayerNorm) and m.normalized_shape == (backbone.num_features,)
+    ][-1]
+    maps: list[Tensor] = []
+    hooks = [each.register_forward_hook(lambda _, __, out: maps.append(out)) for each in (*backbone.layers, last_norm)]
+    with torch.enable_grad(), recorded_qkv(backbone) as recorded:
+        label, evidence = task.evidence(task.exported(network)(pixels), label)
+        for hook in hooks:
+            hook.remove()
+        last = maps.pop()
+        (slope,) = torch.autograd.grad(evidence, last, retain_graph=True)
+        (reach,) = torch.autograd.grad(maps[-1][(0, *_token_at(maps[-1], point))].square().sum(), pixels)
+    heat = (last[0].detach() * slope[0].mean((0, 1))).sum(2).relu()
+    field = reach[0].abs().sum(0)
+    looks = []
+    for stage, part in enumerate(backbone.layers, 1):
+        for index, layer in list(enumerate((each for each in part.modules() if each in recorded), 1))[-2:]:
+            look = look_from(layer, recorded[layer], *_token_at(recorded[layer], point))
+            picture = _marked(_attention_picture(photo, look, layer.windows.halo), point)
+            looks.append(Panel(f"attention-{stage}-{index}", f"stage {stage}, block {index}: {_shares(look)}", picture))
+    field_picture = _coloured(field.clamp(max=field.flatten().quantile(0.999)).sqrt(), photo.size, "inferno", True)
+    rows = {
+        "Grad-CAM": [Panel("gradcam", task.spec.classes[label], _heat_over(photo, heat))],
+        "Feature maps": [
+            Panel(f"features-{stage}", f"stage {stage}", _feature_sheet(features[0].detach(), photo.size))
+            for stage, features in enumerate(maps, 1)
+        ],
+        "Attention": looks,
+        "Effective receptive field": [Panel("receptive-field", "square-root scale", _marked(field_picture, point))],
+    }
+    return Explanation(label, (heat / heat.max().clamp(min=1e-20)).cpu().numpy(), rows)
+
+
+def _token_at(features: Tensor, point: tuple[float, float]) -> tuple[int, int]:
+    return int(point[1] * features.shape[1]), int(point[0] * features.shape[2])

@@ -1,0 +1,30 @@
+"""Self-contained HTML pages. Every name goes through Jinja's escaping, and pictures are embedded."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from transom.files import write_atomically
+
+
+def encoded(picture: Image.Image, format: str = "PNG") -> bytes:
+    picture.save(buffer := io.BytesIO(), format, quality=88)
+    return buffer.getvalue()
+
+
+def data_url(picture: Image.Image, format: str = "JPEG") -> str:
+    return f"data:image/{format.lower()};base64,{base64.b64encode(encoded(picture, format)).decode()}"
+
+
+def number(value: Any) -> str:
+    return "n/a" if value is None else f"{value:.1f}" if isinstance(value, float) else f"{value:,}"
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    environment = Environment(loader=PackageLoader("transom.report"), autoescape=True, undefined=StrictUndefined)
+    environment.filters |= {"data_url": data_url, "number": number}
+    write_atomically(path, environment.get_template(template).render(values).encode("utf-8", "replace"))

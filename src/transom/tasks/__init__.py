@@ -1,0 +1,1 @@
+"""Each task's head, loss, transforms, metric and prediction, behind one protocol."""

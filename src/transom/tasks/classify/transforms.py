@@ -1,0 +1,65 @@
+"""Augmentation for classifiers."""
+
+import random
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, field_validator
+from timm.data import rand_augment_transform
+from timm.data.random_erasing import RandomErasing
+from torch import Tensor
+from torchvision.transforms import v2
+
+from transom.data.images import to_pil
+from transom.models.spec import Preprocessing
+from transom.tasks.base import Settings
+from transom.tasks.pixels import normalise, resize
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _rand_augment(policy: str, mean: tuple[float, ...]) -> v2.Transform:
+    fill = tuple(round(255 * value) for value in mean)
+    return rand_augment_transform(policy, {"img_mean": fill, "interpolation": 3})  # Pillow's bicubic
+
+
+class ClassifySettings(Settings):
+    image_size: int = Field(ge=32)
+    crop_pct: float = Field(gt=0, le=1)  # of the evaluation crop
+    min_crop_area: float = Field(gt=0, le=1)  # of a training crop
+    flip: Share
+    rand_augment: str | None
+    erasing: Share
+    mixup: NonNegativeFloat
+    cutmix: NonNegativeFloat
+    smoothing: Share
+
+    @field_validator("rand_augment")
+    @classmethod
+    def _is_policy(cls, policy: str | None) -> str | None:
+        if not policy or policy == "none":
+            return None
+        try:
+            _rand_augment(policy, (0, 0, 0))
+        except (AssertionError, KeyError):
+            raise ValueError("write it as rand-m9-mstd0.5-inc1") from None
+        return policy
+
+
+def augment(image: Tensor, settings: ClassifySettings, preprocessing: Preprocessing) -> Tensor:
+    """(3, H, W) -> a normalised crop (3, size, size)."""
+    top, left, height, width = v2.RandomResizedCrop.get_params(image, [settings.min_crop_area, 1], [3 / 4, 4 / 3])
+    image = resize(image[:, top : top + height, left : left + width], (settings.image_size,) * 2, preprocessing)
+    if random.random() < settings.flip:
+        image = image.flip(2)
+    if settings.rand_augment:
+        image = v2.functional.pil_to_tensor(_rand_augment(settings.rand_augment, preprocessing.mean)(to_pil(image)))
+    return RandomErasing(settings.erasing, mode="pixel", device="cpu")(normalise(image, preprocessing))
+
+
+def mix(images: Tensor, labels: Tensor, classes: int, settings: ClassifySettings) -> tuple[Tensor, Tensor]:
+    """Mixup or CutMix, for a batch of any size. Labels (B,) become probabilities (B, classes)."""
+    strengths = {v2.MixUp: settings.mixup, v2.CutMix: settings.cutmix}
+    mixers = [kind(alpha=alpha, num_classes=classes) for kind, alpha in strengths.items() if alpha]
+    return random.choice(mixers)(images, labels) if mixers else (images, F.one_hot(labels, classes).to(torch.float32))

@@ -1,0 +1,59 @@
+"""Training crops for segmenters."""
+
+import random
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from transom.data.dataset import IGNORE
+from transom.models.spec import Preprocessing
+from transom.tasks.base import Settings
+from transom.tasks.pixels import jitter_colours, normalise, resize, scale_for, scaled, shape_of
+
+_CROP_TRIES = 10
+
+
+class SegmentSettings(Settings):
+    image_size: int = Field(ge=32)  # of a training crop
+    short_side: PositiveInt | None  # the working scale; none is each image's own
+    long_side: PositiveInt | None
+    tile: int = Field(ge=64)
+    scale_range: tuple[PositiveFloat, PositiveFloat]
+    flip: float = Field(ge=0, le=1)
+    photometric: NonNegativeFloat  # 1 is mmsegmentation's strength
+    max_class_share: float = Field(gt=0, le=1)  # of a crop
+    head_width: int = Field(ge=8)
+    auxiliary_weight: NonNegativeFloat
+    class_balance: NonNegativeFloat  # a class weighs its share of pixels to minus this power
+    class_weights: list[PositiveFloat] | None  # none takes them from `class_balance`
+
+
+def _choose_window(mask: np.ndarray, height: int, width: int, max_class_share: float) -> tuple[slice, slice]:
+    for _ in range(_CROP_TRIES):
+        top, left = random.randint(0, mask.shape[0] - height), random.randint(0, mask.shape[1] - width)
+        window = slice(top, top + height), slice(left, left + width)
+        counts = np.bincount(mask[window].ravel(), minlength=IGNORE + 1)[:IGNORE]
+        if 0 < counts.max() <= max_class_share * counts.sum():
+            break
+    return window
+
+
+def augment(
+    image: Tensor, mask: np.ndarray, settings: SegmentSettings, preprocessing: Preprocessing
+) -> tuple[Tensor, Tensor]:
+    """(3, H, W) and (H, W) -> a normalised crop and its ids. Only the crop is resized, so large images cost no more."""
+    size = settings.image_size
+    scale = scale_for(shape_of(image), settings.short_side, settings.long_side) * random.uniform(*settings.scale_range)
+    height, width = (min(side, max(1, round(size / scale))) for side in shape_of(image))
+    rows, columns = _choose_window(mask, height, width, settings.max_class_share)
+    target = scaled((height, width), min(scale, size / max(height, width)))
+    image = resize(image[:, rows, columns], target, preprocessing)
+    ids = F.interpolate(torch.from_numpy(mask[rows, columns].copy())[None, None], target, mode="nearest-exact")[0, 0]
+    if random.random() < settings.flip:
+        image, ids = image.flip(2), ids.flip(1)
+    padding = (0, size - target[1], 0, size - target[0])
+    image = normalise(jitter_colours(image, settings.photometric), preprocessing)
+    return F.pad(image, padding), F.pad(ids, padding, value=IGNORE)
