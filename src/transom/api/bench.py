@@ -9,10 +9,10 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from transom.api.info import Size, count_macs, parse_size
+from transom.api.info import Size, parse_size
 from transom.api.sources import blank_network, is_onnx, spec_for
 from transom.console import log
-from transom.deploy.measure import Job, kept_mib, matmul_rate, peak_mib, take_turns
+from transom.deploy.measure import Job, count_macs, kept_mib, matmul_rate, peak_mib, take_turns
 from transom.engine.devices import DTYPES, autocast, pick_device, training_precision
 from transom.errors import InputError, check_choice, require_extra
 from transom.tasks.registry import task_named
@@ -93,6 +93,7 @@ def bench(
         jobs[name] = lambda: [run(batch) for batch in batches]
     else:
         models = {name: blank_network(spec_for(model).model_copy(update={"task": "classify"}), in_chans=3)[1]} | models
+    macs_of = {key: count_macs(each, images.shape) for key, each in models.items() if "fused" not in key}
     jobs |= {key: _job(each, images, precision, train) for key, each in models.items()}
     if where.type == "cuda" if compile is None else compile:
         jobs |= _compiled_jobs({k: v for k, v in models.items() if k != CONVNEXT}, images, precision, train)
@@ -108,8 +109,8 @@ def bench(
         ratios = [base / own for base, own in zip(times[SWIN], seconds, strict=True)]
         row = {"name": key, "images_per_second": batch_size / median(seconds), "speed": median(ratios)}
         row["spread"] = [min(ratios), max(ratios)]
-        if eager := models.get(key.removesuffix(", compiled")):
-            macs = count_macs(lambda: eager(images[:1])) * batch_size * (3 if train else 1)
+        if key.removesuffix(", compiled") in macs_of:
+            macs = macs_of[key.removesuffix(", compiled")] * (3 if train else 1)
             row["matmul_share"] = macs / median(seconds) / rate
         if key in models:
             row["peak_mib"] = peak_mib(jobs[key])

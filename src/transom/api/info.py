@@ -1,17 +1,14 @@
 """`info`."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch._subclasses import FakeTensorMode
-from torch.utils.flop_counter import FlopCounterMode
-
 from transom.api.overrides import Overrides, parse_overrides
 from transom.api.sources import blank_network, find_folder, is_onnx, spec_for
+from transom.deploy.measure import count_macs
 from transom.errors import InputError, require_extra
-from transom.ops.dispatch import reference_path
 from transom.tasks.registry import task_named
 
 Size = str | int | tuple[int, int]
@@ -25,14 +22,6 @@ def parse_size(size: Size) -> tuple[int, int]:
     if not 1 <= min(sides) <= max(sides) <= _LONGEST_SIDE:
         raise InputError(f"a size is HEIGHTxWIDTH, such as 800x1280, up to {_LONGEST_SIDE} a side; not {size!r}")
     return sides
-
-
-def count_macs(run: Any) -> float:
-    """Multiply-accumulates of `run()`, on the reference path. Pooling counts for nothing, as is usual."""
-    with reference_path(), torch.no_grad(), FlopCounterMode(display=False) as counter:
-        run()
-    pooling = sum(sum(ops.values()) for name, ops in counter.get_flop_counts().items() if name.endswith(".attn.pool"))
-    return (counter.get_total_flops() - pooling) / 2
 
 
 def info(
@@ -61,9 +50,7 @@ def info(
     height, width = parse_size(size or (stored and spec.preprocessing.size) or usual_size)
     kind, network = blank_network(spec, **parse_overrides(set))
     backbone = kind.backbone_of(network)
-    with FakeTensorMode(allow_non_fake_inputs=True):  # shapes only: nothing is computed or stored
-        images = torch.empty(1, backbone.in_chans, height, width)
-        macs = count_macs(lambda: kind.exercise(network.eval(), images))
+    macs = count_macs(partial(kind.exercise, network.eval()), (1, backbone.in_chans, height, width))
     return {
         "model": spec.architecture,
         "task": spec.task,

@@ -7,9 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
 
+from transom.ops.dispatch import reference_path
 from transom.ops.linear import matmul
 
 Job = Callable[[], object]
@@ -75,3 +78,13 @@ def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
     x = torch.randn(size, size, device=device, dtype=dtype)
     times = take_turns({"default": lambda: x @ x.T, "ours": lambda: matmul(x, x)}, 5, device)
     return size**3 / min(min(seconds) for seconds in times.values())
+
+
+def count_macs(run: Callable[[Tensor], object], shape: tuple[int, ...]) -> float:
+    """Multiply-accumulates of `run(images)` on the reference path, from shapes alone. Pooling counts for nothing."""
+    with FakeTensorMode(allow_non_fake_inputs=True), reference_path(), torch.enable_grad():
+        images = torch.empty(shape)
+        with FlopCounterMode(display=False) as counter:
+            run(images)
+    pooling = sum(sum(ops.values()) for name, ops in counter.get_flop_counts().items() if name.endswith(".attn.pool"))
+    return (counter.get_total_flops() - pooling) / 2

@@ -1,15 +1,14 @@
 """GSA's keys: K and V of the whole map, averaged at several scales."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from transom.ops.attention_reference import HEAD_DIM
-from transom.ops.dispatch import is_eager
 from transom.ops.pooling import AxisCells, Pool, axis_cells, pool_map
+from transom.ops.size_cache import for_size
 
 
 class Cells(NamedTuple):
@@ -26,8 +25,8 @@ class Cells(NamedTuple):
         return len(self.axes)
 
 
-def _build_cells(height: int, width: int, pools: Sequence[Pool], taps: int | None, device: torch.device) -> Cells:
-    axes, parts = [], []
+def _build_cells(height: int, width: int, setting: tuple[Sequence[Pool], int | None], device: torch.device) -> Cells:
+    (pools, taps), axes, parts = setting, [], []
     for scale, pool in enumerate(pools):
         rows, columns = axis_cells(height, pool, taps, device), axis_cells(width, pool, taps, device)
         row, column = (grid.flatten() for grid in torch.meshgrid(rows.centre, columns.centre, indexing="ij"))
@@ -37,21 +36,13 @@ def _build_cells(height: int, width: int, pools: Sequence[Pool], taps: int | Non
     return Cells(axes, *(torch.cat(part) for part in zip(*parts, strict=True)))
 
 
-@lru_cache(maxsize=32)
-def _cached_cells(height: int, width: int, pools: Sequence[Pool], taps: int | None, device: torch.device) -> Cells:
-    # What is kept must serve later calls too, with autograd and in any precision.
-    with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
-        return _build_cells(height, width, pools, taps, device)
-
-
 class KeyPool(nn.Module):
     def __init__(self, pools: Sequence[Pool], taps: int | None) -> None:
         super().__init__()
         self.pools, self.taps = tuple(pools), taps
 
     def cells(self, x: Tensor) -> Cells:
-        build = _cached_cells if is_eager() else _build_cells
-        return build(x.shape[1], x.shape[2], self.pools, self.taps, x.device)
+        return for_size(_build_cells, x, (self.pools, self.taps))
 
     def forward(self, qkv: Tensor) -> tuple[Tensor, Tensor, Cells]:
         """(B, H, W, 3C) -> keys and values, each (B, h, P, d), and their cells."""

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from transom.errors import InputError
 from transom.ops.attention_reference import HEAD_DIM
 from transom.ops.convolution import conv_map
+from transom.ops.size_cache import one_map_size
 
 BlockFactory = Callable[[int, int, int, float], nn.Module]  # channels, stage, index in the stage, drop path rate
 
@@ -38,9 +39,10 @@ class Stage(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.downsample(x)
-        for block in self.blocks:
-            recompute = self.grad_checkpointing and torch.is_grad_enabled()
-            x = checkpoint(block, x, use_reentrant=False) if recompute else block(x)
+        recompute = self.grad_checkpointing and torch.is_grad_enabled()
+        with one_map_size():
+            for block in self.blocks:
+                x = checkpoint(block, x, use_reentrant=False) if recompute else block(x)
         return x
 
 

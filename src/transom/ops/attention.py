@@ -4,8 +4,10 @@ from torch import Tensor
 
 from transom.ops.attention_cpu import attend_cpu
 from transom.ops.attention_reference import Pooled, attend_reference, attend_sdpa
-from transom.ops.dispatch import is_eager, wants_reference
+from transom.ops.dispatch import is_eager, uses_triton, wants_reference
 from transom.ops.windows import Windows
+
+_LARGEST_FUSED_WINDOW = 8  # a program holds all of a window's queries
 
 
 def attend(qkv: Tensor, windows: Windows, table: Tensor | None = None, pooled: Pooled | None = None) -> Tensor:
@@ -17,4 +19,8 @@ def attend(qkv: Tensor, windows: Windows, table: Tensor | None = None, pooled: P
         return attend_reference(qkv, windows, table, pooled)
     if qkv.device.type == "cpu":
         return (attend_cpu if is_eager() else attend_reference)(qkv, windows, table, pooled)
+    if uses_triton(qkv) and windows.size <= _LARGEST_FUSED_WINDOW:
+        from transom.ops.attention_triton import attend_triton  # Triton ships only with CUDA builds
+
+        return attend_triton(qkv, windows, table, pooled)
     return attend_sdpa(qkv, windows, table, pooled)

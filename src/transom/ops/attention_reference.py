@@ -35,7 +35,7 @@ def _plain_bias(qkv: Tensor, windows: Windows, table: Tensor | None) -> Tensor:
     bias = torch.where(window_layout(qkv, windows).allowed, 0.0, -torch.inf)[None, None]
     if table is None:
         return bias
-    index = offset_index(windows, qkv.device)
+    index = offset_index(qkv, windows)
     return bias + table.flatten(3).index_select(3, index.flatten()).unflatten(3, index.shape)
 
 

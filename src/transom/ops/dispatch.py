@@ -1,5 +1,6 @@
 """The fixed rules that choose a kernel. Nothing is timed, so a resumed run picks the same ones."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -47,3 +48,8 @@ def compute_dtype(x: Tensor) -> torch.dtype:
 def uses_onednn(x: Tensor) -> bool:
     suits = x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and CPU_HAS_BF16)
     return _HAS_ONEDNN and x.device.type == "cpu" and suits and x.numel() > 0
+
+
+def uses_triton(x: Tensor) -> bool:
+    """The fused kernel is opt-in until its tests have passed on a real GPU."""
+    return is_eager() and x.is_cuda and x.dtype != torch.float64 and os.environ.get("TRANSOM_TRITON") == "1"

@@ -1,6 +1,5 @@
 """Which tokens each window reads. Padding, halos and shifts are all index arithmetic, with no branch on a size."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -8,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from transom.ops.dispatch import is_eager
+from transom.ops.size_cache import for_size
 
 
 class Windows(NamedTuple):
@@ -85,16 +85,9 @@ def _build_layout(height: int, width: int, windows: Windows, device: torch.devic
     return Layout(queries, real, keys, allowed, slots)
 
 
-@lru_cache(maxsize=32)
-def _cached_layout(height: int, width: int, windows: Windows, device: torch.device) -> Layout:
-    with torch.inference_mode(False):  # autograd must be able to save these later
-        return _build_layout(height, width, windows, device)
-
-
 def window_layout(x: Tensor, windows: Windows) -> Layout:
     """The layout of a map (B, H, W, C)."""
-    build = _cached_layout if is_eager() else _build_layout
-    return build(x.shape[1], x.shape[2], windows, x.device)
+    return for_size(_build_layout, x, windows)
 
 
 def gather_tokens(x: Tensor, index: Tensor) -> Tensor:
@@ -131,7 +124,11 @@ def window_mean(x: Tensor, windows: Windows) -> Tensor:
     return partition(x, windows).mean(2).to(dtype) / filled
 
 
-def offset_index(windows: Windows, device: torch.device) -> Tensor:
-    """(Q, K) indices into a flattened S x S table, ordered by query minus key as Swin's is."""
+def _build_offsets(_: int, __: int, windows: Windows, device: torch.device) -> Tensor:
     steps = torch.arange(windows.size, device=device)[:, None] + torch.arange(windows.span - 1, -1, -1, device=device)
     return _cross(steps * windows.offsets, steps)
+
+
+def offset_index(x: Tensor, windows: Windows) -> Tensor:
+    """(Q, K) indices into a flattened S x S table, ordered by query minus key as Swin's is."""
+    return for_size(_build_offsets, x, windows)

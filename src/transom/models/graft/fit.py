@@ -69,7 +69,7 @@ class Fit:
     ) -> None:
         self.student, self.teacher, self.copied, self.settings = student.eval(), teacher.eval(), copied, settings
         self.patch = {name: tensor.detach().clone().requires_grad_() for name, tensor in patch.items()}
-        self.step = 0
+        self.step, patch = 0, {name: tensor.detach() for name, tensor in patch.items()}
         small, factors = [], []
         for name, tensor in self.patch.items():
             if name.endswith((":up", ":down")):

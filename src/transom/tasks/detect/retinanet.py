@@ -17,15 +17,23 @@ SCALES = tuple(4 * 2 ** (step / 3) for step in range(3))
 _CANDIDATES_A_LEVEL, _MIN_SCORE, _OVERLAP, DETECTIONS = 1000, 0.05, 0.5, 100
 
 
+class _CoarseLevels(LastLevelP6P7):
+    """P6 from the last stage, then P7."""
+
+    def forward(self, p: list[Tensor], c: list[Tensor], names: list[str]) -> tuple[list[Tensor], list[str]]:
+        # In bf16, oneDNN gives garbage for the weight gradient of a strided convolution of a map one cell wide.
+        with torch.autocast(c[-1].device.type, enabled=False):
+            p6 = self.p6(c[-1].to(self.p6.weight.dtype))
+            return [*p, p6, self.p7(F.relu(p6))], [*names, "p6", "p7"]
+
+
 class RetinaNet(nn.Module):
     def __init__(
         self, backbone: Pyramid, classes: int, width: int = 256, convs: int = 4, group_norm: bool = False
     ) -> None:
         super().__init__()
         self.backbone, self.classes = backbone, classes
-        extra = LastLevelP6P7(backbone.widths[3], width)
-        extra.use_P5 = False  # torchvision guesses this from the widths
-        self.neck = Neck(backbone, (1, 2, 3), width, extra)
+        self.neck = Neck(backbone, (1, 2, 3), width, _CoarseLevels(backbone.widths[3], width))
         self.head = RetinaNetHead(width, 3 * len(SCALES), classes, norm_layer(group_norm))
         for tower in (self.head.classification_head, self.head.regression_head):
             del tower.conv[convs:]

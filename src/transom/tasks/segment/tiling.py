@@ -29,7 +29,7 @@ def _blend_weights(spans: list[tuple[int, int]], cells: int) -> list[Tensor]:
     ramps, total = [], torch.zeros(cells)
     for start, end in spans:
         place = torch.arange(start, end) + 0.5
-        ramps.append((place - start if start else 1) * (end - place if end < cells else torch.ones_like(place)))
+        ramps.append(torch.minimum(place - start, end - place))
         total[start:end] += ramps[-1]
     return [ramp / total[start:end] for ramp, (start, end) in zip(ramps, spans, strict=True)]
 

@@ -1,0 +1,110 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pycocotools import mask as oracle
+
+import transom
+from tests.helpers import class_folders, noise, save, scene, tiny, write
+
+every_task = pytest.mark.parametrize("task", ["classify", "segment", "detect", "instances"])
+
+
+def assert_same(first, second):
+    for name, value in vars(first.prediction).items():
+        other = getattr(second.prediction, name)
+        assert value == other if name in ("masks", "verdicts") else np.allclose(value, other, atol=1e-4)
+
+
+@every_task
+def test_every_kind_of_input_alone_or_in_company_gives_one_result(task, trained, tmp_path):
+    model, pixels = transom.load(trained(task)[1]), scene(1)[0]
+    path, turned = save(tmp_path / "a.png", pixels), save(tmp_path / "b.png", np.rot90(pixels), orientation=6)
+    (alone,) = model.predict(path)
+    tensor = torch.tensor(pixels).permute(2, 0, 1)
+    _, *others = model.predict([noise(150, 200), str(path), turned, Image.open(path), pixels, tensor, tensor[None]])
+    assert len(others) == 6
+    for other in others:
+        assert_same(alone, other)
+    assert alone._repr_png_().startswith(b"\x89PNG") and json.loads(json.dumps(alone))["image"] == str(path)
+
+
+@every_task
+def test_odd_sizes(task, trained):
+    shapes = [(225, 223), (228, 224), (33, 47), (32, 1333), (1, 1)]
+    for shape, result in zip(
+        shapes, transom.load(trained(task)[1]).predict([noise(*shape) for shape in shapes], 0), strict=True
+    ):
+        assert result.draw().width >= shape[1]
+        if task == "segment":
+            assert result.prediction.ids.shape == shape
+        for each in result.get("objects", ()):
+            assert 0 <= each["box"][0] < each["box"][2] <= shape[1] and 0 <= each["box"][1] < each["box"][3] <= shape[0]
+
+
+def test_objects_are_in_the_images_own_pixels(trained):
+    pixels, mask, objects = scene([5, 0])
+    large = pixels.repeat(3, 0).repeat(3, 1)
+    found = transom.load(trained("instances")[1]).predict(large, threshold=0.1)[0].objects
+    best = next(each for each in found if each["label"] == "red")
+    assert np.abs(np.array(best["box"]) / 3 - objects[0][1]).max() < 8
+    drawn = oracle.decode(best["mask"])[::3, ::3] > 0
+    assert (drawn & (mask == 1)).sum() / (drawn | (mask == 1)).sum() > 0.5
+
+
+def test_outputs_never_collide_or_overwrite(trained, tmp_path):
+    run = trained("segment")[1]
+    inputs = [
+        save(tmp_path / name, scene(i)[0]) for i, name in enumerate(["a/1.jpg", "b/1.jpg", "a/1.png", "a/1.mask.png"])
+    ]
+    before = [path.read_bytes() for path in inputs]
+    results = transom.predict(run, *inputs, out=tmp_path / "a")
+    assert len({result.mask for result in results}) == 4 and [path.read_bytes() for path in inputs] == before
+    for result in results:
+        assert np.array_equal(Image.open(result.mask), result.prediction.ids)
+    assert transom.predict(run, inputs[1], out=tmp_path / "a")[0].mask == results[1].mask
+
+
+def test_the_rest_is_done_before_bad_images_are_raised(trained, tmp_path):
+    write(tmp_path / "a.jpg", "")
+    save(tmp_path / "b.jpg", noise())
+    with pytest.raises(transom.InputError, match=r"a\.jpg") as error:
+        transom.predict(trained("classify")[1], tmp_path)
+    assert [result.image for result in error.value.results] == [str(tmp_path / "b.jpg")]
+
+
+def test_eval_matches_by_name_and_names_what_the_model_lacks(trained, tmp_path):
+    _, run, result = trained("classify")
+    shutil.rmtree(class_folders(tmp_path, [("val", 3)]) / "val/blue")
+    scores = transom.evaluate(run, tmp_path)
+    assert (result["top1"], scores["top1"], scores["images"], list(scores["per_class"])) == (
+        100,
+        100,
+        6,
+        ["green", "red"],
+    )
+    with pytest.raises(transom.InputError, match="split 'test'"):
+        transom.evaluate(run, tmp_path, split="test")
+    save(tmp_path / "val/pink/0.png", noise())
+    with pytest.raises(transom.InputError, match="lacks: pink"):
+        transom.evaluate(run, tmp_path)
+
+
+def test_synset_folders_match_imagenets_classes(tmp_path):
+    model = tiny("win_tiny")
+    model.head.fc.bias.data[281] = 1000
+    class_folders(tmp_path / "data", [("", 1)], ["n02123045", "n01440764"])
+    scores = transom.evaluate(transom.save_model(model, tmp_path / "model"), tmp_path / "data")
+    assert scores["top1"] == 50 and scores["per_class"]["tabby, tabby cat"]["top1"] == 100
+
+
+def test_bench_reports_ratios_memory_and_share(trained):
+    result = transom.bench(trained("classify")[1], size=64, batch_size=1, rounds=2, train=True, compile=False)
+    ours, *others = result["models"]
+    assert sorted(row["name"] for row in others) == ["timm convnext_tiny", "timm swin_tiny"]
+    swin = next(row for row in others if "swin" in row["name"])
+    assert swin["speed"] == 1 and ours["spread"][0] <= ours["speed"] <= ours["spread"][1]
+    assert 0 < ours["peak_mib"] < swin["peak_mib"] and ours["matmul_share"] > 0

@@ -1,0 +1,59 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # before Triton is first imported
+
+from tests.helpers import class_folders, coco_set, mask_folders, train_tiny
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    torch.manual_seed(0)
+    cache = tmp_path_factory.getbasetemp() / "cache"
+    monkeypatch.setattr("transom.data.formats.parquet.cache_folder", lambda: cache)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """`trained(task)` gives the data, run folder and result of a small model that has learnt that task."""
+    plans = {
+        "classify": (class_folders, {"epochs": 6}),
+        "segment": (
+            mask_folders,
+            {"model": "lgvit_tiny", "image_size": 64, "epochs": 20, "head_width": 16, "lr": 2e-3, "head_lr_scale": 10},
+        ),
+        "detect": (lambda root: coco_set(root, masks=False), {"model": "lgvit_tiny"}),
+        "instances": (coco_set, {"regions": 32, "proposals": 100}),
+    }
+    detector = {
+        "image_size": 64,
+        "epochs": 35,
+        "batch_size": 2,
+        "head_width": 32,
+        "head_convs": 1,
+        "photometric": 0,
+        "lr": 1e-3,
+    }
+    done = {}
+
+    def get(task):
+        if task not in done:
+            make, values = plans[task]
+            root = tmp_path_factory.mktemp(task)
+            values = (detector if task in ("detect", "instances") else {}) | {"evaluations": 2} | values
+            done[task] = make(root / "data"), root / "run", train_tiny(root / "data", root / "run", **values)
+        return done[task]
+
+    return get

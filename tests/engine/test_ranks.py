@@ -1,0 +1,56 @@
+"""Real torchrun processes, on the CPU."""
+
+import json
+import sys
+
+import pytest
+import torch
+
+import transom
+from tests.helpers import class_folders, coco_set, mask_folders, run, train_command, train_tiny, weights, write
+
+EXACT = {"precision": "fp32", "drop_path_rate": 0, "batch_size": 5, "lr": 1e-4, "device": "cpu"}
+
+
+@pytest.mark.parametrize("ranks, values", [(2, {"grad_checkpointing": True, "device_batch": 2}), (3, {})])
+def test_ranks_give_the_same_weights_and_count_7_images_once(ranks, values, tmp_path):
+    data = class_folders(tmp_path / "data")
+    for name in ("red", "blue"):
+        (data / "val" / name / "0.png").unlink()
+    alone = train_tiny(data, tmp_path / "one", **EXACT)
+    together = json.loads(run(train_command(data, tmp_path / "many", ranks, **EXACT, **values)).stdout)
+    assert together == alone and alone["images"] == 7
+    torch.testing.assert_close(weights(tmp_path / "one/last"), weights(tmp_path / "many/last"), atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("make", [mask_folders, lambda root: coco_set(root, empty=range(1, 6))])
+def test_dense_tasks_on_two_ranks_one_of_them_without_objects(make, tmp_path):
+    data = make(tmp_path / "data")
+    result = json.loads(
+        run(train_command(data, tmp_path / "run", 2, batch_size=2, head_width=16, model="lgvit_tiny")).stdout
+    )
+    again = transom.evaluate(tmp_path / "run", data)
+    key = "miou" if "miou" in result else "box_ap"
+    assert (result["steps"], result["images"], result[key]) == (3, 3, pytest.approx(again[key], abs=0.05))
+
+
+SHARED_STATISTICS = """
+import torch
+from transom.tasks.segment.batch_norm import SharedBatchNorm
+
+torch.distributed.init_process_group("gloo")
+torch.manual_seed(0)
+x, upstream = torch.randn(3, 4, 5, 5).mul(3).add(9).requires_grad_(), torch.randn(3, 4, 5, 5)
+own = [slice(0, 1), slice(1, 3)][torch.distributed.get_rank()]
+whole, shared = torch.nn.BatchNorm2d(4), SharedBatchNorm(4)
+expected, actual = whole(x), shared(x[own])
+gradients = torch.autograd.grad(expected, x, upstream)[0], torch.autograd.grad(actual, x, upstream[own])[0]
+torch.testing.assert_close((actual, gradients[1][own]), (expected[own], gradients[0][own]))
+torch.testing.assert_close(shared.state_dict(), whole.state_dict())
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_batch_norm_over_ranks_equals_one_batch(tmp_path):
+    script = write(tmp_path / "script.py", SHARED_STATISTICS)
+    run([sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", script])

@@ -1,0 +1,159 @@
+import json
+
+import pytest
+import torch
+
+import transom
+from tests.helpers import TINY, class_folders, coco_set, mask_folders, tiny, train_tiny, write
+from transom.engine.devices import training_precision
+from transom.engine.optimizer import build_optimizer, learning_rate, total_steps
+from transom.engine.recipe import build_recipe, read_recipe, with_defaults
+from transom.models.architectures import default_options
+from transom.tasks.registry import task_named
+
+
+def resolved(name, images=100_000, **changes):
+    values = read_recipe(name) | changes
+    kind, model = task_named(values.pop("task")), values.pop("model", "win_tiny")
+    recipe = build_recipe(kind, model, with_defaults(kind, values, values.pop("from_scratch", False)))
+    recipe.suit(images, 1, set(changes))
+    return recipe
+
+
+IMAGENET = {
+    "epochs": 300,
+    "lr": 1e-3,
+    "weight_decay": 0.05,
+    "batch_size": 1024,
+    "clip": 5,
+    "ema": None,
+    "image_size": 224,
+}
+IMAGENET |= {
+    "rand_augment": "rand-m9-mstd0.5-inc1",
+    "mixup": 0.8,
+    "cutmix": 1,
+    "erasing": 0.25,
+    "smoothing": 0.1,
+    "crop_pct": 0.875,
+}
+ADE20K = {
+    "steps": 160_000,
+    "weight_decay": 0.01,
+    "batch_size": 16,
+    "image_size": 512,
+    "scale_range": [0.5, 2],
+    "head_width": 512,
+}
+ADE20K |= {"max_class_share": 0.75, "short_side": 512, "long_side": 2048, "auxiliary_weight": 0.4, "class_balance": 0}
+COCO = {"lr": 1e-4, "batch_size": 16, "image_size": 800, "long_side": 1333, "drop_path_rate": 0.2, "head_width": 256}
+PAPERS = {
+    "win-imagenet": IMAGENET,
+    "lgvit-imagenet": IMAGENET | {"drop_path_rate": 0.2},
+    "win-ade20k": ADE20K | {"lr": 6e-5, "drop_path_rate": 0.2},
+    "lgvit-ade20k": ADE20K | {"lr": 1e-4, "drop_path_rate": 0.3, "geometry": "ade20k"},
+    "win-coco": COCO | {"epochs": 36, "weight_decay": 0.05, "scale_range": [0.6, 1], "proposals": 1000},
+    "lgvit-coco": COCO | {"epochs": 12, "weight_decay": 1e-4, "scale_range": [1, 1], "geometry": "coco"},
+}
+
+
+@pytest.mark.parametrize("name", PAPERS)
+def test_a_papers_recipe_holds_its_values_and_inherits_none(name):
+    values, own = resolved(name).flat(), read_recipe(name)
+    assert {key: values[key] for key in PAPERS[name]} == PAPERS[name]
+    assert read_recipe(own["task"]).keys() - own.keys() <= {
+        "epochs",
+        "steps",
+        "samples",
+        "epoch_range",
+        "class_weights",
+    }
+
+
+def test_win_imagenet_leaves_stochastic_depth_to_the_size():
+    assert "drop_path_rate" not in resolved("win-imagenet").options
+    assert [default_options(f"win_{size}")["drop_path_rate"] for size in ("tiny", "small", "base")] == [0.1, 0.3, 0.5]
+
+
+@pytest.mark.parametrize(
+    "name, rates",
+    [
+        ("win-imagenet", {0: 1e-6, 10_000: 5.005e-4, 20_000: 1e-3, 160_000: 5.05e-4, 299_999: 1e-5}),
+        ("lgvit-ade20k", {750: 5e-5, 1500: 1e-4, 80_750: 5e-5}),
+        ("win-coco", {500: 1e-4, 26_999: 1e-4, 27_000: 1e-5, 33_000: 1e-6}),
+        ("lgvit-coco", {7999: 1e-4, 8000: 1e-5, 11_000: 1e-6}),
+    ],
+)
+def test_schedules_at_1000_steps_an_epoch(name, rates):
+    assert {step: learning_rate(resolved(name).training, step, 1000) for step in rates} == pytest.approx(
+        rates, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("name, options", [("win_tiny", {}), ("win_tiny", {"pos": "rpe"}), ("lgvit_tiny", {})])
+def test_norms_biases_and_positions_do_not_decay(name, options):
+    model = tiny(name, **options)
+    groups = build_optimizer(model, model, resolved("win-imagenet").training).param_groups
+    decay = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
+    for key, parameter in model.named_parameters():
+        assert decay[parameter] == (0 if "norm" in key or ".pos." in key or key.endswith("bias") else 0.05), key
+    assert {group["scale"] for group in groups} == {1}
+
+
+def test_the_default_suits_its_length_and_batch_to_the_data():
+    small, medium, large = (resolved("classify", images).training for images in (10, 480, 1_000_000))
+    assert (small.batch_size, medium.batch_size, large.batch_size) == (10, 16, 256)
+    assert small.epochs > medium.epochs > large.epochs and large.lr == pytest.approx(4 * medium.lr)
+    assert resolved("classify", 1_000_000, batch_size=8).training.batch_size == 8
+
+
+@pytest.mark.parametrize("name", PAPERS)
+def test_each_papers_recipe_runs(name, tmp_path):
+    make = class_folders if "imagenet" in name else mask_folders if "ade" in name else coco_set
+    small = {"short_side": 64} if "ade" in name else {"regions": 16, "proposals": 20} if name == "win-coco" else {}
+    values = TINY | small | {"steps": 2} | ({} if "imagenet" in name else {"head_width": 16})
+    result = transom.train(
+        make(tmp_path / "data"),
+        tmp_path / "run",
+        recipe=name,
+        from_scratch=True,
+        batch_size=3,
+        image_size=64,
+        set=values,
+    )
+    line = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
+    assert result["steps"] == 2 and 0 < line["loss"] < 100
+
+
+def test_epochs_displace_a_recipes_steps():
+    kind = task_named("segment")
+    assert total_steps(build_recipe(kind, "win_tiny", with_defaults(kind, {"epochs": 2}, False)).training, 5) == 10
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("wieght_decay: 0", "Did you mean 'weight_decay'"),
+        ("lr: -1", "lr=-1"),
+        ("- 1", "key: value"),
+        ("a: !!python/name:os.mkdir", "YAML"),
+        ("rand_augment: x", "rand-m9"),
+    ],
+)
+def test_a_bad_recipe_is_an_error_and_leaves_nothing(text, cause, tmp_path):
+    with pytest.raises(transom.InputError, match=cause):
+        transom.train(class_folders(tmp_path / "data"), tmp_path / "run", recipe=write(tmp_path / "r.yaml", text))
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_runs_recipe_repeats_it(tmp_path):
+    first = train_tiny(class_folders(tmp_path / "data"), tmp_path / "a")
+    assert transom.train(tmp_path / "data", tmp_path / "b", recipe=tmp_path / "a/recipe.yaml") == first
+    assert (tmp_path / "a/last/model.safetensors").read_bytes() == (tmp_path / "b/last/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("has_bf16, precision", [(True, "bf16"), (False, "fp32")])
+def test_bf16_only_where_the_cpu_has_it(has_bf16, precision, monkeypatch):
+    monkeypatch.setattr("transom.ops.dispatch.CPU_HAS_BF16", has_bf16)
+    assert training_precision(torch.device("cpu")) == precision
+    assert training_precision(torch.device("mps")) == "fp32"

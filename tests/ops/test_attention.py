@@ -1,0 +1,121 @@
+import importlib.util
+import os
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.helpers import run
+from transom.ops import attention_cpu
+from transom.ops.attention_reference import Pooled, attend_reference, attend_sdpa
+from transom.ops.windows import Windows, partition, unpartition
+
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+KINDS = [Windows(7), Windows(7, shifted=True), Windows(7, 3), Windows(8, 4), Windows(3, 1)]
+cases = st.fixed_dictionaries(
+    {
+        "height": st.integers(1, 17),
+        "width": st.integers(1, 17),
+        "windows": st.sampled_from(KINDS),
+        "bias": st.sampled_from(["none", "shared", "each"]),
+        "pooled": st.sampled_from([0, 1, 70]),
+    }
+)
+
+
+def compare(attend, height, width, windows, bias, pooled, dtype=torch.float32, device="cpu", tolerance=2e-5):
+    torch.manual_seed(0)
+    lead = (2, 2, windows.count(height) * windows.count(width)) if bias == "each" else (1, 2, 1)
+    shapes = [(2, height, width, 192), (*lead, windows.offsets, windows.offsets) if bias != "none" else None]
+    shapes += [(2, 2, pooled, 32), (2, 2, pooled, 32), (*lead, pooled)] if pooled else []
+    values = [shape and torch.randn(shape, device=device).to(dtype) for shape in shapes]
+    if pooled:
+        values[-1][..., 0] = -torch.inf
+    upstream = torch.randn(2, height, width, 64, device=device)
+
+    def outputs(function, dtype):
+        leaves = [None if x is None else x.to(dtype).requires_grad_() for x in values]
+        out = function(leaves[0], windows, leaves[1], Pooled(*leaves[2:]) if pooled else None)
+        return out, *torch.autograd.grad((out * upstream).sum(), [x for x in leaves if x is not None])
+
+    for actual, expected in zip(outputs(attend, dtype), outputs(attend_reference, torch.float64), strict=True):
+        assert (actual - expected).abs().max() <= tolerance * max(1, expected.abs().max())
+
+
+@given(cases, st.sampled_from([1, 30_000, 1 << 21]))
+def test_cpu_path_equals_the_reference_in_bands_of_any_size(case, band):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(attention_cpu, "BAND", band)
+        compare(attention_cpu.attend_cpu, **case)
+
+
+@settings(max_examples=8)
+@given(cases)
+def test_cpu_path_in_bf16(case):
+    compare(attention_cpu.attend_cpu, **case, dtype=torch.bfloat16, tolerance=0.06)
+
+
+@given(cases)
+def test_sdpa_path_equals_the_reference(case):
+    compare(attend_sdpa, **case)
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    "case",
+    [
+        (7, 7, KINDS[0], "none", 0),
+        (9, 5, KINDS[0], "each", 70),
+        (10, 8, KINDS[1], "shared", 0),
+        (8, 9, KINDS[2], "each", 0),
+        (3, 9, KINDS[3], "shared", 1),
+        (1, 4, KINDS[4], "none", 70),
+    ],
+)
+def test_triton_kernel_equals_the_reference(case):
+    from transom.ops.attention_triton import attend_triton
+
+    compare(attend_triton, *case, device="cuda" if torch.cuda.is_available() else "cpu")
+
+
+COMPILE_FOR_HOPPER = """
+import triton
+from triton.backends.compiler import GPUTarget
+from transom.ops.attention_kernels import backward_kernel, forward_kernel
+
+pointers = dict.fromkeys("qkv pooled_keys pooled_values out grad".split(), "*bf16")
+pointers |= {"queries": "*i64", "keys": "*i64", "real": "*u8", "allowed": "*u8", "scale": "fp32"}
+constants = dict(SIZE=7, SPAN=9, HAS_TABLE=True, HAS_POOLED=True, QB=64, KB=64, D=32)
+for kernel in (forward_kernel, backward_kernel):
+    names = kernel.arg_names
+    types = {name: "*fp32" if names.index(name) < names.index("tokens_a_map") else "i32" for name in names}
+    types = {name: "constexpr" if name in constants else pointers.get(name, kind) for name, kind in types.items()}
+    source = triton.compiler.ASTSource(kernel, types, constants)
+    assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+"""
+
+
+@needs_triton
+def test_triton_kernels_compile_for_an_h100(tmp_path):
+    run(
+        [sys.executable, "-c", COMPILE_FOR_HOPPER],
+        env=os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)},
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 1e-4), (torch.bfloat16, 0.06), (torch.float16, 0.01)])
+@given(case=cases)
+def test_gpu_paths_equal_the_reference(case, dtype, tolerance):
+    from transom.ops.attention_triton import attend_triton
+
+    for attend in (attend_sdpa, attend_triton):
+        compare(attend, **case, dtype=dtype, device="cuda", tolerance=tolerance)
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.sampled_from(KINDS[:2]))
+def test_partition_is_undone(height, width, windows):
+    x = torch.randn(2, height, width, 3)
+    assert torch.equal(unpartition(partition(x, windows), x, windows), x)

@@ -1,0 +1,161 @@
+import contextlib
+import io
+import json
+
+import numpy as np
+import pytest
+import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from torchvision.models.detection._utils import BoxCoder, Matcher
+
+import transom
+from tests.helpers import coco_set, tiny
+from transom.data.dataset import Annotation
+from transom.data.loading import load_for_training
+from transom.data.objects import encode_mask
+from transom.models.spec import ModelSpec
+from transom.tasks.base import Legend
+from transom.tasks.detect import boxes as B
+from transom.tasks.detect import metric
+from transom.tasks.detect.mask_rcnn import MaskRCNN
+from transom.tasks.detect.retinanet import RetinaNet
+from transom.tasks.detect.roi import mask_targets, paste_mask, pool_regions
+from transom.tasks.detect.task import Instances
+from transom.tasks.predictions import Objects
+
+KEYS = ("", "50", "75", "_small", "_medium", "_large")
+
+
+def target(boxes=(), crowds=(), size=64):
+    boxes = torch.tensor(boxes).float().view(-1, 4)
+    masks = torch.ones(len(boxes), size, size, dtype=torch.uint8)
+    return B.Target(boxes, torch.zeros(len(boxes), dtype=torch.long), torch.tensor(crowds).float().view(-1, 4), masks)
+
+
+def test_anchors_keep_their_stride_and_float32():
+    anchors = B.grid_anchors(torch.zeros(1, 1, 7, 10, dtype=torch.bfloat16), 128, [8]).view(7, 10, 3, 4)
+    assert anchors.dtype == torch.float32
+    assert anchors[6, 9, 1].tolist() == [9.5 * 128 - 512, 6.5 * 128 - 512, 9.5 * 128 + 512, 6.5 * 128 + 512]
+
+
+def test_box_coding_is_torchvisions_and_exact_under_bf16():
+    anchors, boxes = torch.tensor([[1001.0, 703, 1131, 797]]), torch.tensor([[990.0, 711, 1203, 790]])
+    deltas = B.encode(boxes, anchors, (10, 5))
+    torch.testing.assert_close(deltas, BoxCoder((10, 10, 5, 5)).encode_single(boxes, anchors))
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(B.decode(deltas, anchors, (10, 5)), boxes)
+        assert torch.equal(B.decode(torch.zeros(1, 4, dtype=torch.bfloat16), anchors), anchors)
+
+
+@pytest.mark.parametrize("side", [1024, 700])
+def test_regions_are_aligned_and_come_from_their_level_at_any_image_size(side):
+    levels = []
+    for stride in (4, 8, 16, 32):
+        centres = (torch.arange(-(-side // stride)) + 0.5) * stride
+        levels.append(torch.stack([centres.expand(len(centres), -1), torch.full([len(centres)] * 2, stride)])[None])
+    sizes = torch.tensor([500.0, 30, 230, 120])
+    boxes = torch.cat([torch.full((4, 2), 101.0), 101 + sizes[:, None].expand(4, 2)], 1)
+    with torch.autocast("cpu"):
+        pooled = pool_regions(levels, [boxes], 7).mean((2, 3))
+    torch.testing.assert_close(pooled, torch.stack([101 + sizes / 2, torch.tensor([32.0, 4, 16, 8])], 1))
+
+
+def test_mask_targets_and_pasting_are_aligned():
+    masks, box = torch.zeros(2, 64, 64, dtype=torch.uint8), torch.tensor([[10.0, 20, 38, 48]])
+    masks[1, 20:48, 10:38] = torch.rand(28, 28) > 0.5
+    patch = mask_targets(masks, torch.tensor([1]), box, 28)[0]
+    assert torch.equal(patch, masks[1, 20:48, 10:38].float())
+    assert torch.equal(paste_mask(patch, box[0], (64, 64)), masks[1])
+
+
+def test_what_lies_in_a_crowd_is_ignored_and_never_positive():
+    anchors = torch.tensor([[0.0, 0, 50, 50], [5, 5, 15, 15], [60, 60, 70, 70], [30, 30, 40, 40]])
+    matched = B.match(anchors, target([[30, 30, 40, 40]], [[0, 0, 50, 50]]), Matcher(0.5, 0.4, True))
+    assert matched.tolist() == [B.IGNORED, B.IGNORED, B.BACKGROUND, 0]
+
+
+@pytest.mark.parametrize("kind", [RetinaNet, MaskRCNN])
+@pytest.mark.parametrize("box_loss", ["l1", "giou"])
+@pytest.mark.parametrize("each", [target(), target(crowds=[[0, 0, 64, 64]]), target([[3, 3, 40, 50]])])
+def test_any_batch_gives_every_parameter_a_finite_gradient(kind, box_loss, each):
+    network = kind(tiny("win_tiny"), 2, width=16, convs=1, group_norm=True).train()
+    network(torch.randn(1, 3, 64, 64), [each], box_loss).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+
+
+def oracle_ap(annotations, results):
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth, scores = COCO(annotations), {}
+        truth.dataset["info"] = {}
+        for prefix, kind in (("box_ap", "bbox"), ("mask_ap", "segm"))[: 1 + ("segmentation" in results[0])]:
+            evaluation = COCOeval(truth, truth.loadRes(json.loads(json.dumps(results))), kind)
+            evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+            scores |= {
+                prefix + key: None if v < 0 else pytest.approx(100 * v, abs=0.01)
+                for key, v in zip(KEYS, evaluation.stats, strict=False)
+            }
+    return scores
+
+
+def scored(root, guess):
+    data = load_for_training(root)
+    task, samples = (
+        Instances(ModelSpec(architecture="win_tiny", task="instances", classes=data.classes)),
+        data.splits["val"],
+    )
+    found = [guess(sample) for sample in samples]
+    return task.summarise(samples, Legend.of(data, "val", task.spec), found), samples, found
+
+
+def test_ap_equals_pycocotools_with_crowds(tmp_path):
+    def with_crowds(document, split):
+        for entry in document["annotations"][::5]:
+            entry["iscrowd"] = 1
+        for entry in document["annotations"][::3]:
+            entry["area"] = 2000
+
+    def guess(sample):
+        generator = np.random.default_rng(sample.image_id)
+        objects = sample.objects * 3
+        boxes = (np.array([each.box for each in objects]) + generator.normal(0, 3, (6, 4))).clip(0)
+        masks = [paste_mask(torch.ones(28, 28), torch.tensor(box), (64, 80)).numpy() for box in boxes]
+        return Objects(
+            boxes, np.array([each.label for each in objects]), generator.random(6), list(map(encode_mask, masks))
+        )
+
+    scores, samples, found = scored(coco_set(tmp_path, with_crowds, (("train", 2), ("val", 20)), ids=(7, 90)), guess)
+    assert 5 < scores.metrics["mask_ap"] < 95
+    assert scores.metrics == oracle_ap(
+        tmp_path / "annotations/instances_val.json", metric.coco_results(samples, found, [7, 90])
+    )
+
+
+def test_repeated_annotation_ids_and_no_detections(tmp_path):
+    def perfect(sample):
+        masks = [metric.to_rle(each.outline, sample.shape) for each in sample.objects]
+        return Objects(np.array([each.box for each in sample.objects]), np.arange(2), np.ones(2), masks)
+
+    coco_set(tmp_path, lambda document, _: [entry.update(id=1) for entry in document["annotations"]])
+    for keep, expected in ((True, 100), (False, 0)):
+        scores = scored(tmp_path, lambda sample, keep=keep: perfect(sample).select(np.full(2, keep)))[0]
+        assert scores.metrics["box_ap"] == scores.metrics["mask_ap"] == pytest.approx(expected)
+
+
+def test_verdicts():
+    truths = [Annotation(0, (0, 0, 10, 10)), Annotation(0, (20, 0, 30, 10)), Annotation(0, (40, 0, 90, 50), crowd=True)]
+    found = Objects(
+        np.array([[0, 0, 10, 9], [0, 0, 10, 10], [50, 5, 60, 15.0]]), np.zeros(3, int), np.array([0.9, 0.8, 0.7])
+    )
+    assert metric.judge(truths, found).verdicts == ["found", "false alarm", "found", "missed"]
+
+
+@pytest.mark.parametrize("task", ["detect", "instances"])
+def test_it_learns_and_its_results_file_scores_the_same_in_pycocotools(task, trained, tmp_path):
+    _, run, result = trained(task)
+    assert result["box_ap50"] > 50 and result.get("mask_ap50", 100) > 50
+    data = coco_set(tmp_path / "data", ids=(90, 0))
+    scores = transom.evaluate(run, data, results=tmp_path / "results.json")
+    expected = oracle_ap(data / "annotations/instances_val.json", json.loads((tmp_path / "results.json").read_text()))
+    assert {key: scores[key] for key in expected} == expected
+    assert scores["box_ap"] == pytest.approx(result["box_ap"])
