@@ -32,7 +32,7 @@ def trained(tmp_path_factory):
         "classify": (class_folders, {"epochs": 6}),
         "segment": (
             mask_folders,
-            {"model": "lgvit_tiny", "image_size": 64, "epochs": 20, "head_width": 16, "lr": 2e-3, "head_lr_scale": 10},
+            {"model": "lgvit_tiny", "image_size": 64, "epochs": 20, "head_width": 48, "lr": 2e-3, "head_lr_scale": 10},
         ),
         "detect": (lambda root: coco_set(root, masks=False), {"model": "lgvit_tiny"}),
         "instances": (coco_set, {"regions": 32, "proposals": 100}),

@@ -212,7 +212,7 @@ def test_a_12_bit_range_is_stored_and_used(tmp_path):
 @pytest.mark.parametrize("task", ["classify", "segment"])
 def test_training_goes_on_from_a_stored_model(task, trained, tmp_path):
     data, source, result = trained(task)
-    same_head = {"head_width": 16} if task == "segment" else {}
+    same_head = {"head_width": 48} if task == "segment" else {}
     again = transom.train(data, tmp_path, model=source, image_size=32, lr=1e-9, set={"steps": 1, **same_head})
     key = "top1" if task == "classify" else "miou"
     assert again[key] == pytest.approx(result[key], abs=5)

@@ -119,3 +119,11 @@ def test_gpu_paths_equal_the_reference(case, dtype, tolerance):
 def test_partition_is_undone(height, width, windows):
     x = torch.randn(2, height, width, 3)
     assert torch.equal(unpartition(partition(x, windows), x, windows), x)
+
+
+@pytest.mark.parametrize("offset", [-300, -50, 50, 300])
+def test_cpu_path_is_exact_for_logits_far_from_zero(offset):
+    def shifted(qkv, windows, table, pooled):
+        return attention_cpu.attend_cpu(qkv, windows, table + offset, pooled._replace(bias=pooled.bias + offset))
+
+    compare(shifted, 9, 10, Windows(7, 1), "each", 70, tolerance=2e-4)

@@ -2,11 +2,15 @@
 
 One gather of d-wide rows does the padding, halo, shift and head split together. The backward pass keeps only
 `qkv`, and makes each band's weights again. Keys are read in reverse order: a query's bias is then one forward run
-of the table, and is added through a strided view instead of being gathered.
+of the table, and is copied through a strided view instead of being gathered.
+
+Rows of 49 or 169 logits suit vector units badly, so the softmax is taken apart: one flat `exp2`, with the division left
+to the d-wide output. Plain and pooled keys then merge by adding their sums.
 """
 
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +21,17 @@ from transom.ops.dispatch import BAND
 from transom.ops.windows import Windows, window_layout
 
 Band = tuple[slice, slice]  # images, windows
+
+_TO_BASE_2 = math.log2(math.e)
+_SAFE_TOTAL = 2.0**80  # within this factor of 1, sums neither overflow nor lose digits, in float32 or in bf16
+
+
+class _Weights(NamedTuple):
+    """A softmax before its division."""
+
+    near: Tensor  # (b, h, n, Q, K)
+    far: Tensor | None  # (b, h, n, Q, P)
+    total: Tensor  # (b, h, n, Q, 1)
 
 
 def _cut(x: Tensor, band: Band) -> Tensor:
@@ -43,23 +58,37 @@ def _fold_table(grad: Tensor, windows: Windows) -> Tensor:
     return by_column @ torch.eye(offsets, dtype=grad.dtype)[column]
 
 
+def _add_product(out: Tensor, left: Tensor, right: Tensor, axes: int, beta: float, alpha: float) -> Tensor:
+    """beta * out + alpha * left @ right, in place, over the first `axes` axes as a batch."""
+    stacked = (x.flatten(0, axes - 1).flatten(1, -2) for x in (left, right))
+    out.flatten(0, axes - 1).flatten(1, -2).baddbmm_(*stacked, beta=beta, alpha=alpha)
+    return out
+
+
+def _times_shared(x: Tensor, shared: Tensor) -> Tensor:
+    """(b, h, n, Q, i) @ (b, h, i, j), without a copy of `shared` for each window."""
+    return (x.flatten(2, 3) @ shared).unflatten(2, x.shape[2:4])
+
+
 class _Bands:
     """The operands of one attention call, served a band at a time as (b, h, n, tokens, d)."""
 
-    def __init__(self, qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Pooled | None) -> None:
+    def __init__(self, windows: Windows, qkv: Tensor, table: Tensor | None, *pooled: Any) -> None:
         self.batch, height, width, channels = qkv.shape
         self.tokens, self.heads = height * width, channels // (3 * HEAD_DIM)
-        self.rows = qkv.view(-1, HEAD_DIM)
-        self.windows, self.table, self.pooled = windows, table, pooled
+        self.rows, self.windows = qkv.view(-1, HEAD_DIM), windows
+        self.table = None if table is None else (table * _TO_BASE_2).to(qkv.dtype)
+        keys, values, bias = pooled
+        self.pooled = None if keys is None else Pooled(keys, values, (bias * _TO_BASE_2).to(qkv.dtype))
         self.layout = window_layout(qkv, windows)
         self.keys = self.layout.keys.flip(1)
-        self.count, self.near = self.keys.shape
+        self.count = len(self.keys)
         self.mask = None
         if not windows.tile_exactly(height, width):
             self.mask = torch.where(self.layout.allowed.flip(2), 0.0, -torch.inf).to(qkv.dtype)
 
     def __iter__(self) -> Iterator[Band]:
-        keys = self.near + (self.pooled.keys.shape[2] if self.pooled else 0)
+        keys = self.keys.shape[1] + (self.pooled.keys.shape[2] if self.pooled else 0)
         fit = max(1, BAND // (self.heads * self.windows.size**2 * keys))
         images, windows = max(1, fit // self.count), min(fit, self.count)
         for image in range(0, self.batch, images):
@@ -75,91 +104,110 @@ class _Bands:
     def read(self, part: int, index: Tensor) -> Tensor:
         return self.rows[part * self.heads :].index_select(0, index.flatten()).view(*index.shape, HEAD_DIM)
 
-    def weights(self, q: Tensor, k: Tensor, band: Band) -> Tensor:
-        """The softmax (b, h, n, Q, K + P), for queries that are already scaled."""
-        logits = q @ k.mT
+    def _logits(self, q: Tensor, k: Tensor, band: Band) -> list[Tensor]:
+        """In base 2: the plain keys', and the pooled keys' if there are any."""
+        near = q.new_empty(*q.shape[:4], k.shape[3])
         if self.table is not None:
-            logits.unflatten(3, (self.windows.size, -1)).add_(_expand_table(_cut(self.table, band), self.windows))
+            near.unflatten(3, (self.windows.size, -1)).copy_(_expand_table(_cut(self.table, band), self.windows))
         if self.mask is not None:
-            logits += self.mask[band[1]]
+            mask = self.mask[band[1]].expand(near.shape[2:])
+            near = near.copy_(mask) if self.table is None else near.add_(mask.contiguous())
+        biased = self.table is not None or self.mask is not None
+        logits = [_add_product(near, q, k.mT, 3, float(biased), SCALE * _TO_BASE_2)]
         if self.pooled is not None:
-            far = _times_shared(q, self.pooled.keys[band[0]].mT)
-            logits = torch.cat([logits, far.add_(_cut(self.pooled.bias, band)[:, :, :, None])], -1)
-        return logits.softmax(-1)
+            keys = self.pooled.keys[band[0]]
+            far = q.new_empty(*q.shape[:4], keys.shape[2]).copy_(_cut(self.pooled.bias, band)[:, :, :, None])
+            logits.append(_add_product(far, q, keys.mT, 2, 1, SCALE * _TO_BASE_2))
+        return logits
+
+    def weights(self, q: Tensor, k: Tensor, band: Band, subtract_maximum: bool = False) -> _Weights:
+        parts = self._logits(q, k, band)
+        if subtract_maximum:
+            top = torch.stack([part.amax(-1, keepdim=True) for part in parts]).amax(0)
+            parts = [part.sub_(top) for part in parts]
+        near, *far = (part.exp2_() for part in parts)
+        total = sum((part.sum(-1, keepdim=True) for part in far), near.sum(-1, keepdim=True))
+        low, high = map(float, total.aminmax())
+        if subtract_maximum or 1 / _SAFE_TOTAL < low <= high < _SAFE_TOTAL:
+            return _Weights(near, far[0] if far else None, total)
+        return self.weights(q, k, band, subtract_maximum=True)
+
+    def new_tiles(self, parts: int) -> Tensor:
+        return self.rows.new_empty(self.batch, parts, self.heads, self.count, self.windows.size**2, HEAD_DIM)
 
     def to_map(self, tiles: Tensor) -> Tensor:
-        """(B, h, N, Q, d) -> (B * H * W * h, d)."""
-        start = torch.arange(self.batch * self.heads).view(self.batch, 1, self.heads) * self.layout.queries.numel()
-        return tiles.view(-1, HEAD_DIM).index_select(0, (start + self.layout.slots[:, None]).flatten())
+        """(B, parts, h, N, Q, d) -> (B * H * W * parts * h, d). Parts after the first are in the keys' order."""
+        slots, queries, parts = self.layout.slots, self.windows.size**2, tiles.shape[1]
+        places = torch.stack([slots, *[slots + queries - 1 - 2 * (slots % queries)] * (parts - 1)], 1)
+        start = torch.arange(tiles.shape[:3].numel()).view(self.batch, 1, parts, self.heads) * (self.count * queries)
+        return tiles.view(-1, HEAD_DIM).index_select(0, (start + places[:, :, None]).flatten())
 
 
-def _times_shared(x: Tensor, shared: Tensor) -> Tensor:
-    """(b, h, n, Q, i) @ (b, h, i, j), without a copy of `shared` for each window."""
-    return (x.flatten(2, 3) @ shared).unflatten(2, x.shape[2:4])
-
-
-def _bands(qkv: Tensor, windows: Windows, table: Tensor | None, *pooled: Any) -> _Bands:
-    return _Bands(qkv, windows, table, None if pooled[0] is None else Pooled(*pooled))
+def _logit_gradients(weights: list[Tensor], d_weights: list[Tensor], total: Tensor) -> list[Tensor]:
+    """The softmax's backward pass, for undivided weights and gradients that are already divided by `total`."""
+    products = [d.mul_(w) for w, d in zip(weights, d_weights, strict=True)]
+    mean = torch.stack([product.sum(-1, keepdim=True) for product in products]).sum(0).div_(total)
+    return [p.addcmul_(w, mean.expand_as(w).contiguous(), value=-1) for w, p in zip(weights, products, strict=True)]
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, windows: Windows, qkv: Tensor, table: Tensor | None, *pooled: Tensor | None) -> Tensor:
+    def forward(ctx: Any, windows: Windows, qkv: Tensor, *context: Tensor | None) -> Tensor:
         ctx.windows = windows
-        ctx.save_for_backward(qkv, table, *pooled)
-        bands = _bands(qkv, windows, table, *pooled)
-        out = qkv.new_empty(bands.batch, bands.heads, bands.count, windows.size**2, HEAD_DIM)
+        ctx.save_for_backward(qkv, *context)
+        bands = _Bands(windows, qkv, *context)
+        out = bands.new_tiles(1)
         for band in bands:
             keys = bands.index(bands.keys, band)
-            q = bands.read(0, bands.index(bands.layout.queries, band)).mul_(SCALE)
-            weights = bands.weights(q, bands.read(1, keys), band)
-            mixed = weights[..., : bands.near] @ bands.read(2, keys)
-            if bands.pooled is not None:
-                mixed += _times_shared(weights[..., bands.near :], bands.pooled.values[band[0]])
-            out[band[0], :, band[1]] = mixed
+            q = bands.read(0, bands.index(bands.layout.queries, band))
+            near, far, total = bands.weights(q, bands.read(1, keys), band)
+            mixed = near @ bands.read(2, keys)
+            if far is not None and bands.pooled is not None:
+                _add_product(mixed, far, bands.pooled.values[band[0]], 2, 1, 1)
+            torch.div(mixed, total, out=out[band[0], 0, :, band[1]])
         return bands.to_map(out).view(*qkv.shape[:3], bands.heads * HEAD_DIM)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        qkv, table, *pooled = ctx.saved_tensors
-        bands = _bands(qkv, ctx.windows, table, *pooled)
+        qkv, *context = ctx.saved_tensors
+        bands, overlapping = _Bands(ctx.windows, qkv, *context), ctx.windows.halo > 0
         grad_rows = grad.contiguous().view(-1, HEAD_DIM)
-        d_rows = torch.zeros_like(bands.rows)
+        d_qkv = torch.zeros_like(bands.rows) if overlapping else bands.new_tiles(3)
         sum_dtype = torch.promote_types(qkv.dtype, torch.float32)
-        sums: list[Any] = [None if x is None else torch.zeros(x.shape, dtype=sum_dtype) for x in (table, *pooled)]
+        sums: list[Any] = [None if x is None else torch.zeros(x.shape, dtype=sum_dtype) for x in context]
         d_table, d_keys, d_values, d_bias = sums
         for band in bands:
             queries, keys = bands.index(bands.layout.queries, band), bands.index(bands.keys, band)
-            q, k, v = bands.read(0, queries).mul_(SCALE), bands.read(1, keys), bands.read(2, keys)
-            weights = bands.weights(q, k, band)
+            q, k, v = bands.read(0, queries), bands.read(1, keys), bands.read(2, keys)
+            near, far, total = bands.weights(q, k, band)
             d_out = grad_rows.index_select(0, bands.index(bands.layout.queries, band, parts=1).flatten()).view_as(q)
-            if bands.mask is not None:
-                d_out *= bands.layout.real[band[1], :, None].to(d_out.dtype)
-            d_weights = d_out @ v.mT
-            if bands.pooled is not None:
-                d_weights = torch.cat([d_weights, _times_shared(d_out, bands.pooled.values[band[0]].mT)], -1)
-            d_logits = torch._softmax_backward_data(d_weights, weights, -1, weights.dtype)
-            d_near = d_logits[..., : bands.near].contiguous()
-            d_q = d_near @ k
-            if table is not None:
-                target = _cut(d_table, band)
-                target += _fold_table(d_near.sum_to_size(*target.shape[:3], *d_near.shape[3:]), ctx.windows)
-            if bands.pooled is not None:
-                d_far = d_logits[..., bands.near :].contiguous()
-                d_q += _times_shared(d_far, bands.pooled.keys[band[0]])
-                d_keys[band[0]] += d_far.flatten(2, 3).mT @ q.flatten(2, 3)
-                d_values[band[0]] += weights[..., bands.near :].flatten(2, 3).mT @ d_out.flatten(2, 3)
+            d_out *= bands.layout.real[band[1], :, None] / total
+            if far is None or bands.pooled is None:
+                (d_near,) = _logit_gradients([near], [d_out @ v.mT], total)
+                d_q = d_near @ k
+            else:
+                d_weights = [d_out @ v.mT, _times_shared(d_out, bands.pooled.values[band[0]].mT)]
+                d_near, d_far = _logit_gradients([near, far], d_weights, total)
+                d_q = _add_product(d_near @ k, d_far, bands.pooled.keys[band[0]], 2, 1, 1)
+                d_keys[band[0]] += SCALE * (d_far.flatten(2, 3).mT @ q.flatten(2, 3))
+                d_values[band[0]] += far.flatten(2, 3).mT @ d_out.flatten(2, 3)
                 target = _cut(d_bias, band)
                 target += d_far.sum(3).sum_to_size(target.shape)
-            parts = (queries, d_q.mul_(SCALE)), (keys, d_near.mT @ q), (keys, weights[..., : bands.near].mT @ d_out)
+            if d_table is not None:
+                target = _cut(d_table, band)
+                target += _fold_table(d_near.sum_to_size(*target.shape[:3], *d_near.shape[3:]), ctx.windows)
+            parts = (queries, d_q.mul_(SCALE)), (keys, d_near.mT @ q.mul_(SCALE)), (keys, near.mT @ d_out)
             for part, (index, values) in enumerate(parts):
-                d_rows[part * bands.heads :].index_add_(0, index.flatten(), values.view(-1, HEAD_DIM))
-        return None, d_rows.view_as(qkv), *sums
+                if overlapping:
+                    d_qkv[part * bands.heads :].index_add_(0, index.flatten(), values.view(-1, HEAD_DIM))
+                else:
+                    d_qkv[band[0], part, :, band[1]] = values
+        return None, (d_qkv if overlapping else bands.to_map(d_qkv)).view_as(qkv), *sums
 
 
 def attend_cpu(qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Pooled | None) -> Tensor:
     dtype = torch.float32 if qkv.dtype == torch.float16 else qkv.dtype  # half-precision logits overflow
-    operands = (None if x is None else x.to(dtype).contiguous() for x in (qkv, table, *(pooled or [None] * 3)))
+    shared = (*(x.to(dtype).contiguous() for x in pooled[:2]), pooled.bias) if pooled else [None] * 3
     with torch.autocast("cpu", enabled=False):
-        return _Attention.apply(windows, *operands).to(qkv.dtype)
+        return _Attention.apply(windows, qkv.to(dtype).contiguous(), table, *shared).to(qkv.dtype)

@@ -23,6 +23,7 @@ def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
 def _classifier(inputs: int, classes: int) -> nn.Sequential:
     conv = nn.Conv2d(inputs, classes, 1)
     nn.init.normal_(conv.weight, std=0.01)
+    nn.init.zeros_(conv.get_parameter("bias"))
     return nn.Sequential(nn.Dropout2d(0.1), conv)
 
 

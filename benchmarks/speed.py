@@ -1,0 +1,83 @@
+"""Speed and memory beside timm's Swin-T. Run it on an idle machine."""
+
+import argparse
+import os
+from functools import partial
+from statistics import median
+
+import torch
+
+import transom
+from benchmarks.common import Targets
+from transom.deploy.measure import peak_mib, take_turns
+from transom.ops.dispatch import CPU_HAS_BF16
+
+MODELS = ("win_tiny", "lgvit_tiny")
+LARGE = {"size": "800x1280", "batch_size": 1}
+# Each case's floors for the two models: with AVX-512 and bf16, then with AVX2 only.
+CPU_CASES = [
+    ({"precision": "fp32"}, (1.3, 1.1), (1.1, 0.95)),
+    ({"precision": "fp32", **LARGE}, (1.6, 1.3), (1.1, 0.95)),
+    ({"precision": "bf16"}, (1.15, 0.95), None),
+    ({"precision": "bf16", **LARGE}, (1.25, 1.0), None),
+    ({"train": True}, (1.1, 0.85), (1.0, 0.85)),
+]
+
+
+def row(result, name):
+    return next(each for each in result["models"] if each["name"] == name)
+
+
+def describe(result):
+    ours, swin = result["models"][0], row(result, "timm swin_tiny")
+    spread = "{:.2f}-{:.2f}".format(*ours["spread"])
+    memory = f"peak {ours['peak_mib']:.0f} against {swin['peak_mib']:.0f} MiB"
+    return (
+        f"{spread}, {ours['images_per_second']:.1f} images/s, {ours['matmul_share']:.0%} of the matmul rate, {memory}"
+    )
+
+
+def cpu(targets, rounds):
+    for case, *columns in CPU_CASES:
+        for model, floor in zip(MODELS, columns[0 if CPU_HAS_BF16 else 1] or (), strict=False):
+            result = transom.bench(model, device="cpu", rounds=rounds, **case)
+            targets.check(f"{model}, {case} [{describe(result)}]", result["speed"], ">=", floor)
+
+
+def memory(targets, rounds):
+    for name in MODELS:
+        result = transom.bench(name, device="cpu", train=True, precision="fp32", batch_size=2, rounds=1)
+        ours, swin = (row(result, key)["kept_mib_per_image"] for key in (name, "timm swin_tiny"))
+        targets.check(f"{name}, activations kept ({ours:.0f} against {swin:.0f} MiB an image)", ours / swin, "<=", 0.8)
+        model = transom.create_model(name).eval()
+        jobs = {side: partial(model, torch.randn(1, 3, side, side)) for side in (448, 1417)}
+        with torch.no_grad():
+            times, peaks = take_turns(jobs, 3, torch.device("cpu")), {side: peak_mib(job) for side, job in jobs.items()}
+        targets.check(f"{name}, time for ten times the pixels", median(times[1417]) / median(times[448]), "<=", 12)
+        targets.check(f"{name}, memory for ten times the pixels", peaks[1417] / peaks[448], "<=", 12)
+
+
+def gpu(targets, rounds):
+    for kernel in ("sdpa", "triton"):
+        os.environ["TRANSOM_TRITON"] = str(int(kernel == "triton"))
+        for train in (False, True):
+            for model, floor in zip(MODELS, (1.3, 1.0), strict=True):
+                torch.compiler.reset()
+                result = transom.bench(
+                    model, device="cuda", batch_size=128, precision="bf16", train=train, rounds=rounds
+                )
+                base = row(result, "timm swin_tiny, compiled")["speed"]
+                print(f"{model}, compiled: {row(result, f'{model}, compiled')['speed'] / base:.2f}")
+                targets.check(
+                    f"{model}, {kernel}, {result['mode']}, over compiled Swin-T", result["speed"] / base, ">=", floor
+                )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+    with Targets() as targets:
+        for part in [gpu] if arguments.gpu else [cpu, memory]:
+            part(targets, arguments.rounds)
