@@ -88,7 +88,8 @@ def test_a_file_that_differs_is_not_written(trained, exported, tmp_path, monkeyp
 
 
 def test_onnxruntime_alone(trained, exported):
-    code = f"import runpy, sys\nsys.modules['torch'] = None\nrunpy.run_path({str(ROOT / 'examples/onnxruntime_alone.py')!r})"
+    script = str(ROOT / "examples/onnxruntime_alone.py")
+    code = f"import runpy, sys\nsys.modules['torch'] = None\nrunpy.run_path({script!r})"
     image = trained("classify")[0] / "val/green/0.png"
     assert run([sys.executable, "-c", code, exported("classify"), image]).stdout.strip() == "green"
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from transom.ops import linear
+from transom.ops import linear, mlp
 from transom.ops.convolution import conv_map, depthwise
 from transom.ops.pooling import adaptive_pool
 
@@ -23,10 +23,11 @@ def assert_same_with_gradients(fast, plain, leaves):
 def test_mlp_equals_the_plain_one(height, width, band):
     layers = nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 128), nn.GELU(), nn.Linear(128, 32))
     x, parts = torch.randn(2, height, width, 32, requires_grad=True), (layers[0], layers[1], layers[3])
-    assert_same_with_gradients(linear.mlp(x, *parts), layers(x), [x, *layers.parameters()])
-    with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(linear, "BAND", band)
-        torch.testing.assert_close(linear.mlp(x, *parts), layers(x))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mlp, "BAND", band)
+        assert_same_with_gradients(mlp.mlp(x, *parts), layers(x), [x, *layers.parameters()])
+        with torch.no_grad():
+            torch.testing.assert_close(mlp.mlp(x, *parts), layers(x))
 
 
 def test_a_hooked_or_wrapped_layer_is_really_called():

@@ -78,7 +78,7 @@ def _check_same_run(out: Path, stored: Request, request: Request, architecture: 
 def _start_network(request: Request, kind: type[Task], spec: ModelSpec) -> tuple[Task, nn.Module]:
     """The network to train from. A stored model's head is kept if it is for the same task and classes."""
     path, before = find_folder(request.model), spec_for(request.model)
-    options = spec.options | {"num_classes": len(spec.classes), "in_chans": 3}
+    options: dict[str, Any] = spec.options | {"num_classes": len(spec.classes), "in_chans": 3}
     same_head = (before.task, before.head) == (spec.task, spec.head) and spec.classes in (
         before.classes,
         before.class_ids,
@@ -179,7 +179,7 @@ def train(
     set: Overrides = None,
 ) -> dict[str, Any]:
     """Train on `data` into the run folder `out`, or resume the run that is there. Returns the best model's scores."""
-    flags = {
+    flags: dict[str, Any] = {
         "model": model and str(model),
         "task": task,
         "from_scratch": from_scratch or None,

@@ -10,7 +10,9 @@ def _print(result: dict[str, Any]) -> None:
     print(
         "{mode}, {batch_size} x {size[0]}x{size[1]}, {precision}, on {device} with {threads} threads\n".format(**result)
     )
-    rows = [["model", "images/s", "x Swin-T", "spread", "peak MiB", "kept MiB/image", "of matmul rate"]]
+    rows: list[list[Any]] = [
+        ["model", "images/s", "x Swin-T", "spread", "peak MiB", "kept MiB/image", "of matmul rate"]
+    ]
     for row in result["models"]:
         share = f"{row['matmul_share']:.0%}" if "matmul_share" in row else None
         memory = row.get("peak_mib"), row.get("kept_mib_per_image")

@@ -93,7 +93,7 @@ class DataSet:
 
     def used_classes(self, split: str) -> set[int]:
         samples = self.splits[split]
-        within = {each[0] for sample in samples for each in (*sample.objects, *sample.pixels)}
+        within = {each.label for s in samples for each in s.objects} | {label for s in samples for label, _ in s.pixels}
         return (within | {sample.label for sample in samples}) - {-1}
 
     def match_classes(self, split: str, names: list[str], aliases: list[str]) -> list[int]:

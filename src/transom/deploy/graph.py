@@ -38,7 +38,7 @@ def export_program(module: nn.Module, channels: int = 3, batches: bool = True) -
     free = torch.export.Dim.DYNAMIC
     example = torch.zeros(2 if batches else 1, channels, *TRACED_SIZE)
     # Otherwise the graph would assume that no size is 1, and a small image has one window.
-    with shape_config.patch(backed_size_oblivious=True), torch.no_grad():
+    with shape_config.patch(backed_size_oblivious=True), torch.no_grad():  # type: ignore[attr-defined]
         shapes = ({0: free if batches else None, 2: free, 3: free},)
         return torch.export.export(module.eval(), (example,), dynamic_shapes=shapes)
 

@@ -64,7 +64,8 @@ class Trainer:
         state, running, device = self.progress, self.recipe.running, self.accelerator.device
         evaluate_at = evaluation_steps(self.recipe.training, self.epoch_steps)
         pieces = load_pieces(self.pieces, range(state.step, self.total), running.workers or 0, device.type == "cuda")
-        saved_at, failures, recent = time.monotonic(), 0, []
+        saved_at, failures = time.monotonic(), 0
+        recent: list[float] = []
         with caught_signals() as caught, progress("training", self.total, state.step) as advance:
             while state.step < self.total:
                 lr = learning_rate(self.recipe.training, state.step, self.epoch_steps)

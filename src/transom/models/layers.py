@@ -4,7 +4,8 @@ from torch import Tensor, nn
 
 from transom.ops.attention import attend
 from transom.ops.attention_reference import HEAD_DIM, Pooled, attention_weights
-from transom.ops.linear import linear, mlp, norm_linear
+from transom.ops.linear import linear, norm_linear
+from transom.ops.mlp import mlp
 from transom.ops.windows import Windows
 
 

@@ -50,7 +50,7 @@ def find_swin(source: str | Path, cache_dir: str | Path | None = None) -> Path:
     name = str(source).removeprefix("timm/")
     if name not in timm.list_pretrained("swin_*_window7_224*") + timm.list_models("swin_*_window7_224"):
         raise FileError(source, f"neither a file nor the timm name of a 7x7-window Swin, such as {public_swin('tiny')}")
-    config = timm.get_pretrained_cfg(name)
+    config = timm.models.resolve_pretrained_cfg(name)
     return _download(f"{config.architecture}.{config.tag}", cache_dir)
 
 

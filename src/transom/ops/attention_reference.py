@@ -76,5 +76,5 @@ def attend_sdpa(qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Poo
         v = torch.cat([v, pooled.values[:, :, None].expand(-1, -1, count, -1, -1)], 3)
         shape = (max(len(bias), len(pooled.bias)), heads, count, queries, -1)
         bias = torch.cat([bias.expand(shape), pooled.bias.to(q.dtype)[:, :, :, None].expand(shape)], -1)
-    out = F.scaled_dot_product_attention(*(part.flatten(1, 2) for part in (q, k, v, bias)))
+    out = F.scaled_dot_product_attention(q.flatten(1, 2), k.flatten(1, 2), v.flatten(1, 2), bias.flatten(1, 2))
     return unpartition(out.unflatten(1, (heads, count)).permute(0, 2, 3, 1, 4).flatten(3), qkv, windows)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn.grad import conv2d_weight
 
 from transom.ops.dispatch import compute_dtype, is_eager, uses_onednn
 from transom.ops.linear import is_stock
@@ -33,7 +34,7 @@ class _WideDepthwise(torch.autograd.Function):
             width = min(_STRIP, size - left)
             moved = padded[..., left : left + x.shape[3] + width - 1].contiguous(memory_format=torch.channels_last)
             shape = (channels, 1, size, width)
-            strips.append(nn.grad.conv2d_weight(moved, shape, grad, padding=(margin, 0), groups=channels))
+            strips.append(conv2d_weight(moved, shape, grad, padding=(margin, 0), groups=channels))
         return d_x, torch.cat(strips, 3), grad.permute(0, 2, 3, 1).flatten(0, 2).sum(0)
 
 

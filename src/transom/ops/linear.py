@@ -1,4 +1,4 @@
-"""Linear layers and the MLP: through oneDNN on x86, and without keeping what is cheap to make again.
+"""Linear layers: through oneDNN on x86, and without keeping what is cheap to make again.
 
 No packed copy of a weight is cached. Writes through `.data` leave no trace, so such a cache can go stale unseen.
 """
@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from transom.ops.dispatch import BAND, compute_dtype, is_eager, uses_onednn
+from transom.ops.dispatch import compute_dtype, is_eager, uses_onednn
 
 
 def is_stock(module: nn.Module, kind: type[nn.Module]) -> bool:
@@ -23,13 +23,12 @@ def is_stock(module: nn.Module, kind: type[nn.Module]) -> bool:
 def matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
     """x (..., i) times `weight` (o, i) transposed, outside autograd."""
     if uses_onednn(x):
-        activation = ("gelu", [], "none") if gelu else ("none", [], "")
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, *activation)
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], "none")
     out = F.linear(x, weight, bias)
     return F.gelu(out) if gelu else out
 
 
-def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     if x.dtype != torch.float32 or not uses_onednn(x):
         return grad.T @ x
     # oneDNN copies its first operand to transpose it, so that one is the narrower.
@@ -54,18 +53,18 @@ class _Linear(torch.autograd.Function):
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
         rows = grad.flatten(0, -2).contiguous()
         d_x = matmul(rows, weight.T).view(*grad.shape[:-1], -1) if needs_x else None
-        d_weight = _weight_gradient(rows, ctx.remake(*sources).to(rows.dtype).flatten(0, -2)) if needs_weight else None
+        d_weight = weight_gradient(rows, ctx.remake(*sources).to(rows.dtype).flatten(0, -2)) if needs_weight else None
         return d_x, d_weight, rows.sum(0) if needs_bias else None, None, *(None for _ in sources)
 
 
-def _operands(layer: nn.Linear, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+def operands(layer: nn.Linear, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
     return layer.weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype)
 
 
 def _project(layer: nn.Linear, make: Callable[..., Tensor], *sources: Tensor) -> Tensor:
     x = make(*sources)
     dtype = compute_dtype(x)
-    return _Linear.apply(x.to(dtype), *_operands(layer, dtype), make, *sources)
+    return _Linear.apply(x.to(dtype), *operands(layer, dtype), make, *sources)
 
 
 def linear(x: Tensor, layer: nn.Linear) -> Tensor:
@@ -75,27 +74,19 @@ def linear(x: Tensor, layer: nn.Linear) -> Tensor:
     return _project(layer, lambda kept: kept, x)
 
 
-def norm_linear(x: Tensor, norm: nn.LayerNorm, layer: nn.Linear) -> Tensor:
-    """layer(norm(x))."""
-    if not (is_eager() and is_stock(layer, nn.Linear) and is_stock(norm, nn.LayerNorm)):
-        return layer(norm(x))
+def normaliser(norm: nn.LayerNorm) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """`norm` as a function of its input, weight and bias."""
 
     def normalise(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         # Autocast is off when the backward pass calls this, and only the CPU mixes dtypes without it.
         x = x if x.device.type == "cpu" else x.to(weight.dtype)
         return F.layer_norm(x, norm.normalized_shape, weight, bias, norm.eps)
 
-    return _project(layer, normalise, x, norm.weight, norm.bias)
+    return normalise
 
 
-def mlp(x: Tensor, norm: nn.LayerNorm, fc1: nn.Linear, fc2: nn.Linear) -> Tensor:
-    """fc2(gelu(fc1(norm(x)))), for x (..., C)."""
-    if not (is_eager() and is_stock(fc1, nn.Linear) and is_stock(fc2, nn.Linear) and is_stock(norm, nn.LayerNorm)):
-        return fc2(F.gelu(fc1(norm(x))))
-    if torch.is_grad_enabled() or x.device.type != "cpu":
-        return _project(fc2, F.gelu, norm_linear(x, norm, fc1))
-    dtype = compute_dtype(x)
-    first, second = _operands(fc1, dtype), _operands(fc2, dtype)
-    bands = x.flatten(0, -2).chunk(max(1, -(-x.numel() * 2 // BAND)))
-    outs = [matmul(matmul(norm(band).to(dtype), *first, gelu=True), *second) for band in bands]
-    return (torch.cat(outs) if len(outs) > 1 else outs[0]).view(x.shape)
+def norm_linear(x: Tensor, norm: nn.LayerNorm, layer: nn.Linear) -> Tensor:
+    """layer(norm(x))."""
+    if not (is_eager() and is_stock(layer, nn.Linear) and is_stock(norm, nn.LayerNorm)):
+        return layer(norm(x))
+    return _project(layer, normaliser(norm), x, norm.weight, norm.bias)

@@ -1,6 +1,6 @@
 """Average pooling as two small matrices, one an axis: dilation comes free, and any size exports and runs on MPS."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -46,7 +46,7 @@ def axis_cells(tokens: int, pool: Pool, taps: int | None, device: torch.device) 
     weights = ((along >= 0) & (along < pool.span) & (along % pool.dilation == 0)).float() / pool.kernel
     start, end = first, last + 1
     if taps is not None:
-        tap_start, tap_end = _bin_edges(taps, torch.sym_max(tokens, taps), device)
+        tap_start, tap_end = _bin_edges(taps, cast(int, torch.sym_max(tokens, taps)), device)
         weights = weights @ _bin_weights(tap_start, tap_end, tokens)
         start, end = tap_start[first], tap_end[last.clamp(max=taps - 1)]
     fits = (end <= tokens) & (last < length)

@@ -61,7 +61,8 @@ def read(given: Path) -> DataSet | None:
             raise FileError(files[0], "has no rows under a header with the columns `file` and `label`; add that header")
         return None
     rows: dict[str | None, list[tuple[Sample, str]]] = defaultdict(list)
-    locator, problems, seen = Locator(root), [], {}
+    seen: dict[tuple[str | None, str], str] = {}
+    locator, problems = Locator(root), []
     for path, table in tables.items():
         words = [*re.split(r"[\W_]+", path.stem), path.parent.name if path.parent != root else ""]
         named = next(filter(None, map(split_name, words)), None)

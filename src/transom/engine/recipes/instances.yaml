@@ -9,7 +9,7 @@ batch_size: 2
 grow_batch: true
 evaluations: 2
 
-lr: 1.0e-4
+lr: 1.5e-4
 head_lr_scale: 6
 layer_decay: 0.9
 weight_decay: 0.05

@@ -40,7 +40,11 @@ def _truths(sample: Sample, legend: Legend, with_masks: bool) -> list[dict[str, 
 def _detections(found: Objects, with_masks: bool) -> list[dict[str, Any]]:
     entries = []
     for index, box in enumerate(map(_xywh, found.boxes)):
-        entry = {"category_id": int(found.labels[index]), "score": float(found.scores[index]), "iscrowd": 0}
+        entry: dict[str, Any] = {
+            "category_id": int(found.labels[index]),
+            "score": float(found.scores[index]),
+            "iscrowd": 0,
+        }
         # A result's area is its box's, for masks too: pycocotools does so for a results file that holds both.
         entry |= {"bbox": box, "area": box[2] * box[3]}
         entries.append(entry | ({"segmentation": dict(found.masks[index])} if with_masks and found.masks else {}))
@@ -97,8 +101,10 @@ def judge(truths: list[Annotation], found: Objects) -> Objects:
         open_truths -= {max(hits)[2]} if hits else set()
         rows.append((box, label, score, "found" if hits else "false alarm"))
     rows += [(truths[index].box, truths[index].label, np.nan, "missed") for index in sorted(open_truths)]
-    boxes, labels, scores, verdicts = ([row[part] for row in rows] for part in range(4))
-    return Objects(np.array(boxes).reshape(-1, 4), np.array(labels, int), np.array(scores), None, verdicts)
+    boxes, labels, scores = ([row[part] for row in rows] for part in range(3))
+    return Objects(
+        np.array(boxes).reshape(-1, 4), np.array(labels, int), np.array(scores), None, [row[3] for row in rows]
+    )
 
 
 def coco_results(samples: Sequence[Sample], found: Sequence[Objects], category_ids: Sequence[Any]) -> list[Any]:
