@@ -41,6 +41,11 @@ def test_a_class_may_be_called_train(tmp_path):
     ]
 
 
+def test_unlabelled_splits_are_not_taken_for_classes(tmp_path):
+    with pytest.raises(transom.InputError, match="no labelled images"):
+        transom.check(class_folders(tmp_path, [("", 3)], ["train", "test"]))
+
+
 def test_a_missing_validation_split_is_stratified_stable_and_said(tmp_path, capsys):
     class_folders(tmp_path, [("", 10)])
     first, again, other = (labelled(load_for_training(tmp_path, seed=seed)) for seed in (0, 0, 1))

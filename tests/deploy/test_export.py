@@ -94,10 +94,14 @@ def test_onnxruntime_alone(trained, exported):
     assert run([sys.executable, "-c", code, exported("classify"), image]).stdout.strip() == "green"
 
 
-@pytest.mark.parametrize("name, options", [("swin_tiny", {}), ("lgvit_tiny", {"geometry": "coco"})])
+@pytest.mark.parametrize(
+    "name, options", [("win_tiny", {"shift": True, "features_only": True}), ("lgvit_tiny", {"geometry": "coco"})]
+)
 @torch.no_grad()
 def test_backbones_pass_torch_export_with_dynamic_sizes(name, options):
     model = tiny(name, **options)
-    program = graph.export_program(model).module()
+    height, width = (torch.export.Dim(axis, min=33, max=4096) for axis in "hw")
+    free = {0: torch.export.Dim("batch"), 2: height, 3: width}
+    program = torch.export.export(model, (torch.randn(2, 3, 224, 224),), dynamic_shapes=(free,)).module()
     for shape in ((1, 3, 33, 47), (3, 3, 225, 223), (1, 3, 448, 448)):
         torch.testing.assert_close(program(images := torch.randn(shape)), model(images), atol=1e-3, rtol=0)

@@ -55,6 +55,10 @@ def test_fitting_helps_and_resumes_exactly(inputs, tmp_path, monkeypatch):
         )
 
     assert graft("whole")["kl"] < 0.7 * graft("unfitted", steps=0)["kl"]
+    further = transom.graft(
+        inputs[0], "win_tiny", inputs[1], tmp_path / "more", start=tmp_path / "whole", set=SIZE | QUICK | {"steps": 0}
+    )
+    assert further["kl"] == graft("whole")["kl"]
     advance = Fit.advance
 
     def interrupted(fit, photos):

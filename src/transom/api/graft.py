@@ -26,8 +26,9 @@ from transom.models.folder import write_folder
 from transom.models.graft.agreement import agreement, logits_of
 from transom.models.graft.copying import copy_swin, swin_size
 from transom.models.graft.fit import Fit, FitSettings
-from transom.models.graft.patch import Patch, apply_patch, for_storage, write_patch
+from transom.models.graft.patch import Patch, apply_patch, for_storage, read_patch, write_patch
 from transom.models.graft.start import start_patch
+from transom.models.pretrained import set_flags
 from transom.models.pyramid import Pyramid
 from transom.models.spec import Preprocessing, pretrained_spec
 from transom.models.swin_weights import find_swin, read_swin
@@ -49,9 +50,10 @@ def centre_crops(files: Sequence[str], size: int, batch_size: int = 8) -> Iterat
 def _augmented(files: Sequence[str], settings: FitSettings, step: int) -> Tensor:
     """The batch of one step. The teacher labels whatever it is shown, so mixing stretches a few photos a long way."""
     seed_everything(settings.seed, step)
+    aspects = 1 / settings.max_aspect, settings.max_aspect
     transform = v2.Compose(
         [
-            v2.RandomResizedCrop(settings.image_size, (0.2, 1), interpolation=v2.InterpolationMode.BICUBIC),
+            v2.RandomResizedCrop(settings.image_size, (0.2, 1), aspects, v2.InterpolationMode.BICUBIC),
             v2.RandomHorizontalFlip(),
             v2.RandomApply([v2.ColorJitter(0.3, 0.3, 0.3)], 0.3),
         ]
@@ -80,13 +82,15 @@ def _split_overrides(to: str, overrides: dict[str, Any]) -> tuple[dict[str, Any]
 
 
 def _fit(
-    student: Pyramid, teacher: Pyramid, files: Sequence[str], settings: FitSettings, out: Path
+    student: Pyramid, teacher: Pyramid, files: Sequence[str], settings: FitSettings, start: Patch | None, out: Path
 ) -> tuple[dict[str, Tensor], int]:
     """The fitted patch, and the step from which it was resumed."""
     swin, device = teacher.state_dict(), next(teacher.parameters()).device
     if saved := read_checkpoint(out):
         patch = {name: tensor.to(device) for name, tensor in saved["patch"].items()}
         log.info("resuming from step %d", saved["step"])
+    elif start:
+        patch = {name: tensor.float().to(device) for name, tensor in start.tensors.items()}
     else:
         photos = next(centre_crops(files, settings.image_size, _START_PHOTOS)).to(device)
         with progress("starting blocks", sum(student.options["depths"])) as advance:
@@ -110,11 +114,19 @@ def _fit(
 
 
 def graft(
-    swin: str | Path, to: str, photos: str | Path, out: str | Path, *, set: Overrides = None, device: str = "auto"
+    swin: str | Path,
+    to: str,
+    photos: str | Path,
+    out: str | Path,
+    *,
+    start: str | Path | None = None,
+    set: Overrides = None,
+    device: str = "auto",
 ) -> dict[str, Any]:
     """Copy `swin` into the backbone `to`, fit what is new on `photos`, and write a model folder and its patch.
 
-    Calling it again resumes. The result gives the agreement with Swin on photos that were set aside.
+    `start` is an earlier graft's folder or patch, to fit further. Calling it again resumes.
+     The result gives the agreement with Swin on photos that were set aside.
     """
     out, overrides, where = Path(out), parse_overrides(set), pick_device(device)
     options, settings = _split_overrides(to, overrides)
@@ -128,7 +140,11 @@ def graft(
         raise FileError(path, f"has width {size['embed_dim']} and depths {size['depths']}, unlike {to}")
     load_whole(teacher, weights.tensors, path)
     about = {"architecture": to, "options": student.options, "swin_sha256": weights.sha256}
-    request = about | {"settings": settings.model_dump(), "photos": len(fitted)}
+    earlier = read_patch(Path(start, PATCH) if Path(start).is_dir() else Path(start)) if start else None
+    if earlier and (changed := [key for key, value in about.items() if earlier.about[key] != value]):
+        raise FileError(start, f"was made with another {changed[0]}: {earlier.about[changed[0]]}")
+    before = [earlier.about["command"]] if earlier else []
+    request = about | {"settings": settings.model_dump(mode="json"), "photos": len(fitted), "after": before}
     with claim_folder(out, RECORD):
         record = read_json(out / RECORD) if (out / RECORD).exists() else {"request": request}
         if record["request"] != request:
@@ -136,11 +152,13 @@ def graft(
         if "result" in record:
             return record["result"]
         write_json(out / RECORD, record)
-        patch, resumed_from = _fit(student.to(where), teacher.to(where), fitted, settings, out)
+        patch, resumed_from = _fit(student.to(where), teacher.to(where), fitted, settings, earlier, out)
         load_whole(student, apply_patch(copy_swin(weights.tensors, student), patch), path)
-        sets = [word for key, value in overrides.items() for word in ("--set", f"{key}={value}")]
+        sets = (["--start", Path(start).name] if start else []) + set_flags(overrides)
         command = ["transom", "graft", Path(swin).name, "--to", to, "--photos", Path(photos).name, "--out", out.name]
-        write_patch(out / PATCH, Patch(patch, request | {"command": shlex.join([*command, *sets])}))
+        write_patch(
+            out / PATCH, Patch(patch, request | {"command": " && ".join([*before, shlex.join([*command, *sets])])})
+        )
         write_folder(out, pretrained_spec(to, student.options, size["num_classes"]), student.state_dict())
         scores = agreement(
             *(logits_of(model, centre_crops(aside, settings.image_size)) for model in (student, teacher))

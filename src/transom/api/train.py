@@ -78,7 +78,7 @@ def _check_same_run(out: Path, stored: Request, request: Request, architecture: 
 def _start_network(request: Request, kind: type[Task], spec: ModelSpec) -> tuple[Task, nn.Module]:
     """The network to train from. A stored model's head is kept if it is for the same task and classes."""
     path, before = find_folder(request.model), spec_for(request.model)
-    options: dict[str, Any] = spec.options | {"num_classes": len(spec.classes), "in_chans": 3}
+    options: dict[str, Any] = spec.options | {"num_classes": len(spec.classes), "in_chans": 3, "global_pool": "avg"}
     same_head = (before.task, before.head) == (spec.task, spec.head) and spec.classes in (
         before.classes,
         before.class_ids,
@@ -88,7 +88,7 @@ def _start_network(request: Request, kind: type[Task], spec: ModelSpec) -> tuple
     else:
         backbone = stored_backbone(path, **options) if path else pretrained_backbone(request.model, **options)
         if not same_head:
-            backbone.reset_classifier(len(spec.classes), "avg")
+            backbone.reset_classifier(len(spec.classes))
     spec.options = dict(backbone.options)
     task = kind(spec)
     network = task.build(backbone)

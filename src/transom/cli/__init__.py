@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 import transom
 from transom.cli import bench, check, demo, evaluate, explain, export, graft, info, predict, train
+from transom.cli.output import plain
 
 app = App(
     name="transom",
@@ -32,5 +33,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (transom.InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print("error:", "\n".join(map(plain, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2)

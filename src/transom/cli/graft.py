@@ -4,7 +4,16 @@ from transom.cli.output import Device, Json, Settings, print_fields, show
 
 
 def run(
-    swin: str, /, *, to: str, photos: str, out: str, set: Settings = None, device: Device = "auto", json: Json = False
+    swin: str,
+    /,
+    *,
+    to: str,
+    photos: str,
+    out: str,
+    start: str | None = None,
+    set: Settings = None,
+    device: Device = "auto",
+    json: Json = False,
 ) -> None:
     """Make pretrained weights from Swin's. The same command resumes.
 
@@ -13,6 +22,7 @@ def run(
         to: The backbone to make, such as win_small.
         photos: A folder of varied, unlabelled photos.
         out: The model folder to write.
+        start: An earlier graft's folder or patch, to fit further.
     """
     keep_freed_memory()
-    show(transom.graft(swin, to, photos, out, set=set, device=device), json, print_fields)
+    show(transom.graft(swin, to, photos, out, start=start, set=set, device=device), json, print_fields)

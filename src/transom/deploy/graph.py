@@ -33,11 +33,11 @@ def _quiet() -> Iterator[None]:
         logging.disable(level)
 
 
-def export_program(module: nn.Module, channels: int = 3, batches: bool = True) -> torch.export.ExportedProgram:
+def _trace(module: nn.Module, batches: bool) -> torch.export.ExportedProgram:
     """`torch.export` with free height and width, and a free batch if `batches`."""
     free = torch.export.Dim.DYNAMIC
-    example = torch.zeros(2 if batches else 1, channels, *TRACED_SIZE)
-    # Otherwise the graph would assume that no size is 1, and a small image has one window.
+    example = torch.zeros(2 if batches else 1, 3, *TRACED_SIZE)
+    # As in the backbone, so in the heads: no size may be assumed to be more than 1.
     with shape_config.patch(backed_size_oblivious=True), torch.no_grad():  # type: ignore[attr-defined]
         shapes = ({0: free if batches else None, 2: free, 3: free},)
         return torch.export.export(module.eval(), (example,), dynamic_shapes=shapes)
@@ -53,7 +53,7 @@ def _describe(model: onnx.ModelProto, task: Task, precision: str) -> None:
 
 def write_float(task: Task, network: nn.Module, path: Path) -> None:
     with _quiet():
-        program = export_program(task.exported(network), batches=task.batches_in_export)
+        program = _trace(task.exported(network), batches=task.batches_in_export)
         exported = torch.onnx.export(
             program, input_names=[INPUT], output_names=list(task.output_axes), opset_version=_OPSET, verbose=False
         )

@@ -13,7 +13,7 @@ from transom.models.architectures import check_options, default_options
 from transom.tasks.base import Settings, Task
 
 RECIPES = Path(__file__).parent / "recipes"
-_SET_BY_THE_DATA = ("num_classes", "in_chans")
+_SET_BY_THE_TASK = ("num_classes", "in_chans", "global_pool")
 _STEPS_BEFORE_GROWING, _MOST_DOUBLINGS = 400, 4
 
 
@@ -116,7 +116,7 @@ def with_defaults(task: type[Task], values: dict[str, Any], from_scratch: bool) 
 
 def build_recipe(task: type[Task], architecture: str, values: dict[str, Any]) -> Recipe:
     """Check `values`, and share them out among their owners."""
-    options = [key for key in default_options(architecture) if key not in _SET_BY_THE_DATA]
+    options = [key for key in default_options(architecture) if key not in _SET_BY_THE_TASK]
     groups = (Training, Running, task.settings_type)
     for key in values:
         check_choice("recipe key", key, [*(name for group in groups for name in group.model_fields), *options])

@@ -8,7 +8,7 @@ from transom.models.pooled_keys import Cells
 from transom.ops.attention_reference import HEAD_DIM, SCALE
 from transom.ops.convolution import conv_map
 from transom.ops.dispatch import BAND, is_eager
-from transom.ops.windows import Windows, partition, unpartition, window_mean
+from transom.ops.windows import Windows, packed, partition, unpartition, window_mean
 
 
 class LePE(nn.Module):
@@ -20,8 +20,8 @@ class LePE(nn.Module):
 
     def forward(self, v: Tensor, windows: Windows) -> Tensor:
         """(B, H, W, C) -> (B, H, W, C)."""
-        tiles = partition(v, windows)
-        out = conv_map(tiles.flatten(0, 1).unflatten(1, (windows.size, windows.size)).contiguous(), self.conv)
+        tiles = packed(partition(v, windows))
+        out = conv_map(tiles.flatten(0, 1).unflatten(1, (windows.size, windows.size)), self.conv)
         return unpartition(out.flatten(1, 2).unflatten(0, tiles.shape[:2]), v, windows)
 
 
@@ -76,7 +76,9 @@ class DCPE(nn.Module):
             # Tables run by query minus key; the network takes the offset from query to key.
             offsets = torch.arange(reach, -reach - 1, -1, device=q.device).float()
             near = self.vectors(offsets, offsets, offsets.new_zeros(1)).to(mean.dtype)
-            table = (mean.transpose(1, 2) @ near.permute(1, 2, 0)).unflatten(3, (windows.offsets, windows.offsets))
+            table = (packed(mean.transpose(1, 2)) @ near.permute(1, 2, 0)).unflatten(
+                3, (windows.offsets, windows.offsets)
+            )
             return table, None if cells is None else self._pooled_bias(mean, q, windows, cells)
 
     def _pooled_bias(self, mean: Tensor, q: Tensor, windows: Windows, cells: Cells) -> Tensor:

@@ -24,8 +24,12 @@ def _plain(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
+def set_flags(options: Mapping[str, Any]) -> list[str]:
+    return [word for key, value in options.items() for word in ("--set", f"{key}={_plain(value)}")]
+
+
 def graft_command(name: str, options: Mapping[str, Any]) -> str:
-    sets = [word for key, value in options.items() for word in ("--set", f"{key}={_plain(value)}")]
+    sets = set_flags(options)
     return shlex.join(["transom", "graft", public_swin(name), "--to", name, "--photos", "PHOTOS", "--out", name, *sets])
 
 

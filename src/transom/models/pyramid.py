@@ -13,7 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from transom.errors import InputError
 from transom.ops.attention_reference import HEAD_DIM
 from transom.ops.convolution import conv_map
-from transom.ops.size_cache import one_map_size
+from transom.ops.size_cache import any_size, one_map_size
+from transom.ops.windows import packed
 
 BlockFactory = Callable[[int, int, int, float], nn.Module]  # channels, stage, index in the stage, drop path rate
 
@@ -95,23 +96,23 @@ class Pyramid(nn.Module):
 
     def forward_stages(self, images: Tensor, count: int = 4) -> list[Tensor]:
         """(B, in_chans, H, W) -> the first `count` stages' maps, each (B, H', W', C')."""
-        maps = [self.patch_embed(images)]
-        for stage in list(self.layers)[:count]:
-            maps.append(stage(maps[-1]))
-        return maps[1:]
+        maps = []
+        with any_size():
+            x = self.patch_embed(images)
+            for stage in list(self.layers)[:count]:
+                maps.append(x := stage(x))
+        return maps
 
     def forward_features(self, images: Tensor) -> Tensor:
-        x = self.patch_embed(images)
-        for stage in self.layers:
-            x = stage(x)
-        return self.norm(x)
+        return self.norm(self.forward_stages(images)[-1])
 
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
         return self.head(x, pre_logits=pre_logits)
 
     def forward(self, images: Tensor) -> Tensor:
         """(B, in_chans, H, W) -> logits (B, num_classes)."""
-        return self.forward_head(self.forward_features(images))
+        with any_size():
+            return self.forward_head(self.forward_features(images))
 
     def forward_intermediates(
         self,
@@ -127,7 +128,8 @@ class Pyramid(nn.Module):
         final = self.norm(maps[-1]) if len(maps) == 4 and (norm or not intermediates_only) else maps[-1]
         if norm:
             maps[-1] = final
-        taken = [maps[i].permute(0, 3, 1, 2).contiguous() if output_fmt == "NCHW" else maps[i] for i in take]
+        with any_size():
+            taken = [packed(maps[i].permute(0, 3, 1, 2)) if output_fmt == "NCHW" else maps[i] for i in take]
         return taken if intermediates_only else (final, taken)
 
     def prune_intermediate_layers(

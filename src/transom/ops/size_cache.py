@@ -1,12 +1,13 @@
 """Keeping what depends only on a map's size: indices, masks and averaging matrices."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.fx.experimental import _config as shape_config
 
 from transom.ops.dispatch import is_eager
 
@@ -15,11 +16,22 @@ Built = TypeVar("Built")
 _in_this_trace: dict[Hashable, Any] | None = None
 
 
+def _tracing_for_export() -> bool:
+    return torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
+
+
+def any_size() -> AbstractContextManager[Any]:
+    """Keep `torch.export` from assuming that a size is 1, or is not: a small image has one window."""
+    if not _tracing_for_export():
+        return nullcontext()
+    return shape_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
 @contextmanager
 def one_map_size() -> Iterator[None]:
     """Promise that every map here has one size, so that an exported graph builds each of these things once."""
     global _in_this_trace
-    if torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting():
+    if not _tracing_for_export():
         yield
         return
     _in_this_trace = {}

@@ -90,9 +90,14 @@ def window_layout(x: Tensor, windows: Windows) -> Layout:
     return for_size(_build_layout, x, windows)
 
 
+def packed(x: Tensor) -> Tensor:
+    """`x.contiguous()`, without the question about sizes that `torch.export` would turn into a limit on them."""
+    return x.clone(memory_format=torch.contiguous_format) if torch.compiler.is_exporting() else x.contiguous()
+
+
 def gather_tokens(x: Tensor, index: Tensor) -> Tensor:
     """(B, H, W, C) at `index` (N, K) -> (B, N, K, C)."""
-    return x.flatten(1, 2).index_select(1, index.flatten()).unflatten(1, index.shape)
+    return packed(x).flatten(1, 2).index_select(1, index.flatten()).unflatten(1, index.shape)
 
 
 def partition(x: Tensor, windows: Windows) -> Tensor:

@@ -20,8 +20,9 @@ def read(root: Path) -> DataSet | None:
     folders = split_folders(root)
     rows: dict[str | None, list[tuple[Sample, str]]] = {split: _classes(path) for split, path in folders.items()}
     unused = [path for path in subfolders(root) if path not in folders.values()]
-    if not any(rows.values()):  # then "train" is a class, as among vehicles
-        if folders and len(unused) + len(folders) < 2:
+    if not any(rows.values()):
+        # One such name among other classes is a class, as "train" is among vehicles. More are unlabelled splits.
+        if len(folders) > 1 or (folders and not any(any(walk(path)) for path in unused)):
             return None
         rows, folders, unused = {None: _classes(root)}, {}, []
     if not any(rows.values()):

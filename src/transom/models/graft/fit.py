@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.func import functional_call
 
@@ -23,6 +23,9 @@ class FitSettings(BaseModel):
     lr: PositiveFloat = 1.2e-3  # relative to each tensor's own scale
     matrix_lr: PositiveFloat = 1e-3
     rank: PositiveInt = 32
+    inner_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1, 0.15)  # of the inner maps' loss, first and last
+    logit_weight: NonNegativeFloat = 0.25
+    max_aspect: float = Field(default=4 / 3, ge=1)  # how far a crop may be stretched
     seed: NonNegativeInt = 0
 
 
@@ -92,7 +95,9 @@ class Fit:
             *inner, last = (_map_error(*pair) for pair in zip(maps, wanted_maps, strict=True))
             divergence = F.kl_div(logits.log_softmax(1), wanted_logits.softmax(1), reduction="batchmean")
             # The inner maps guide the start; later only the output matters much.
-            loss = (0.15 + 0.85 * math.exp(-8 * done)) * sum(inner) + 2 * last + 0.25 * divergence
+            early, late = self.settings.inner_weights
+            guidance = late + (early - late) * math.exp(-8 * done)
+            loss = guidance * sum(inner) + 2 * last + self.settings.logit_weight * divergence
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self.patch.values(), 1.0)
             for optimizer in self.optimizers:

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 from torch import Tensor
 
 from transom.errors import FileError
 from transom.files import write_atomically
+from transom.models.weights import read_tensors
 
 PATCH_VERSION = 1
 
@@ -50,8 +51,9 @@ def write_patch(path: Path, patch: Patch) -> None:
 
 
 def read_patch(path: Path) -> Patch:
+    tensors = read_tensors(path)
     with safe_open(path, "pt") as file:
         about = json.loads((file.metadata() or {}).get("transom_patch", "{}"))
     if about.get("version") != PATCH_VERSION:
         raise FileError(path, f"patch version {about.get('version')}; this transom reads version {PATCH_VERSION}")
-    return Patch(load_file(path), about)
+    return Patch(tensors, about)
