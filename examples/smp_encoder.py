@@ -5,5 +5,5 @@ import torch
 
 import transom.models  # noqa: F401 - registers the names
 
-model = smp.FPN(encoder_name="tu-lgvit_tiny", encoder_weights="imagenet", classes=4)
+model = smp.FPN(encoder_name="tu-lgvit_tiny", encoder_weights=True, classes=4)
 print(tuple(model(torch.randn(2, 3, 96, 128)).shape))
