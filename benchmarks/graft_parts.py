@@ -12,9 +12,12 @@ import torch
 import transom
 from transom.api.graft import centre_crops
 from transom.data.photos import split_photos
+from transom.engine.devices import autocast, training_precision
 from transom.models.attention_probe import attention_shares, recorded_qkv
 from transom.models.graft.agreement import agreement, logits_of
 from transom.models.swin_weights import public_swin
+
+CPU = torch.device("cpu")
 
 
 def zeroed(*endings):
@@ -54,7 +57,7 @@ def print_shares(model, batches):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--at-448", type=int, default=100, help="how many of the photos to use at 448 pixels")
+    parser.add_argument("--at-448", type=int, default=64, help="how many of the photos to use at 448 pixels")
     arguments = parser.parse_args()
     aside = split_photos(arguments.photos)[1]
     for size, files in ((224, aside), (448, aside[: arguments.at_448])):
@@ -65,6 +68,7 @@ if __name__ == "__main__":
             for title, change in {"whole": lambda _: None, **changes}.items():
                 if size == 224 or not title.startswith("without"):
                     change(model := copy.deepcopy(whole))
-                    scores = agreement(logits_of(model, batches), teacher)
+                    with autocast(CPU, training_precision(CPU)):
+                        scores = agreement(logits_of(model, batches), teacher)
                     print(f"{size}, {name}, {title}: {scores['agreement']:.1f}%, KL {scores['kl']:.3f}", flush=True)
-    print_shares(transom.create_model("lgvit_tiny", pretrained=True).eval(), centre_crops(aside[:64], 224))
+    print_shares(transom.create_model("lgvit_tiny", pretrained=True).eval(), centre_crops(aside[:32], 224))

@@ -71,7 +71,7 @@ def test_int8_is_smaller_close_and_cannot_saturate(trained, exported, tmp_path, 
     assert report["max_difference"] < report["int8_max_difference"] < 0.5
     assert path.stat().st_size < 0.4 * source.stat().st_size
     matrices = [each for each in onnx.load(path).graph.initializer if each.data_type == onnx.TensorProto.INT8]
-    assert max(np.abs(onnx.numpy_helper.to_array(each)).max() for each in matrices) * 255 * 2 <= 32767
+    assert max(np.abs(onnx.numpy_helper.to_array(each).astype(int)).max() for each in matrices) * 255 * 2 <= 32767
     assert transom.evaluate(path, data)["top1"] == result["top1"]
     alone, beside = (transom.load(path).predict(images)[0] for images in ([noise()], [noise(), scene(1)[0]]))
     assert alone.top == beside.top

@@ -25,7 +25,7 @@ def export(model: str | Path, out: str | Path, *, int8: bool = False) -> dict[st
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
         path = Path(scratch, "float.onnx")
-        log.info("tracing %s; this takes a minute or two", model)
+        log.info("tracing %s; this takes a few minutes", model)
         graph.write_float(task, network, path)
         difference = verify.largest_difference(task, expected, runtime.open_onnx(path)[1], photo)
         if not difference <= verify.TOLERANCE:

@@ -26,7 +26,7 @@ from transom.models.folder import write_folder
 from transom.models.graft.agreement import agreement, logits_of
 from transom.models.graft.copying import copy_swin, swin_size
 from transom.models.graft.fit import Fit, FitSettings
-from transom.models.graft.patch import Patch, apply_patch, for_storage, read_patch, write_patch
+from transom.models.graft.patch import Patch, apply_patch, average_patches, for_storage, read_patch, write_patch
 from transom.models.graft.start import start_patch
 from transom.models.pretrained import set_flags
 from transom.models.pyramid import Pyramid
@@ -81,16 +81,23 @@ def _split_overrides(to: str, overrides: dict[str, Any]) -> tuple[dict[str, Any]
     return {key: value for key, value in overrides.items() if key in options}, settings
 
 
+def _read_start(path: Path, about: dict[str, Any]) -> Patch:
+    patch = read_patch(path / PATCH if path.is_dir() else path)
+    if changed := [key for key, value in about.items() if patch.about[key] != value]:
+        raise FileError(path, f"was made with another {changed[0]}: {patch.about[changed[0]]}")
+    return patch
+
+
 def _fit(
-    student: Pyramid, teacher: Pyramid, files: Sequence[str], settings: FitSettings, start: Patch | None, out: Path
+    student: Pyramid, teacher: Pyramid, files: Sequence[str], settings: FitSettings, starts: list[Patch], out: Path
 ) -> tuple[dict[str, Tensor], int]:
     """The fitted patch, and the step from which it was resumed."""
     swin, device = teacher.state_dict(), next(teacher.parameters()).device
     if saved := read_checkpoint(out):
         patch = {name: tensor.to(device) for name, tensor in saved["patch"].items()}
         log.info("resuming from step %d", saved["step"])
-    elif start:
-        patch = {name: tensor.float().to(device) for name, tensor in start.tensors.items()}
+    elif starts:
+        patch = {name: tensor.to(device) for name, tensor in average_patches(starts).items()}
     else:
         photos = next(centre_crops(files, settings.image_size, _START_PHOTOS)).to(device)
         with progress("starting blocks", sum(student.options["depths"])) as advance:
@@ -119,13 +126,13 @@ def graft(
     photos: str | Path,
     out: str | Path,
     *,
-    start: str | Path | None = None,
+    start: Sequence[str | Path] = (),
     set: Overrides = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Copy `swin` into the backbone `to`, fit what is new on `photos`, and write a model folder and its patch.
 
-    `start` is an earlier graft's folder or patch, to fit further. Calling it again resumes.
+    `start` lists earlier grafts' folders or patches, whose average is fitted further. Calling it again resumes.
      The result gives the agreement with Swin on photos that were set aside.
     """
     out, overrides, where = Path(out), parse_overrides(set), pick_device(device)
@@ -140,10 +147,9 @@ def graft(
         raise FileError(path, f"has width {size['embed_dim']} and depths {size['depths']}, unlike {to}")
     load_whole(teacher, weights.tensors, path)
     about = {"architecture": to, "options": student.options, "swin_sha256": weights.sha256}
-    earlier = read_patch(Path(start, PATCH) if Path(start).is_dir() else Path(start)) if start else None
-    if earlier and (changed := [key for key, value in about.items() if earlier.about[key] != value]):
-        raise FileError(start, f"was made with another {changed[0]}: {earlier.about[changed[0]]}")
-    before = [earlier.about["command"]] if earlier else []
+    paths = [Path(each) for each in ([start] if isinstance(start, str | Path) else start)]
+    earlier = [_read_start(each, about) for each in paths]
+    before = list(dict.fromkeys(step for each in earlier for step in each.about["command"].split(" && ")))
     request = about | {"settings": settings.model_dump(mode="json"), "photos": len(fitted), "after": before}
     with claim_folder(out, RECORD):
         record = read_json(out / RECORD) if (out / RECORD).exists() else {"request": request}
@@ -154,7 +160,7 @@ def graft(
         write_json(out / RECORD, record)
         patch, resumed_from = _fit(student.to(where), teacher.to(where), fitted, settings, earlier, out)
         load_whole(student, apply_patch(copy_swin(weights.tensors, student), patch), path)
-        sets = (["--start", Path(start).name] if start else []) + set_flags(overrides)
+        sets = [word for each in paths for word in ("--start", each.name)] + set_flags(overrides)
         command = ["transom", "graft", Path(swin).name, "--to", to, "--photos", Path(photos).name, "--out", out.name]
         write_patch(
             out / PATCH, Patch(patch, request | {"command": " && ".join([*before, shlex.join([*command, *sets])])})

@@ -10,7 +10,7 @@ def run(
     to: str,
     photos: str,
     out: str,
-    start: str | None = None,
+    start: list[str] | None = None,
     set: Settings = None,
     device: Device = "auto",
     json: Json = False,
@@ -22,7 +22,7 @@ def run(
         to: The backbone to make, such as win_small.
         photos: A folder of varied, unlabelled photos.
         out: The model folder to write.
-        start: An earlier graft's folder or patch, to fit further.
+        start: An earlier graft's folder or patch, to fit further. Several are averaged.
     """
     keep_freed_memory()
-    show(transom.graft(swin, to, photos, out, start=start, set=set, device=device), json, print_fields)
+    show(transom.graft(swin, to, photos, out, start=start or (), set=set, device=device), json, print_fields)

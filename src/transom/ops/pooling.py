@@ -37,10 +37,10 @@ def _bin_weights(start: Tensor, end: Tensor, tokens: int) -> Tensor:
 def axis_cells(tokens: int, pool: Pool, taps: int | None, device: torch.device) -> AxisCells:
     """Pool `tokens` directly or, given `taps`, after shrinking them to at most that many.
 
-    There is always a cell, if need be one that does not fit, so that no tensor is ever empty.
+    There are always two cells, if need be ones that do not fit: exporters single out the sizes 0 and 1.
     """
     length = tokens if taps is None else taps
-    first = torch.arange(torch.sym_max(length - pool.span, 0) // pool.stride + 1, device=device) * pool.stride
+    first = torch.arange(torch.sym_max(length - pool.span, pool.stride) // pool.stride + 1, device=device) * pool.stride
     last = first + pool.span - 1
     along = torch.arange(length, device=device) - first[:, None]
     weights = ((along >= 0) & (along < pool.span) & (along % pool.dilation == 0)).float() / pool.kernel
@@ -48,7 +48,7 @@ def axis_cells(tokens: int, pool: Pool, taps: int | None, device: torch.device) 
     if taps is not None:
         tap_start, tap_end = _bin_edges(taps, cast(int, torch.sym_max(tokens, taps)), device)
         weights = weights @ _bin_weights(tap_start, tap_end, tokens)
-        start, end = tap_start[first], tap_end[last.clamp(max=taps - 1)]
+        start, end = tap_start[first.clamp(max=taps - 1)], tap_end[last.clamp(max=taps - 1)]
     fits = (end <= tokens) & (last < length)
     return AxisCells(weights, fits, (start + end) // 2 * fits.long())
 

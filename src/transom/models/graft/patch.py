@@ -5,7 +5,7 @@ Small tensors are stored whole under their own names. A copied matrix W becomes 
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from transom.errors import FileError
+from transom.errors import FileError, InputError
 from transom.files import write_atomically
 from transom.models.weights import read_tensors
 
@@ -37,6 +37,13 @@ def apply_patch(copied: Mapping[str, Tensor], patch: Mapping[str, Tensor]) -> di
                     matrix = matrix * patch[f"{name}:rows"][:, None]
                 state[name] = matrix.addmm(patch[f"{name}:up"].float(), patch[f"{name}:down"].float()).view_as(weight)
     return state
+
+
+def average_patches(patches: Sequence[Patch]) -> dict[str, Tensor]:
+    """The mean of each tensor. It is sound only for fits that descend from one another, whose factors line up."""
+    if len({tuple(sorted((name, x.shape) for name, x in patch.tensors.items())) for patch in patches}) > 1:
+        raise InputError("the patches to average differ in rank")
+    return {name: torch.stack([each.tensors[name].float() for each in patches]).mean(0) for name in patches[0].tensors}
 
 
 def for_storage(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
