@@ -143,6 +143,12 @@ def test_an_ambiguous_csv_names_the_cause(text, cause, tmp_path):
         transom.check(tmp_path / "labels.csv")
 
 
+def test_a_total_row_is_not_a_class(tmp_path):
+    rows = [",".join(row[:2]) for row in csv_rows(class_folders(tmp_path))]
+    result = transom.check(write(tmp_path / "labels.csv", "\n".join(["file,label", *rows, "Total,27"])))
+    assert result["classes"] == ["blue", "green", "red"] and "Total" in result["problems"][0]["file"]
+
+
 def test_parquet_in_the_hugging_face_layout(tmp_path):
     folders, names = load_for_training(class_folders(tmp_path / "folders")), ["red", "blue", "green"]
     metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}})}

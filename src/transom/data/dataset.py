@@ -68,6 +68,7 @@ class DataSet:
     classes: list[str]
     splits: dict[str, list[Sample]]  # data that names no split is all "train"
     named_classes: bool = True  # false where the names are only the ids
+    listed_classes: bool = True  # false where they are only the labels that were seen
     problems: list[Problem] = field(default_factory=list)
     white_level: int = FULL_RANGE
     held_out: list[str] = field(default_factory=list)
@@ -82,6 +83,14 @@ class DataSet:
         self.splits["val"] = [sample for sample in samples if sample.digest in digests]
         self.held_out = sorted(digests)
         self.category_ids["val"] = self.category_ids.get("train", {})
+
+    def keep_classes(self, kept: set[int]) -> None:
+        """Renumber a classification set's classes. An image of any other class is left with none."""
+        renumbered = {old: new for new, old in enumerate(sorted(kept))}
+        self.classes = [self.classes[old] for old in renumbered]
+        for samples in self.splits.values():
+            for sample in samples:
+                sample.label = renumbered.get(sample.label, -1)
 
     def class_pixels(self, split: str) -> np.ndarray:
         """How many mask pixels each class has."""
@@ -127,4 +136,4 @@ def from_labels(
         for sample, name in found:
             sample.label = index[name]
     samples = {split: [sample for sample, _ in found] for split, found in splits.items()}
-    return DataSet(root, "classify", format, classes, samples)
+    return DataSet(root, "classify", format, classes, samples, listed_classes=listed is not None)

@@ -77,9 +77,14 @@ def load_for_training(path: str | Path, task: str | None = None, seed: int = 0, 
         hold_out(data, seed)
         log.info("no validation split: set aside %d images for it, with seed %d", len(data.splits["val"]), seed)
     trained = data.used_classes("train")
-    if data.task == "classify" and (unseen := data.used_classes("val") - trained):
-        names = ", ".join(sorted(data.classes[index] for index in unseen))
-        raise FileError(path, f"val has classes that train lacks: {names}. Add training images, or remove them")
+    for split in data.splits:
+        if names := ", ".join(sorted(data.classes[index] for index in data.used_classes(split) - trained)):
+            cause = f"{split} has classes that train lacks: {names}. Add training images, or remove them"
+            if (data.task, split) == ("classify", "val"):
+                raise FileError(path, cause)
+            data.problems.append(Problem(str(path), cause))
+    if not data.listed_classes:
+        data.keep_classes(trained)
     if len(trained) < (2 if data.task == "classify" else 1):
         raise FileError(path, f"its training labels use {len(trained)} classes, which is too few to learn from")
     return data

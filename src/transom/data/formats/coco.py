@@ -24,7 +24,8 @@ def _documents(given: Path) -> dict[Path, dict[str, Any]]:
         try:
             document = read_json(path)
         except FileError:
-            if path == given or re.search(rb'"(images|annotations|categories)"', path.read_bytes()):
+            named_so = path == given or re.search("instances|annotations|coco", path.name.lower())
+            if named_so or re.search(rb'"(images|annotations|categories)"', path.read_bytes()):
                 raise
             continue
         if isinstance(document, dict) and {"images", "annotations", "categories"} <= document.keys():

@@ -82,6 +82,8 @@ def read(given: Path) -> DataSet | None:
                 rows[split].append((Sample(file), label))
             if (first := seen.setdefault((split, file), label)) != label:
                 raise FileError(path, f"line {line}: {cells['file']} is both {first!r} and {label!r}; keep one label")
+    if not rows:
+        raise FileError(problems[0].file, "no row has both a file and a label; fill in both columns")
     data = from_labels(root, "CSV", rows)
     data.problems += problems
     return data
