@@ -2,16 +2,23 @@ import re
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 
 import transom
 from tests.helpers import SHARED, class_folders, needs_real_data, noise, save, scene, train_tiny
 from transom.api.predict import DEMO_PHOTO
+from transom.report.drawing import class_colour
+from transom.report.plots import line_plot
 
 
 def assert_self_contained(page):
     sources = re.findall(r'(?:src|href)="([^"]{0,20})', page)
     assert sources and all(source.startswith("data:image/") for source in sources) and "<script" not in page
+
+
+def test_a_plot_shows_its_line():
+    pixels = np.asarray(line_plot([([100, 200], [50, 90])], "x", "y").convert("RGB"))
+    assert (pixels == ImageColor.getrgb(class_colour(0))).all(2).any(0).mean() > 0.5
 
 
 def test_names_stay_text_in_the_report(tmp_path):

@@ -3,14 +3,14 @@
 task: segment
 epochs: null
 steps: null
-samples: 2400
+samples: 3200
 epoch_range: [3, 200]
 batch_size: 4
 grow_batch: true
-evaluations: 3
+evaluations: 2
 
 lr: 2.0e-4
-head_lr_scale: 8
+head_lr_scale: 16
 layer_decay: 0.9
 weight_decay: 0.05
 schedule: cosine
@@ -27,12 +27,14 @@ image_size: 224
 short_side: null
 long_side: null
 tile: 640
-scale_range: [0.75, 1.5]
+scale_range: [0.8, 1.4]
 flip: 0.5
 photometric: 0.5
 max_class_share: 0.75
+rare_crops: 0.6
 head_width: 64
 auxiliary_weight: 0.4
-class_balance: 0.35
+dice_weight: 1
+class_balance: 0.25
 class_weights: null
 drop_path_rate: 0.05

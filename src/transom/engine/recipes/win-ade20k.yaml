@@ -29,7 +29,9 @@ scale_range: [0.5, 2.0]
 flip: 0.5
 photometric: 1
 max_class_share: 0.75
+rare_crops: 0
 head_width: 512
 auxiliary_weight: 0.4
+dice_weight: 0
 class_balance: 0
 drop_path_rate: 0.2

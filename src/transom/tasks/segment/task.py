@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from transom.data.dataset import IGNORE, DataSet, Sample
@@ -18,6 +17,7 @@ from transom.tasks.base import Legend, Picture, Runner, Scores, Task, class_keys
 from transom.tasks.confusion import most_confused
 from transom.tasks.pixels import normalise, resize, scale_for, scaled, shape_of
 from transom.tasks.predictions import LabelMap, Prediction
+from transom.tasks.segment.losses import cross_entropy, dice
 from transom.tasks.segment.tiling import LogitRows, label_map
 from transom.tasks.segment.transforms import SegmentSettings, augment
 from transom.tasks.segment.upernet import UPerNet, to_pixels
@@ -97,14 +97,10 @@ class Segment(Task):
     def loss(self, network: nn.Module, batch: list[Tensor], settings: SegmentSettings) -> Tensor:
         images, ids = batch
         weights = images.new_tensor(settings.class_weights) if settings.class_weights else None
-        # A mean over all pixels, ignored ones too, stays finite for an empty crop and adds up over ranks.
-        main, auxiliary = (
-            F.cross_entropy(
-                to_pixels(x.float(), ids, stride), ids.long(), weights, ignore_index=IGNORE, reduction="sum"
-            )
-            for x, stride in zip(network(images, auxiliary=True), (4, 16), strict=True)
-        )
-        return (main + settings.auxiliary_weight * auxiliary) / ids.numel()
+        main, auxiliary = network(images, auxiliary=True)
+        main, auxiliary, ids = to_pixels(main.float(), ids), to_pixels(auxiliary.float(), ids, 16), ids.long()
+        loss = cross_entropy(main, ids, weights) + settings.auxiliary_weight * cross_entropy(auxiliary, ids, weights)
+        return loss + settings.dice_weight * dice(main, ids) if settings.dice_weight else loss
 
     def exported(self, network: nn.Module) -> nn.Module:
         return _FullAndCoarse(network)

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
@@ -25,10 +26,24 @@ class SegmentSettings(Settings):
     flip: float = Field(ge=0, le=1)
     photometric: NonNegativeFloat  # 1 is mmsegmentation's strength
     max_class_share: float = Field(gt=0, le=1)  # of a crop
+    rare_crops: float = Field(ge=0, le=1)  # the share of crops placed on a class, more often on a small one
     head_width: int = Field(ge=8)
     auxiliary_weight: NonNegativeFloat
+    dice_weight: NonNegativeFloat
     class_balance: NonNegativeFloat  # a class weighs its share of pixels to minus this power
     class_weights: list[PositiveFloat] | None  # none takes them from `class_balance`
+
+
+def _window_on_a_rare_class(mask: np.ndarray, height: int, width: int) -> tuple[slice, slice]:
+    counts = np.array(Image.fromarray(mask).histogram()[:IGNORE])
+    present = counts.nonzero()[0]
+    places = np.flatnonzero(mask == random.choices(present, counts[present] ** -0.5)[0])
+    point = divmod(int(places[random.randrange(len(places))]), mask.shape[1])
+    top, left = (
+        min(max(0, at - int(size * random.uniform(0.2, 0.8))), side - size)
+        for at, size, side in zip(point, (height, width), mask.shape, strict=True)
+    )
+    return slice(top, top + height), slice(left, left + width)
 
 
 def _choose_window(mask: np.ndarray, height: int, width: int, max_class_share: float) -> tuple[slice, slice]:
@@ -48,7 +63,10 @@ def augment(
     size = settings.image_size
     scale = scale_for(shape_of(image), settings.short_side, settings.long_side) * random.uniform(*settings.scale_range)
     height, width = (min(side, max(1, round(size / scale))) for side in shape_of(image))
-    rows, columns = _choose_window(mask, height, width, settings.max_class_share)
+    if random.random() < settings.rare_crops and mask.min() != IGNORE:
+        rows, columns = _window_on_a_rare_class(mask, height, width)
+    else:
+        rows, columns = _choose_window(mask, height, width, settings.max_class_share)
     target = scaled((height, width), min(scale, size / max(height, width)))
     image = resize(image[:, rows, columns], target, preprocessing)
     ids = F.interpolate(torch.from_numpy(mask[rows, columns].copy())[None, None], target, mode="nearest-exact")[0, 0]
