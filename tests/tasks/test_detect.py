@@ -142,6 +142,12 @@ def test_repeated_annotation_ids_and_no_detections(tmp_path):
         assert scores.metrics["box_ap"] == scores.metrics["mask_ap"] == pytest.approx(expected)
 
 
+def test_voting_averages_only_overlapping_boxes_of_one_class():
+    boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 13], [0, 0, 11, 11], [50, 50, 60, 60]])
+    voted = B.vote(boxes, torch.tensor([0.8, 0.4, 0.9, 0.9]), torch.tensor([0, 0, 1, 0]), torch.tensor([0]), 0.6)
+    torch.testing.assert_close(voted, torch.tensor([[0.0, 0, 10, 11]]))
+
+
 def test_verdicts():
     truths = [Annotation(0, (0, 0, 10, 10)), Annotation(0, (20, 0, 30, 10)), Annotation(0, (40, 0, 90, 50), crowd=True)]
     found = Objects(

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from segmentation_models_pytorch import metrics
+from segmentation_models_pytorch import losses, metrics
 from transformers import UperNetConfig
 from transformers.models.upernet.modeling_upernet import UperNetHead
 
@@ -15,9 +15,12 @@ from transom.data.masks import read_mask
 from transom.engine.recipe import build_recipe, with_defaults
 from transom.models.spec import ModelSpec, Preprocessing
 from transom.tasks.base import Legend
+from transom.tasks.pixels import seed_everything
 from transom.tasks.predictions import LabelMap
 from transom.tasks.segment import tiling
+from transom.tasks.segment.losses import dice
 from transom.tasks.segment.task import Segment
+from transom.tasks.segment.transforms import augment
 from transom.tasks.segment.upernet import UPerHead, to_pixels
 
 
@@ -80,6 +83,23 @@ def test_one_all_ignored_crop_trains():
     loss = task.loss(network, [torch.randn(1, 3, 32, 32), torch.full((1, 32, 32), 255)], settings)
     loss.backward()
     assert loss == 0 and all(parameter.grad.isfinite().all() for parameter in network.parameters())
+
+
+def test_dice_equals_an_outside_one():
+    logits, ids = torch.randn(2, 3, 9, 9), torch.randint(3, (2, 9, 9))
+    ids[0, :4] = 255
+    torch.testing.assert_close(dice(logits, ids), losses.DiceLoss("multiclass", ignore_index=255)(logits, ids))
+
+
+def test_rare_crops_find_a_speck_and_stay_aligned():
+    image, mask = torch.zeros(3, 500, 700, dtype=torch.uint8), np.zeros((500, 700), np.uint8)
+    image[:, 490:, 300:310], mask[490:, 300:310] = 255, 1
+    values = {"rare_crops": 1, "image_size": 64, "photometric": 0, "scale_range": [1, 1]}
+    settings = build_recipe(Segment, "win_tiny", with_defaults(Segment, values, False)).settings
+    seed_everything(0)
+    crops = [augment(image, mask, settings, Preprocessing()) for _ in range(20)]
+    assert sum(bool(ids.any()) for _, ids in crops) >= 17
+    assert all(torch.equal(crop[0] > 0, ids == 1) for crop, ids in crops)
 
 
 def local_logits(tile):

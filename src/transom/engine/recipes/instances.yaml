@@ -34,4 +34,5 @@ group_norm: true
 box_loss: giou
 proposals: 300
 regions: 128
+box_voting: true
 drop_path_rate: 0.05

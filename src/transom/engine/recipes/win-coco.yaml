@@ -33,4 +33,5 @@ group_norm: false
 box_loss: l1
 proposals: 1000
 regions: 512
+box_voting: false
 drop_path_rate: 0.2

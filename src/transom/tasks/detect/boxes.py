@@ -111,3 +111,11 @@ def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, keep: Tensor, overla
     chosen = keep.nonzero()[:, 0]
     kept = ops.nms(off_mps(apart.index_select(0, chosen)), off_mps(scores.index_select(0, chosen)), overlap)
     return chosen.index_select(0, kept[:limit].to(chosen.device))
+
+
+def vote(boxes: Tensor, scores: Tensor, groups: Tensor, kept: Tensor, overlap: float) -> Tensor:
+    """Each kept box (n, 4) as the mean of those in its group that overlap it, weighted by score."""
+    own = boxes.index_select(0, kept)
+    alike = (ops.box_iou(own, boxes) >= overlap) & (groups.index_select(0, kept)[:, None] == groups)
+    weights = alike.float() * scores
+    return (weights[:, :, None] * boxes).sum(1) / weights.sum(1, keepdim=True)

@@ -15,6 +15,7 @@ from transom.tasks.detect.proposals import Proposer
 from transom.tasks.detect.roi import mask_targets, pool_regions
 
 _BOX_SIZE, _MASK_SIZE = 7, 14
+_VOTING_OVERLAP = 0.6
 _WEIGHTS = (10.0, 5.0)
 _MIN_SCORE, _OVERLAP, DETECTIONS = 0.05, 0.5, 100
 
@@ -29,9 +30,10 @@ class MaskRCNN(nn.Module):
         group_norm: bool = False,
         proposals: int = 1000,
         regions: int = 512,
+        box_voting: bool = False,
     ) -> None:
         super().__init__()
-        self.backbone, self.classes, self.regions = backbone, classes, regions
+        self.backbone, self.classes, self.regions, self.box_voting = backbone, classes, regions, box_voting
         self.neck = Neck(backbone, (0, 1, 2, 3), width, LastLevelMaxPool())
         self.proposer = Proposer(width, proposals)
         self.box_head = TwoMLPHead(width * _BOX_SIZE**2, 4 * width)
@@ -102,7 +104,11 @@ class MaskRCNN(nn.Module):
         boxes = B.clip(B.decode(deltas.flatten(0, 1), anchors, _WEIGHTS), image)
         labels = torch.arange(scores.shape[0], device=scores.device) % self.classes
         kept = B.suppress(boxes, scores, labels, (scores > _MIN_SCORE) & B.has_area(boxes), _OVERLAP, DETECTIONS)
-        boxes, scores, labels = (x.index_select(0, kept) for x in (boxes, scores, labels))
+        if self.box_voting:
+            boxes = B.clip(B.vote(boxes, scores, labels, F.pad(kept, (0, 1)), _VOTING_OVERLAP)[:-1], image)
+        else:
+            boxes = boxes.index_select(0, kept)
+        scores, labels = scores.index_select(0, kept), labels.index_select(0, kept)
         masks = self.mask_logits(levels, [_with_spare(boxes)], _with_spare(labels))
         return boxes, scores, labels, masks[:-1].sigmoid()
 

@@ -54,7 +54,7 @@ class Detect(Task):
         settings.image_size = settings.image_size or _short_side(data.splits["train"])
         settings.long_side = settings.long_side or settings.image_size * 5 // 3
         head = {"width": settings.head_width, "convs": settings.head_convs}
-        head |= settings.model_dump(include={"group_norm", "proposals", "regions"})
+        head |= settings.model_dump(include={"group_norm", "proposals", "regions", "box_voting"})
         sizes = Preprocessing(size=settings.image_size, max_size=settings.long_side, interpolation="bilinear")
         return {"head": head, "preprocessing": sizes}
 

@@ -31,6 +31,7 @@ class DetectSettings(Settings):
 
 class InstancesSettings(DetectSettings):
     proposals: PositiveInt
+    box_voting: bool  # average each detection with the boxes that it suppressed
     regions: int = Field(ge=4)  # sampled from each training image
 
 

@@ -12,7 +12,7 @@ def cross_entropy(logits: Tensor, ids: Tensor, weights: Tensor | None) -> Tensor
 
 
 def dice(logits: Tensor, ids: Tensor) -> Tensor:
-    """One minus the soft overlap, averaged over the batch's classes. Like mIoU, it counts a small class as a large one."""
+    """One minus the soft overlap, averaged over the batch's classes. Like mIoU, it weighs them all alike."""
     counted = ids != IGNORE
     labels, chances = (ids * counted)[:, None], logits.softmax(1) * counted[:, None]
     zeros = logits.new_zeros(logits.shape[1])
