@@ -53,7 +53,7 @@ PAPERS = {
     "win-ade20k": ADE20K | {"lr": 6e-5, "drop_path_rate": 0.2},
     "lgvit-ade20k": ADE20K | {"lr": 1e-4, "drop_path_rate": 0.3, "geometry": "ade20k"},
     "win-coco": COCO
-    | {"epochs": 36, "weight_decay": 0.05, "scale_range": [0.6, 1], "proposals": 1000, "box_voting": False},
+    | {"epochs": 36, "weight_decay": 0.05, "scale_range": [0.6, 1], "box_voting": False},
     "lgvit-coco": COCO | {"epochs": 12, "weight_decay": 1e-4, "scale_range": [1, 1], "geometry": "coco"},
 }
 
@@ -103,7 +103,7 @@ def test_norms_biases_and_positions_do_not_decay(name, options):
 
 def test_the_default_suits_its_length_and_batch_to_the_data():
     small, medium, large = (resolved("classify", images).training for images in (5, 480, 1_000_000))
-    assert (small.batch_size, medium.batch_size, large.batch_size) == (5, 8, 128)
+    assert (small.batch_size, medium.batch_size, large.batch_size) == (5, 16, 256)
     assert small.epochs > medium.epochs > large.epochs and large.lr == pytest.approx(4 * medium.lr)
     assert resolved("classify", 1_000_000, batch_size=4).training.batch_size == 4
 

@@ -210,5 +210,5 @@ def train(
         if "result" in record:
             log.info("this run is finished")
             return record["result"] | {"resumed_from": record["result"]["steps"]}
-        resolved = build_recipe(kind, architecture, record["recipe"] | resolved.running.model_dump())
+        resolved = build_recipe(kind, architecture, resolved.flat() | record["recipe"] | resolved.running.model_dump())
     return _run(request, resolved, dataset, out, record)

@@ -5,12 +5,12 @@ epochs: null
 steps: null
 samples: 2400
 epoch_range: [3, 30]
-batch_size: 8
+batch_size: 16
 grow_batch: true
 evaluations: 30
 
-lr: 1.8e-4
-head_lr_scale: 15
+lr: 2.5e-4
+head_lr_scale: 10
 layer_decay: 0.9
 weight_decay: 0.05
 schedule: cosine
