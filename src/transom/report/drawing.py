@@ -85,7 +85,7 @@ def _outline(picture: Image.Image, objects: Objects, classes: Sequence[str], sca
         text = _short(classes[label]) + ("" if np.isnan(score) else f" {score:.2f}")
         corner = max(0, min(box[0], picture.width - font.getlength(text))), max(0, box[1] - font.size * 1.2)
         pen.rectangle((*corner, corner[0] + font.getlength(text), corner[1] + font.size * 1.2), colour)
-        pen.text(corner, text, "white", font, stroke_width=1, stroke_fill="#00000055")
+        pen.text(corner, text, "black" if sum(ImageColor.getrgb(colour)) > 360 else "white", font)
     return picture
 
 
