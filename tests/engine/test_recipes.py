@@ -52,8 +52,7 @@ PAPERS = {
     "lgvit-imagenet": IMAGENET | {"drop_path_rate": 0.2},
     "win-ade20k": ADE20K | {"lr": 6e-5, "drop_path_rate": 0.2},
     "lgvit-ade20k": ADE20K | {"lr": 1e-4, "drop_path_rate": 0.3, "geometry": "ade20k"},
-    "win-coco": COCO
-    | {"epochs": 36, "weight_decay": 0.05, "scale_range": [0.6, 1], "box_voting": False},
+    "win-coco": COCO | {"epochs": 36, "weight_decay": 0.05, "scale_range": [0.6, 1], "box_voting": False},
     "lgvit-coco": COCO | {"epochs": 12, "weight_decay": 1e-4, "scale_range": [1, 1], "geometry": "coco"},
 }
 
