@@ -9,7 +9,8 @@ from torch import Tensor
 
 _reference_only = False
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_VECTORS = torch.backends.cpu.get_cpu_capability()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and _VECTORS in ("AVX2", "AVX512")
 CPU_HAS_BF16: bool = (
     _HAS_ONEDNN and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 )
@@ -48,6 +49,11 @@ def compute_dtype(x: Tensor) -> torch.dtype:
 def uses_onednn(x: Tensor) -> bool:
     suits = x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and CPU_HAS_BF16)
     return _HAS_ONEDNN and x.device.type == "cpu" and suits and x.numel() > 0
+
+
+def multiplies_with_onednn(x: Tensor) -> bool:
+    """The default BLAS leaves AVX-512 idle on AMD CPUs, and beats oneDNN where there is only AVX2."""
+    return _VECTORS == "AVX512" and uses_onednn(x)
 
 
 def uses_triton(x: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Linear layers: through oneDNN on x86, and without keeping what is cheap to make again.
+"""Linear layers: through oneDNN on AVX-512, and without keeping what is cheap to make again.
 
 No packed copy of a weight is cached. Writes through `.data` leave no trace, so such a cache can go stale unseen.
 """
@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from transom.ops.dispatch import compute_dtype, is_eager, uses_onednn
+from transom.ops.dispatch import compute_dtype, is_eager, multiplies_with_onednn
 
 
 def is_stock(module: nn.Module, kind: type[nn.Module]) -> bool:
@@ -22,14 +22,14 @@ def is_stock(module: nn.Module, kind: type[nn.Module]) -> bool:
 
 def matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
     """x (..., i) times `weight` (o, i) transposed, outside autograd."""
-    if uses_onednn(x):
+    if multiplies_with_onednn(x):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], "none")
     out = F.linear(x, weight, bias)
-    return F.gelu(out) if gelu else out
+    return torch.ops.aten.gelu_(out) if gelu else out
 
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    if x.dtype != torch.float32 or not uses_onednn(x):
+    if x.dtype != torch.float32 or not multiplies_with_onednn(x):
         return grad.T @ x
     # oneDNN copies its first operand to transpose it, so that one is the narrower.
     return matmul(grad.T, x.T) if grad.shape[1] <= x.shape[1] else matmul(x.T, grad.T).T.contiguous()
