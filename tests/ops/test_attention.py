@@ -7,10 +7,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import transom
 from tests.helpers import run
 from transom.ops import attention_cpu
+from transom.ops.attention import attend_tiles
 from transom.ops.attention_reference import Pooled, attend_reference, attend_sdpa
-from transom.ops.windows import Windows, partition, unpartition
+from transom.ops.tiles import join_tiles, split_tiles
+from transom.ops.windows import Windows, partition, unpartition, window_layout
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
 KINDS = [Windows(7), Windows(7, shifted=True), Windows(7, 3), Windows(8, 4), Windows(3, 1)]
@@ -127,3 +130,22 @@ def test_cpu_path_is_exact_for_logits_far_from_zero(offset):
         return attention_cpu.attend_cpu(qkv, windows, table + offset, pooled._replace(bias=pooled.bias + offset))
 
     compare(shifted, 9, 10, Windows(7, 1), "each", 70, tolerance=2e-4)
+
+
+@given(st.integers(1, 17), st.integers(1, 17))
+def test_attention_on_tiles_equals_the_reference(height, width):
+    def on_tiles(qkv, windows, *_):
+        out = attend_tiles(*split_tiles(qkv, windows.size, 3), window_layout(qkv, windows).allowed)
+        return join_tiles([out], height, width)
+
+    compare(on_tiles, height, width, Windows(7), "none", 0)
+
+
+@given(st.integers(1, 17), st.integers(1, 17))
+def test_tiles_equal_gathered_windows(height, width):
+    x = torch.randn(2, height, width, 3, requires_grad=True)
+    with transom.reference_path():
+        expected = partition(x, Windows(7))
+    actual, upstream = partition(x, Windows(7)), torch.randn_like(expected)
+    assert torch.equal(actual, expected)
+    assert torch.equal(*(torch.autograd.grad(each, x, upstream)[0] for each in (actual, expected)))

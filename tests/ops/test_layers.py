@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from transom.ops import linear, mlp
+from transom.ops import dispatch, linear, mlp
 from transom.ops.convolution import conv_map, depthwise
 from transom.ops.pooling import adaptive_pool
 
@@ -19,12 +19,13 @@ def assert_same_with_gradients(fast, plain, leaves):
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
-@given(sides, sides, st.sampled_from([64, 1 << 21]))
-def test_mlp_equals_the_plain_one(height, width, band):
+@given(sides, sides, st.sampled_from([64, 1 << 21]), st.sampled_from(["AVX2", "AVX512"]))
+def test_mlp_equals_the_plain_one(height, width, band, vectors):
     layers = nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 128), nn.GELU(), nn.Linear(128, 32))
     x, parts = torch.randn(2, height, width, 32, requires_grad=True), (layers[0], layers[1], layers[3])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(mlp, "BAND", band)
+        patch.setattr(dispatch, "_VECTORS", vectors)
         assert_same_with_gradients(mlp.mlp(x, *parts), layers(x), [x, *layers.parameters()])
         with torch.no_grad():
             torch.testing.assert_close(mlp.mlp(x, *parts), layers(x))

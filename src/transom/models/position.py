@@ -24,6 +24,10 @@ class LePE(nn.Module):
         out = conv_map(tiles.flatten(0, 1).unflatten(1, (windows.size, windows.size)), self.conv)
         return unpartition(out.flatten(1, 2).unflatten(0, tiles.shape[:2]), v, windows)
 
+    def on_tiles(self, v: Tensor) -> Tensor:
+        """(B, rows, columns, M, M, C) -> the same."""
+        return conv_map(v.flatten(0, 2), self.conv).reshape(v.shape)
+
 
 class BiasTable(nn.Module):
     """A learned logit for each head and offset, and for each head and pooled scale."""

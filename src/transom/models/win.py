@@ -10,9 +10,12 @@ from transom.errors import check_choice
 from transom.models.layers import Mlp, WindowAttention
 from transom.models.position import BiasTable, LePE
 from transom.models.pyramid import Pyramid
+from transom.ops.attention import attend_tiles
 from transom.ops.convolution import depthwise
+from transom.ops.dispatch import attends_on_tiles
 from transom.ops.linear import norm_linear
-from transom.ops.windows import Windows
+from transom.ops.tiles import join_tiles, split_tiles
+from transom.ops.windows import Windows, window_layout
 
 
 class WinAttention(WindowAttention):
@@ -24,8 +27,15 @@ class WinAttention(WindowAttention):
         return self.pos(qkv, self.windows)[0] if isinstance(self.pos, BiasTable) else None, None
 
     def mix(self, qkv: Tensor) -> Tensor:
-        out = super().mix(qkv)
-        return out + self.pos(qkv[..., -out.shape[3] :], self.windows) if isinstance(self.pos, LePE) else out
+        if not isinstance(self.pos, LePE):
+            return super().mix(qkv)
+        if self.windows.shifted or not attends_on_tiles(qkv):
+            out = super().mix(qkv)
+            return out + self.pos(qkv[..., -out.shape[3] :], self.windows)
+        _, height, width, _ = qkv.shape
+        q, k, v = split_tiles(qkv, self.windows.size, 3)
+        allowed = None if self.windows.tile_exactly(height, width) else window_layout(qkv, self.windows).allowed
+        return join_tiles([attend_tiles(q, k, v, allowed) + self.pos.on_tiles(v)], height, width)
 
 
 class WinBlock(nn.Module):

@@ -56,6 +56,11 @@ def multiplies_with_onednn(x: Tensor) -> bool:
     return _VECTORS == "AVX512" and uses_onednn(x)
 
 
+def attends_on_tiles(x: Tensor) -> bool:
+    """Whether windows with no bias go to PyTorch's fused CPU kernel."""
+    return is_eager() and x.device.type == "cpu" and compute_dtype(x) == torch.float32 and x.numel() > 0
+
+
 def uses_triton(x: Tensor) -> bool:
     """The fused kernel is opt-in until its tests have passed on a real GPU."""
     return is_eager() and x.is_cuda and x.dtype != torch.float64 and os.environ.get("TRANSOM_TRITON") == "1"

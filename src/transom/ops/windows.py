@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from transom.ops.dispatch import is_eager
 from transom.ops.size_cache import for_size
+from transom.ops.tiles import join_tiles, split_tiles
 
 
 class Windows(NamedTuple):
@@ -102,12 +102,8 @@ def gather_tokens(x: Tensor, index: Tensor) -> Tensor:
 
 def partition(x: Tensor, windows: Windows) -> Tensor:
     """(B, H, W, C) -> (B, N, Q, C), zero in the padding."""
-    _, height, width, _ = x.shape
-    size = windows.size
     if is_eager() and not windows.shifted:
-        if height % size or width % size:
-            x = F.pad(x, (0, 0, 0, -width % size, 0, -height % size))
-        return x.unflatten(2, (-1, size)).unflatten(1, (-1, size)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        return split_tiles(x, windows.size)[0].flatten(3, 4).flatten(1, 2)
     layout = window_layout(x, windows)
     return gather_tokens(x, layout.queries) * layout.real[..., None].to(x.dtype)
 
@@ -118,7 +114,7 @@ def unpartition(tiles: Tensor, like: Tensor, windows: Windows) -> Tensor:
     size = windows.size
     if is_eager() and not windows.shifted:
         grid = tiles.unflatten(2, (size, size)).unflatten(1, (windows.count(height), -1))
-        return grid.transpose(2, 3).flatten(3, 4).flatten(1, 2)[:, :height, :width]
+        return join_tiles([grid], height, width)
     return tiles.flatten(1, 2).index_select(1, window_layout(like, windows).slots).unflatten(1, (height, width))
 
 
