@@ -13,7 +13,8 @@ names, steps = json.loads(metadata["label_names"]), json.loads(metadata["preproc
 
 image, size = ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB"), steps["size"]
 short = int(size / steps["crop_pct"])
-image = image.resize([int(short * side / min(image.size)) for side in image.size], Image.Resampling.BICUBIC)
+sides = (1, 1) if steps["crop_mode"] == "squash" else image.size
+image = image.resize([int(short * side / min(sides)) for side in sides], Image.Resampling.BICUBIC)
 left, top = (round((side - size) / 2) for side in image.size)
 pixels = (np.asarray(image.crop((left, top, left + size, top + size))) / 255 - steps["mean"]) / steps["std"]
 

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from pycocotools import mask as oracle
@@ -108,3 +109,14 @@ def test_bench_reports_ratios_memory_and_share(trained):
     swin = next(row for row in others if "swin" in row["name"])
     assert swin["speed"] == 1 and ours["spread"][0] <= ours["speed"] <= ours["spread"][1]
     assert 0 < ours["peak_mib"] < swin["peak_mib"] and ours["matmul_share"] > 0
+
+
+def test_a_trained_classifier_sees_the_whole_image_here_and_in_timm(trained):
+    folder = trained("classify")[1] / "model"
+    model, wide = transom.load(folder), noise(40, 200)
+    marked = wide.copy()
+    marked[:, :10] = 255
+    assert not np.allclose(*(result.prediction.scores for result in model.predict([wide, marked])))
+    config = timm.data.resolve_model_data_config(timm.create_model(f"local-dir:{folder}"))
+    ours = model.task.prepare(torch.tensor(marked).permute(2, 0, 1))
+    torch.testing.assert_close(ours, timm.data.create_transform(**config)(Image.fromarray(marked)), atol=0.04, rtol=0)

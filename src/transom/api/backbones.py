@@ -41,7 +41,7 @@ def save_model(model: nn.Module, out: str | Path, classes: Sequence[str] | None 
         raise FileError(out, f"{len(names)} class names were given for {model.num_classes} classes")
     if names != spec.classes:
         spec.classes, spec.class_ids = names, []
-    kept = {key: config[key] for key in ("crop_pct", "interpolation", "mean", "std")}
+    kept = {key: config[key] for key in ("crop_pct", "crop_mode", "interpolation", "mean", "std")}
     spec.preprocessing = Preprocessing(size=config["input_size"][-1], **kept)
     folder.write_folder(out, spec, model.state_dict())
     return out

@@ -15,7 +15,7 @@ from transom.models.weights import STEM, read_tensors
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-_TIMM_KEYS = ("interpolation", "crop_pct", "mean", "std")
+_TIMM_KEYS = ("interpolation", "crop_pct", "crop_mode", "mean", "std")
 
 
 def timm_config(preprocessing: Preprocessing, num_classes: int, in_chans: int = 3) -> dict[str, Any]:

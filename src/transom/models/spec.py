@@ -1,6 +1,6 @@
 """What a model is, apart from its weights. Model folders and ONNX files both carry this."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo
@@ -14,6 +14,7 @@ class Preprocessing(BaseModel):
     size: PositiveInt | None = 224  # a classifier's crop, or else the short side; none keeps the image's own size
     max_size: PositiveInt | None = None  # a limit on the long side
     crop_pct: float = Field(default=0.9, gt=0, le=1)  # a classifier's crop, as a share of the short side
+    crop_mode: Literal["center", "squash"] = "center"  # "squash" first stretches the image to a square
     tile: PositiveInt | None = None  # a segmenter works through anything larger in tiles
     interpolation: str = "bicubic"
     mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN

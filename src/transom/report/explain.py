@@ -87,7 +87,8 @@ def explain_image(
 ) -> Explanation:
     """Explain the whole of `image` (3, H, W). `point` is x and y as shares of its width and height."""
     backbone, preprocessing, shape = task.backbone_of(network), task.spec.preprocessing, shape_of(image)
-    seen = resize(image, scaled(shape, scale_for(shape, preprocessing.size, _LONGEST_INPUT)), preprocessing)
+    stretched = (max(shape), max(shape)) if preprocessing.crop_mode == "squash" else shape
+    seen = resize(image, scaled(stretched, scale_for(stretched, preprocessing.size, _LONGEST_INPUT)), preprocessing)
     pixels = normalise(seen, preprocessing)[None].to(next(network.parameters()).device).requires_grad_()
     photo = to_pil(image).resize(scaled(shape, _DRAWN_AT / max(shape))[::-1])
     last_norm = [

@@ -46,10 +46,11 @@ def normalise(image: Tensor, preprocessing: Preprocessing) -> Tensor:
 def centre_crop(image: Tensor, preprocessing: Preprocessing) -> Tensor:
     """timm's evaluation crop."""
     size = preprocessing.size or 224
-    # Trim a thin strip first, or resizing it would take memory out of all proportion.
-    image = TF.center_crop(image, [min(side, 8 * min(shape_of(image))) for side in shape_of(image)])
-    short = int(size / preprocessing.crop_pct)
-    height, width = (int(short * side / min(shape_of(image))) for side in shape_of(image))
+    height = width = short = int(size / preprocessing.crop_pct)
+    if preprocessing.crop_mode == "center":
+        # Trim a thin strip first, or resizing it would take memory out of all proportion.
+        image = TF.center_crop(image, [min(side, 8 * min(shape_of(image))) for side in shape_of(image)])
+        height, width = (int(short * side / min(shape_of(image))) for side in shape_of(image))
     return TF.center_crop(resize(image, (height, width), preprocessing), [size, size])
 
 

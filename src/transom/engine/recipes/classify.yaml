@@ -24,7 +24,7 @@ clip: 5
 ema: null
 
 image_size: 224
-crop_pct: 0.95
+crop_pct: null  # the whole image: what decides the class may lie at its edge
 min_crop_area: 0.5
 flip: 0.5
 rand_augment: null

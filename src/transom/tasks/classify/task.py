@@ -41,6 +41,8 @@ class Classify(Task):
 
     @classmethod
     def suit(cls, settings: ClassifySettings, data: DataSet) -> dict[str, Any]:
+        if settings.crop_pct is None:
+            return {"preprocessing": Preprocessing(size=settings.image_size, crop_pct=1, crop_mode="squash")}
         return {"preprocessing": Preprocessing(size=settings.image_size, crop_pct=settings.crop_pct)}
 
     def build(self, backbone: Pyramid) -> nn.Module:

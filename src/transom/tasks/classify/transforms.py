@@ -26,7 +26,7 @@ def _rand_augment(policy: str, mean: tuple[float, ...]) -> v2.Transform:
 
 class ClassifySettings(Settings):
     image_size: int = Field(ge=32)
-    crop_pct: float = Field(gt=0, le=1)  # of the evaluation crop
+    crop_pct: float | None = Field(gt=0, le=1)  # of the evaluation crop; none squashes the whole image to a square
     min_crop_area: float = Field(gt=0, le=1)  # of a training crop
     flip: Share
     rand_augment: str | None
@@ -49,7 +49,10 @@ class ClassifySettings(Settings):
 
 def augment(image: Tensor, settings: ClassifySettings, preprocessing: Preprocessing) -> Tensor:
     """(3, H, W) -> a normalised crop (3, size, size)."""
-    top, left, height, width = v2.RandomResizedCrop.get_params(image, [settings.min_crop_area, 1], [3 / 4, 4 / 3])
+    aspect = image.shape[2] / image.shape[1] if preprocessing.crop_mode == "squash" else 1  # as in evaluation
+    top, left, height, width = v2.RandomResizedCrop.get_params(
+        image, [settings.min_crop_area, 1], [aspect * 3 / 4, aspect * 4 / 3]
+    )
     image = resize(image[:, top : top + height, left : left + width], (settings.image_size,) * 2, preprocessing)
     if random.random() < settings.flip:
         image = image.flip(2)
