@@ -216,3 +216,17 @@ def test_cuda_equals_cpu(name, options, triton, monkeypatch):
     with torch.autocast("cuda"):
         model.train()(images.cuda()).float().square().mean().backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("pos", ["lepe", "rpe"])
+def test_win_in_bands_equals_the_reference_and_hooks_still_see_whole_maps(pos, monkeypatch):
+    monkeypatch.setattr("transom.models.win.BAND", 64)
+    model, images = tiny("win_tiny", pos=pos), torch.randn(2, 3, 131, 77, requires_grad=True)
+    with transom.reference_path():
+        expected = model(images)
+    outputs = [(out, *torch.autograd.grad(out.square().mean(), images)) for out in (model(images), expected)]
+    torch.testing.assert_close(*outputs, atol=2e-4, rtol=1e-3)
+    shapes = []
+    model.layers[0].blocks[0].attn.qkv.register_forward_hook(lambda _, __, out: shapes.append(out.shape))
+    model(images)
+    assert shapes == [(2, 33, 20, 96)]

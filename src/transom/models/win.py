@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from timm.layers import DropPath
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from transom.models.position import BiasTable, LePE
 from transom.models.pyramid import Pyramid
 from transom.ops.attention import attend_tiles
 from transom.ops.convolution import depthwise
-from transom.ops.dispatch import attends_on_tiles
+from transom.ops.dispatch import BAND, attends_on_tiles, is_eager, is_hooked
 from transom.ops.linear import norm_linear
 from transom.ops.tiles import join_tiles, split_tiles
 from transom.ops.windows import Windows, window_layout
@@ -35,7 +36,17 @@ class WinAttention(WindowAttention):
         _, height, width, _ = qkv.shape
         q, k, v = split_tiles(qkv, self.windows.size, 3)
         allowed = None if self.windows.tile_exactly(height, width) else window_layout(qkv, self.windows).allowed
-        return join_tiles([attend_tiles(q, k, v, allowed) + self.pos.on_tiles(v)], height, width)
+        return join_tiles([self.pos.on_tiles(v) + attend_tiles(q, k, v, allowed)], height, width)
+
+    def forward(self, x: Tensor, norm: nn.LayerNorm) -> Tensor:
+        """Plain windows never meet, so on a CPU a large map goes through in bands of whole windows."""
+        whole, size = super().forward, self.windows.size
+        if not is_eager() or x.device.type != "cpu" or self.windows.shifted or x.shape[1:].numel() <= BAND // 2:
+            return whole(x, norm)
+        if any(map(is_hooked, (norm, *self.modules()))):
+            return whole(x, norm)
+        rows = size * max(1, BAND // (2 * size * x[:, :1].numel()))
+        return torch.cat([whole(band, norm) for band in x.split(rows, 1)], 1)
 
 
 class WinBlock(nn.Module):
@@ -73,7 +84,8 @@ class PatchMerge(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> (B, ceil(H / 2), ceil(W / 2), 2C)."""
         rows, columns = (x.shape[1] + 1) // 2, (x.shape[2] + 1) // 2
-        x = F.pad(x, (0, 0, 0, 2 * columns - x.shape[2], 0, 2 * rows - x.shape[1]))
+        if not is_eager() or x.shape[1] % 2 or x.shape[2] % 2:
+            x = F.pad(x, (0, 0, 0, 2 * columns - x.shape[2], 0, 2 * rows - x.shape[1]))
         x = x.unflatten(2, (columns, 2)).unflatten(1, (rows, 2)).permute(0, 1, 3, 4, 2, 5).flatten(3)
         return norm_linear(x, self.norm, self.reduction)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _reference_only = False
 
@@ -37,6 +37,10 @@ def wants_reference() -> bool:
 def is_eager() -> bool:
     """Whether hand-fused paths and branches on sizes are allowed: no graph or transform is looking on."""
     return not (wants_reference() or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return any((module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks))
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:

@@ -11,13 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from transom.ops.dispatch import compute_dtype, is_eager, multiplies_with_onednn
+from transom.ops.dispatch import compute_dtype, is_eager, is_hooked, multiplies_with_onednn
 
 
 def is_stock(module: nn.Module, kind: type[nn.Module]) -> bool:
     """Whether reading the module's weights equals calling it: no adapter, quantiser or hook is attached."""
-    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
-    return type(module) is kind and not any(hooks) and type(module.weight) in (nn.Parameter, Tensor)
+    return type(module) is kind and not is_hooked(module) and type(module.weight) in (nn.Parameter, Tensor)
 
 
 def matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
