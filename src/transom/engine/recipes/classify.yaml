@@ -5,13 +5,13 @@ epochs: null
 steps: null
 samples: 2400
 epoch_range: [3, 30]
-batch_size: 16
+batch_size: 8
 grow_batch: true
 evaluations: 30
 
-lr: 2.5e-4
+lr: 2.0e-4
 head_lr_scale: 10
-layer_decay: 0.9
+layer_decay: 0.85
 weight_decay: 0.05
 schedule: cosine
 min_lr: 0
@@ -25,11 +25,11 @@ ema: null
 
 image_size: 224
 crop_pct: null  # the whole image: what decides the class may lie at its edge
-min_crop_area: 0.5
+min_crop_area: 0.35
 flip: 0.5
 rand_augment: null
 erasing: 0
 mixup: 0
 cutmix: 0
 smoothing: 0.1
-drop_path_rate: 0.05
+drop_path_rate: 0
