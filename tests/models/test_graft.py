@@ -9,6 +9,7 @@ import transom
 from tests.helpers import noise, save, snapshot, weights
 from transom.api import graft as graft_module
 from transom.models import pretrained, swin_weights
+from transom.models.attention_probe import attention_shares, recorded_qkv
 from transom.models.graft.copying import copy_swin
 from transom.models.graft.fit import Fit
 from transom.models.graft.patch import apply_patch, read_patch, write_patch
@@ -76,6 +77,18 @@ def test_fitting_helps_and_resumes_exactly(inputs, tmp_path, monkeypatch):
     with pytest.raises(transom.InputError, match="another graft"):
         graft("whole", pos="none")
     assert {p: v[0] for p, v in snapshot(tmp_path / "whole").items()} == {p: v[0] for p, v in before.items()}
+
+
+def test_the_fit_keeps_pooled_keys_in_use(inputs, tmp_path):
+    def share(wanted):
+        values = SIZE | QUICK | {"steps": 30, "lr": 0.01, "pooled_share": wanted}
+        transom.graft(inputs[0], "lgvit_tiny", inputs[1], tmp_path / str(wanted), set=values)
+        model = transom.create_model(tmp_path / str(wanted)).eval()
+        with recorded_qkv(model) as recorded:
+            model(next(graft_module.centre_crops(sorted(inputs[1].iterdir()), 64)))
+        return max(attention_shares(layer, qkv)["pooled"] for layer, qkv in recorded.items())
+
+    assert share(0.9) > share(0) + 0.2
 
 
 @torch.no_grad()

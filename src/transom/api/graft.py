@@ -133,7 +133,7 @@ def graft(
     """Copy `swin` into the backbone `to`, fit what is new on `photos`, and write a model folder and its patch.
 
     `start` lists earlier grafts' folders or patches, whose average is fitted further. Calling it again resumes.
-     The result gives the agreement with Swin on photos that were set aside.
+    The result gives the agreement with Swin on photos that were set aside.
     """
     out, overrides, where = Path(out), parse_overrides(set), pick_device(device)
     options, settings = _split_overrides(to, overrides)

@@ -1,7 +1,7 @@
 """Looking at where attention goes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,20 +23,32 @@ class Look(NamedTuple):
 
 
 @contextmanager
-def recorded_qkv(model: nn.Module) -> Iterator[dict[WindowAttention, Tensor]]:
-    """Yield a dict that each forward pass fills with every attention layer's `qkv` (B, H, W, 3C), in order."""
+def _recorded(
+    layers: list[WindowAttention], measure: Callable[[WindowAttention, Tensor], Tensor]
+) -> Iterator[dict[WindowAttention, Tensor]]:
     seen: dict[WindowAttention, Tensor] = {}
 
     def keep(layer: WindowAttention, _: nn.Module, __: Any, qkv: Tensor) -> None:
-        seen[layer] = qkv.detach()
+        seen[layer] = measure(layer, qkv)
 
-    layers = [module for module in model.modules() if isinstance(module, WindowAttention)]
-    hooks = [layer.qkv.register_forward_hook(partial(keep, layer)) for layer in layers]
-    try:
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.qkv.register_forward_hook(partial(keep, layer)))
         yield seen
-    finally:
-        for hook in hooks:
-            hook.remove()
+
+
+def recorded_qkv(model: nn.Module) -> AbstractContextManager[dict[WindowAttention, Tensor]]:
+    """Yield a dict that each forward pass fills with every attention layer's `qkv` (B, H, W, 3C), in order."""
+    layers = [module for module in model.modules() if isinstance(module, WindowAttention)]
+    return _recorded(layers, lambda _, qkv: qkv.detach())
+
+
+def recorded_pooled_shares(model: nn.Module) -> AbstractContextManager[dict[WindowAttention, Tensor]]:
+    """Likewise, with each GSA layer's mean attention on pooled keys in the first image: a scalar with a gradient."""
+    layers = [
+        module for module in model.modules() if isinstance(module, WindowAttention) and getattr(module, "pool", None)
+    ]
+    return _recorded(layers, lambda layer, qkv: layer.weights(qkv[:1])[..., layer.windows.span**2 :].sum(-1).mean())
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 from torch import Tensor
 from torch.func import functional_call
 
+from transom.models.attention_probe import recorded_pooled_shares
 from transom.models.graft.patch import apply_patch
 from transom.models.pyramid import Pyramid
 
@@ -25,6 +26,7 @@ class FitSettings(BaseModel):
     rank: PositiveInt = 32
     inner_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1, 0.15)  # of the inner maps' loss, first and last
     logit_weight: NonNegativeFloat = 0.25
+    pooled_share: float = Field(default=0.1, ge=0, lt=1)  # of a GSA layer's attention; less is penalised
     max_aspect: float = Field(default=4 / 3, ge=1)  # how far a crop may be stretched
     seed: NonNegativeInt = 0
 
@@ -90,7 +92,8 @@ class Fit:
         done = self.step / self.settings.steps
         with torch.no_grad():
             wanted_maps, wanted_logits = _run(self.teacher, photos, {})
-        maps, logits = _run(self.student, photos, apply_patch(self.copied, self.patch))
+        with recorded_pooled_shares(self.student) as shares:
+            maps, logits = _run(self.student, photos, apply_patch(self.copied, self.patch))
         with torch.autocast(photos.device.type, enabled=False):
             *inner, last = (_map_error(*pair) for pair in zip(maps, wanted_maps, strict=True))
             divergence = F.kl_div(logits.log_softmax(1), wanted_logits.softmax(1), reduction="batchmean")
@@ -98,6 +101,9 @@ class Fit:
             early, late = self.settings.inner_weights
             guidance = late + (early - late) * math.exp(-8 * done)
             loss = guidance * sum(inner) + 2 * last + self.settings.logit_weight * divergence
+            # Swin has no global keys, so the closest fit would all but switch the pooled ones off.
+            shortfalls = [self.settings.pooled_share / share for share in shares.values() if share > 0]
+            loss = loss + 0.1 * sum(shortfall.clamp(min=1).log() for shortfall in shortfalls)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self.patch.values(), 1.0)
             for optimizer in self.optimizers:
