@@ -21,7 +21,7 @@ wheel: .venv/installed-dev
 gpu: .venv/installed-dev
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('no CUDA device was found')"
 	$(BIN)/pytest -q -m gpu
-	$(BIN)/python -m benchmarks.speed --gpu
+	$(BIN)/python -m benchmarks.speed --only gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -58,14 +58,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--at-448", type=int, default=64, help="how many of the photos to use at 448 pixels")
+    parser.add_argument("--models", nargs="+", choices=CHANGES, default=CHANGES)
     arguments = parser.parse_args()
     aside = split_photos(arguments.photos)[1]
     for size, files in ((224, aside), (448, aside[: arguments.at_448])):
         batches = list(centre_crops(files, size))
         teacher = logits_of(timm.create_model(public_swin("tiny"), pretrained=True, img_size=size), batches)
-        for name, changes in CHANGES.items():
+        for name in arguments.models:
             whole = transom.create_model(name, pretrained=True).eval()
-            for title, change in {"whole": lambda _: None, **changes}.items():
+            for title, change in {"whole": lambda _: None, **CHANGES[name]}.items():
                 if size == 224 or not title.startswith("without"):
                     change(model := copy.deepcopy(whole))
                     with autocast(CPU, training_precision(CPU)):

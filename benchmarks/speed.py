@@ -3,12 +3,16 @@
 import argparse
 import os
 from functools import partial
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import torch
 
 import transom
 from benchmarks.common import Targets
+from transom.api.sources import open_network
+from transom.deploy.graph import write_float, write_int8
 from transom.deploy.measure import peak_mib, take_turns
 from transom.ops.dispatch import CPU_HAS_BF16
 
@@ -57,6 +61,18 @@ def memory(targets, rounds):
         targets.check(f"{name}, memory for ten times the pixels", peaks[1417] / peaks[448], "<=", 12)
 
 
+def int8(targets, rounds):
+    task, network = open_network("win_tiny")
+    with TemporaryDirectory() as scratch:
+        exact, quantised = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
+        write_float(task, network, exact)
+        write_int8(task, exact, quantised)
+        slow, fast = (transom.bench(file, device="cpu", rounds=rounds)["speed"] for file in (exact, quantised))
+    targets.check("win_tiny in int8, against the float file", fast, ">=", slow)
+    if torch.cpu._is_vnni_supported():
+        targets.check("win_tiny in int8, with VNNI", fast, ">=", 2.5)
+
+
 def gpu(targets, rounds):
     for kernel in ("sdpa", "triton"):
         os.environ["TRANSOM_TRITON"] = str(int(kernel == "triton"))
@@ -74,10 +90,11 @@ def gpu(targets, rounds):
 
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (cpu, memory, int8, gpu)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=parts, default=["cpu", "memory", "int8"])
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     with Targets() as targets:
-        for part in [gpu] if arguments.gpu else [cpu, memory]:
-            part(targets, arguments.rounds)
+        for name in arguments.only:
+            parts[name](targets, arguments.rounds)
