@@ -16,9 +16,11 @@ def attend_tiles(q: Tensor, k: Tensor, v: Tensor, allowed: Tensor | None) -> Ten
 
     `allowed` (N, 1, K) is false for padding.
     """
-    heads = (x.flatten(3, 4).flatten(0, 2).unflatten(2, (-1, HEAD_DIM)).transpose(1, 2) for x in (q, k, v))
+    queries, keys, values = (
+        x.flatten(3, 4).flatten(0, 2).unflatten(2, (-1, HEAD_DIM)).transpose(1, 2) for x in (q, k, v)
+    )
     mask = None if allowed is None else allowed.repeat(len(q), 1, 1)[:, None]
-    return F.scaled_dot_product_attention(*heads, mask).transpose(1, 2).reshape(q.shape)
+    return F.scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).reshape(q.shape)
 
 
 def attend(qkv: Tensor, windows: Windows, table: Tensor | None = None, pooled: Pooled | None = None) -> Tensor:
