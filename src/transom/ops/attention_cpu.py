@@ -1,7 +1,7 @@
 """Window attention for CPUs: batched matrix products over bands of windows that fit the cache.
 
 One gather of d-wide rows does the padding, halo, shift and head split together. The backward pass keeps only
-`qkv`, and makes each band's weights again. Keys are read in reverse order: a query's bias is then one forward run
+Q, K and V, and makes each band's weights again. Keys are read in reverse order: a query's bias is then one forward run
 of the table, and is copied through a strided view instead of being gathered.
 
 Rows of 49 or 169 logits suit vector units badly, so the softmax is taken apart: one flat `exp2`, with the division left
@@ -65,18 +65,23 @@ def _add_product(out: Tensor, left: Tensor, right: Tensor, axes: int, beta: floa
     return out
 
 
-def _times_shared(x: Tensor, shared: Tensor) -> Tensor:
-    """(b, h, n, Q, i) @ (b, h, i, j), without a copy of `shared` for each window."""
-    return (x.flatten(2, 3) @ shared).unflatten(2, x.shape[2:4])
+def _scaled_product(left: Tensor, right: Tensor) -> Tensor:
+    """SCALE times (b, h, n, Q, i) @ (b, h, n, i, j), or @ (b, h, i, j) with no copy for each window."""
+    return _add_product(left.new_empty(*left.shape[:4], right.shape[-1]), left, right, right.dim() - 2, 0, SCALE)
+
+
+def _gather(rows: Tensor, index: Tensor) -> Tensor:
+    return rows.index_select(0, index.flatten()).view(*index.shape, HEAD_DIM)
 
 
 class _Bands:
     """The operands of one attention call, served a band at a time as (b, h, n, tokens, d)."""
 
     def __init__(self, windows: Windows, qkv: Tensor, table: Tensor | None, *pooled: Any) -> None:
+        """Of `qkv`, only the shape and dtype are read here."""
         self.batch, height, width, channels = qkv.shape
         self.tokens, self.heads = height * width, channels // (3 * HEAD_DIM)
-        self.rows, self.windows = qkv.view(-1, HEAD_DIM), windows
+        self.dtype, self.windows = qkv.dtype, windows
         self.table = None if table is None else (table * _TO_BASE_2).to(qkv.dtype)
         keys, values, bias = pooled
         self.pooled = None if keys is None else Pooled(keys, values, (bias * _TO_BASE_2).to(qkv.dtype))
@@ -101,8 +106,11 @@ class _Bands:
         start = torch.arange(self.batch)[band[0], None] * (self.tokens * stride) + torch.arange(self.heads)
         return start[:, :, None, None] + tokens[band[1]] * stride
 
-    def read(self, part: int, index: Tensor) -> Tensor:
-        return self.rows[part * self.heads :].index_select(0, index.flatten()).view(*index.shape, HEAD_DIM)
+    def read(self, qkv: Tensor, band: Band) -> list[Tensor]:
+        """Q, K and V."""
+        rows, keys = qkv.view(-1, HEAD_DIM), self.index(self.keys, band)
+        indices = self.index(self.layout.queries, band), keys, keys
+        return [_gather(rows[part * self.heads :], index) for part, index in enumerate(indices)]
 
     def _logits(self, q: Tensor, k: Tensor, band: Band) -> list[Tensor]:
         """In base 2: the plain keys', and the pooled keys' if there are any."""
@@ -133,14 +141,14 @@ class _Bands:
         return self.weights(q, k, band, subtract_maximum=True)
 
     def new_tiles(self, parts: int) -> Tensor:
-        return self.rows.new_empty(self.batch, parts, self.heads, self.count, self.windows.size**2, HEAD_DIM)
+        return torch.empty(parts, self.batch, self.heads, self.count, self.windows.size**2, HEAD_DIM, dtype=self.dtype)
 
     def to_map(self, tiles: Tensor) -> Tensor:
-        """(B, parts, h, N, Q, d) -> (B * H * W * parts * h, d). Parts after the first are in the keys' order."""
-        slots, queries, parts = self.layout.slots, self.windows.size**2, tiles.shape[1]
+        """(parts, B, h, N, Q, d) -> (B, H * W, parts, h, d). Parts after the first are in the keys' order."""
+        slots, queries, parts = self.layout.slots, self.windows.size**2, len(tiles)
         places = torch.stack([slots, *[slots + queries - 1 - 2 * (slots % queries)] * (parts - 1)], 1)
-        start = torch.arange(tiles.shape[:3].numel()).view(self.batch, 1, parts, self.heads) * (self.count * queries)
-        return tiles.view(-1, HEAD_DIM).index_select(0, (start + places[:, :, None]).flatten())
+        start = torch.arange(tiles.shape[:3].numel()).view(tiles.shape[:3]).transpose(0, 1) * (self.count * queries)
+        return _gather(tiles.view(-1, HEAD_DIM), start.contiguous()[:, None] + places[:, :, None])
 
 
 def _logit_gradients(weights: list[Tensor], d_weights: list[Tensor], total: Tensor) -> list[Tensor]:
@@ -152,62 +160,66 @@ def _logit_gradients(weights: list[Tensor], d_weights: list[Tensor], total: Tens
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, windows: Windows, qkv: Tensor, *context: Tensor | None) -> Tensor:
-        ctx.windows = windows
-        ctx.save_for_backward(qkv, *context)
+    def forward(ctx: Any, windows: Windows, training: bool, qkv: Tensor, *context: Tensor | None) -> Tensor:
         bands = _Bands(windows, qkv, *context)
-        out = bands.new_tiles(1)
+        out, kept = bands.new_tiles(1), [qkv] if windows.halo else []
         for band in bands:
-            keys = bands.index(bands.keys, band)
-            q = bands.read(0, bands.index(bands.layout.queries, band))
-            near, far, total = bands.weights(q, bands.read(1, keys), band)
-            mixed = near @ bands.read(2, keys)
+            q, k, v = bands.read(qkv, band)
+            if training and not windows.halo:  # no larger than `qkv`, and already gathered
+                kept += q, k, v
+            near, far, total = bands.weights(q, k, band)
+            mixed = near @ v
             if far is not None and bands.pooled is not None:
                 _add_product(mixed, far, bands.pooled.values[band[0]], 2, 1, 1)
-            torch.div(mixed, total, out=out[band[0], 0, :, band[1]])
+            torch.div(mixed, total, out=out[0, band[0], :, band[1]])
+        ctx.windows, ctx.shape = windows, qkv.shape
+        ctx.save_for_backward(*context, *kept)
         return bands.to_map(out).view(*qkv.shape[:3], bands.heads * HEAD_DIM)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        qkv, *context = ctx.saved_tensors
-        bands, overlapping = _Bands(ctx.windows, qkv, *context), ctx.windows.halo > 0
+        saved, overlapping = ctx.saved_tensors, ctx.windows.halo > 0
+        context, kept = saved[:4], saved[4:]
+        bands = _Bands(ctx.windows, grad.new_empty(()).expand(ctx.shape), *context)
         grad_rows = grad.contiguous().view(-1, HEAD_DIM)
-        d_qkv = torch.zeros_like(bands.rows) if overlapping else bands.new_tiles(3)
-        sum_dtype = torch.promote_types(qkv.dtype, torch.float32)
+        d_qkv = grad.new_zeros(ctx.shape).view(-1, HEAD_DIM) if overlapping else bands.new_tiles(3)
+        sum_dtype = torch.promote_types(grad.dtype, torch.float32)
         sums: list[Any] = [None if x is None else torch.zeros(x.shape, dtype=sum_dtype) for x in context]
         d_table, d_keys, d_values, d_bias = sums
-        for band in bands:
-            queries, keys = bands.index(bands.layout.queries, band), bands.index(bands.keys, band)
-            q, k, v = bands.read(0, queries), bands.read(1, keys), bands.read(2, keys)
+        for number, band in enumerate(bands):
+            q, k, v = bands.read(kept[0], band) if overlapping else kept[3 * number : 3 * number + 3]
             near, far, total = bands.weights(q, k, band)
-            d_out = grad_rows.index_select(0, bands.index(bands.layout.queries, band, parts=1).flatten()).view_as(q)
+            d_out = _gather(grad_rows, bands.index(bands.layout.queries, band, parts=1))
             d_out *= bands.layout.real[band[1], :, None] / total
-            if far is None or bands.pooled is None:
-                (d_near,) = _logit_gradients([near], [d_out @ v.mT], total)
-                d_q = d_near @ k
-            else:
-                d_weights = [d_out @ v.mT, _times_shared(d_out, bands.pooled.values[band[0]].mT)]
-                d_near, d_far = _logit_gradients([near, far], d_weights, total)
-                d_q = _add_product(d_near @ k, d_far, bands.pooled.keys[band[0]], 2, 1, 1)
-                d_keys[band[0]] += SCALE * (d_far.flatten(2, 3).mT @ q.flatten(2, 3))
+            # These are gradients of the products before their scaling, so the biases' are divided by SCALE.
+            weights, values = [near], [v]
+            if far is not None and bands.pooled is not None:
+                weights, values = [near, far], [v, bands.pooled.values[band[0]]]
+            d_near, *d_far = _logit_gradients(weights, [_scaled_product(d_out, each.mT) for each in values], total)
+            targets = [None] * 3 if overlapping else d_qkv[:, band[0], :, band[1]]
+            factors = (d_near, k), (d_near.mT, q), (near.mT, d_out)
+            d_q, d_k, d_v = (torch.matmul(*pair, out=out) for pair, out in zip(factors, targets, strict=True))
+            if far is not None and bands.pooled is not None:
+                d_q += (d_far[0].flatten(2, 3) @ bands.pooled.keys[band[0]]).view(d_q.shape)
+                d_keys[band[0]] += d_far[0].flatten(2, 3).mT @ q.flatten(2, 3)
                 d_values[band[0]] += far.flatten(2, 3).mT @ d_out.flatten(2, 3)
                 target = _cut(d_bias, band)
-                target += d_far.sum(3).sum_to_size(target.shape)
+                target.add_(d_far[0].sum(3).sum_to_size(target.shape), alpha=1 / SCALE)
             if d_table is not None:
                 target = _cut(d_table, band)
-                target += _fold_table(d_near.sum_to_size(*target.shape[:3], *d_near.shape[3:]), ctx.windows)
-            parts = (queries, d_q.mul_(SCALE)), (keys, d_near.mT @ q.mul_(SCALE)), (keys, near.mT @ d_out)
-            for part, (index, values) in enumerate(parts):
-                if overlapping:
-                    d_qkv[part * bands.heads :].index_add_(0, index.flatten(), values.view(-1, HEAD_DIM))
-                else:
-                    d_qkv[band[0], part, :, band[1]] = values
-        return None, (d_qkv if overlapping else bands.to_map(d_qkv)).view_as(qkv), *sums
+                d_logits = d_near.sum_to_size(*target.shape[:3], *d_near.shape[3:])
+                target.add_(_fold_table(d_logits, ctx.windows), alpha=1 / SCALE)
+            if overlapping:
+                queries, keys = bands.index(bands.layout.queries, band), bands.index(bands.keys, band)
+                for part, (index, rows) in enumerate([(queries, d_q), (keys, d_k), (keys, d_v)]):
+                    d_qkv[part * bands.heads :].index_add_(0, index.flatten(), rows.view(-1, HEAD_DIM))
+        return None, None, (d_qkv if overlapping else bands.to_map(d_qkv)).view(ctx.shape), *sums
 
 
 def attend_cpu(qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Pooled | None) -> Tensor:
     dtype = torch.float32 if qkv.dtype == torch.float16 else qkv.dtype  # half-precision logits overflow
     shared = (*(x.to(dtype).contiguous() for x in pooled[:2]), pooled.bias) if pooled else [None] * 3
     with torch.autocast("cpu", enabled=False):
-        return _Attention.apply(windows, qkv.to(dtype).contiguous(), table, *shared).to(qkv.dtype)
+        out = _Attention.apply(windows, torch.is_grad_enabled(), qkv.to(dtype).contiguous(), table, *shared)
+    return out.to(qkv.dtype)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from transom.ops.dispatch import is_eager
@@ -121,6 +122,8 @@ def unpartition(tiles: Tensor, like: Tensor, windows: Windows) -> Tensor:
 def window_mean(x: Tensor, windows: Windows) -> Tensor:
     """The mean over each window's real tokens, in at least float32: (B, H, W, C) -> (B, N, C)."""
     dtype = torch.promote_types(x.dtype, torch.float32)
+    if is_eager() and x.device.type == "cpu" and not windows.shifted:
+        return F.avg_pool2d(x.contiguous().permute(0, 3, 1, 2), windows.size, ceil_mode=True).flatten(2).mT.to(dtype)
     filled = window_layout(x, windows).real.to(dtype).mean(1, keepdim=True)
     return partition(x, windows).mean(2).to(dtype) / filled
 
