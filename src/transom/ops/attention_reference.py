@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from transom.ops.windows import Windows, gather_tokens, offset_index, unpartition, window_layout
+from transom.ops.windows import Windows, offset_index, packed, window_layout
 
 HEAD_DIM = 32
 SCALE = HEAD_DIM**-0.5
@@ -20,14 +20,26 @@ class Pooled(NamedTuple):
     bias: Tensor  # (B or 1, h or 1, N or 1, P), minus infinity for a masked cell
 
 
+def _gather_heads(x: Tensor, tokens: Tensor) -> Tensor:
+    """(B, H, W, C) at `tokens` (N, K) -> (B, h, N, K, d). The gather splits the heads, as ONNX transposes slowly."""
+    heads = x.shape[3] // HEAD_DIM
+    index = tokens * heads + torch.arange(heads, device=x.device)[:, None, None]
+    rows = packed(x).unflatten(3, (heads, HEAD_DIM)).flatten(1, 3)
+    return rows.index_select(1, index.flatten()).unflatten(1, index.shape)
+
+
 def _windowed(qkv: Tensor, windows: Windows) -> tuple[Tensor, Tensor, Tensor]:
     """Queries (B, h, N, Q, d), and keys and values (B, h, N, K, d)."""
-    layout = window_layout(qkv, windows)
-    q, k, v = (
-        gather_tokens(part, index).unflatten(3, (-1, HEAD_DIM)).permute(0, 3, 1, 2, 4)
-        for part, index in zip(qkv.chunk(3, -1), (layout.queries, layout.keys, layout.keys), strict=True)
-    )
-    return q, k, v
+    layout, (q, k, v) = window_layout(qkv, windows), qkv.chunk(3, -1)
+    return _gather_heads(q, layout.queries), _gather_heads(k, layout.keys), _gather_heads(v, layout.keys)
+
+
+def _to_map(out: Tensor, like: Tensor, windows: Windows) -> Tensor:
+    """(B, h, N, Q, d) -> (B, H, W, C), at the size of the map `like`."""
+    _, heads, count, queries, _ = out.shape
+    index = window_layout(like, windows).slots[:, None] + torch.arange(heads, device=out.device) * (count * queries)
+    rows = packed(out).flatten(1, 3).index_select(1, index.flatten())
+    return rows.unflatten(1, (*like.shape[1:3], heads)).flatten(3)
 
 
 def _plain_bias(qkv: Tensor, windows: Windows, table: Tensor | None) -> Tensor:
@@ -64,7 +76,7 @@ def attend_reference(qkv: Tensor, windows: Windows, table: Tensor | None, pooled
     else:
         near, far = weights[..., : windows.span**2], weights[..., windows.span**2 :]
         out = near @ v + (far.flatten(2, 3) @ pooled.values).unflatten(2, q.shape[2:4])
-    return unpartition(out.permute(0, 2, 3, 1, 4).flatten(3), qkv, windows)
+    return _to_map(out, qkv, windows)
 
 
 def attend_sdpa(qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Pooled | None) -> Tensor:
@@ -77,4 +89,4 @@ def attend_sdpa(qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Poo
         shape = (max(len(bias), len(pooled.bias)), heads, count, queries, -1)
         bias = torch.cat([bias.expand(shape), pooled.bias.to(q.dtype)[:, :, :, None].expand(shape)], -1)
     out = F.scaled_dot_product_attention(q.flatten(1, 2), k.flatten(1, 2), v.flatten(1, 2), bias.flatten(1, 2))
-    return unpartition(out.unflatten(1, (heads, count)).permute(0, 2, 3, 1, 4).flatten(3), qkv, windows)
+    return _to_map(out.unflatten(1, (heads, count)), qkv, windows)

@@ -96,17 +96,13 @@ def packed(x: Tensor) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format) if torch.compiler.is_exporting() else x.contiguous()
 
 
-def gather_tokens(x: Tensor, index: Tensor) -> Tensor:
-    """(B, H, W, C) at `index` (N, K) -> (B, N, K, C)."""
-    return packed(x).flatten(1, 2).index_select(1, index.flatten()).unflatten(1, index.shape)
-
-
 def partition(x: Tensor, windows: Windows) -> Tensor:
     """(B, H, W, C) -> (B, N, Q, C), zero in the padding."""
     if is_eager() and not windows.shifted:
         return split_tiles(x, windows.size)[0].flatten(3, 4).flatten(1, 2)
     layout = window_layout(x, windows)
-    return gather_tokens(x, layout.queries) * layout.real[..., None].to(x.dtype)
+    tiles = packed(x).flatten(1, 2).index_select(1, layout.queries.flatten()).unflatten(1, layout.queries.shape)
+    return tiles * layout.real[..., None].to(x.dtype)
 
 
 def unpartition(tiles: Tensor, like: Tensor, windows: Windows) -> Tensor:
