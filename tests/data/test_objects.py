@@ -173,3 +173,11 @@ def test_xml_entities_and_yaml_tags_do_nothing(tmp_path):
         config.read_text().replace("red", "no") + f"\ndownload: !!python/object/apply:os.mkdir ['{tmp_path}/made']",
     )
     assert transom.check(config)["classes"] == ["no", "green"] and not (tmp_path / "made").exists()
+
+
+def test_a_yolo_label_file_that_matches_no_image_is_listed(tmp_path):
+    labels = yolo_set(tmp_path) / "train/labels"
+    write(labels / "classes.txt", "red\ngreen")
+    (labels / "2.txt").rename(labels / "2.png.txt")
+    strays = [each["file"] for each in transom.check(tmp_path)["problems"] if "matches no image" in each["cause"]]
+    assert strays == [str(labels / "2.png.txt")]

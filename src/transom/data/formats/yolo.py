@@ -68,6 +68,16 @@ def _objects(path: Path, ids: dict[int, int]) -> list[Annotation]:
     return objects
 
 
+def _strays(labels: set[Path], root: Path) -> list[Problem]:
+    """A misnamed label file would leave its image to be learned as background."""
+    if all(path.exists() for path in labels):
+        return []
+    folders = sorted({path.parent for path in labels if path.exists()} - {root})
+    files = (Path(file) for folder in folders for file in walk(folder, (".txt",), depth=0))
+    cause = "matches no image's name, so its objects are not used"
+    return [Problem(str(path), cause) for path in files if path not in labels and path.name != "classes.txt"]
+
+
 def _settings(given: Path) -> tuple[Path, dict[str, Any]] | None:
     files = [given] if given.is_file() else [Path(file) for file in walk(given, _SUFFIXES, depth=0)]
     for path in sorted(files, key=lambda file: file.stem.lower() != "data"):
@@ -92,6 +102,7 @@ def read(given: Path) -> DataSet | None:
     ids = {key: index for index, key in enumerate(names)}
     bases = [config.parent, config.parent / disk_name(str(settings.get("path") or ""))]
     data = DataSet(config.parent, "detect", "YOLO", list(names.values()), {})
+    expected: set[Path] = set()
     for key, entry in settings.items():
         if not ((split := split_name(str(key))) and entry):
             continue
@@ -105,11 +116,13 @@ def read(given: Path) -> DataSet | None:
         labels = [_label_file(file) for file in files]
         if files and not any(path.exists() for path in labels) and split != "test":
             raise FileError(config, f"no {split} image has a label file; they belong in labels/, beside images/")
+        expected.update(labels)
         data.splits[split] = [
             Sample(file, objects=_objects(path, ids) if path.exists() else [], relative=True)
             for file, path in zip(files, labels, strict=True)
         ]
         data.category_ids[split] = {name: key for key, name in names.items()}
+    data.problems += _strays(expected, config.parent)
     if [s.file for s in data.splits.get("val", ())] == [s.file for s in data.splits.get("train", ())]:
         data.splits.pop("val", None)  # a common way to say that there is none
     return data
