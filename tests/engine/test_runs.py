@@ -226,3 +226,11 @@ def test_training_on_cuda(make, precision, tmp_path):
         make(tmp_path / "data"), tmp_path / "run", "lgvit_tiny", 64, epochs=3, device="cuda", precision=precision
     )
     assert all(x.isfinite().all() for x in weights(tmp_path / "run/last").values())
+
+
+def test_training_works_where_the_caller_has_switched_gradients_off(tmp_path):
+    data = class_folders(tmp_path / "data")
+    train_tiny(data, tmp_path / "plain", epochs=1)
+    with torch.no_grad():
+        train_tiny(data, tmp_path / "quiet", epochs=1)
+    assert_same_run(tmp_path / "plain", tmp_path / "quiet")

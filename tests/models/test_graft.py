@@ -41,7 +41,8 @@ def inputs(tmp_path_factory):
     ],
 )
 def test_the_patch_rebuilds_the_folders_weights(name, options, inputs, tmp_path):
-    result = transom.graft(inputs[0], name, inputs[1], tmp_path, set=SIZE | QUICK | options)
+    with torch.no_grad():  # as a notebook may have left it
+        result = transom.graft(inputs[0], name, inputs[1], tmp_path, set=SIZE | QUICK | options)
     model, patch = transom.create_model(tmp_path), read_patch(tmp_path / "patch.safetensors")
     swin = swin_weights.read_swin(inputs[0])
     torch.testing.assert_close(apply_patch(copy_swin(swin.tensors, model), patch.tensors), weights(tmp_path))

@@ -120,6 +120,7 @@ def _fit(
     return for_storage(fit.patch), first
 
 
+@torch.enable_grad()
 def graft(
     swin: str | Path,
     to: str,

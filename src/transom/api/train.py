@@ -160,6 +160,7 @@ def _run(request: Request, recipe: Recipe, data: DataSet, out: Path, record: dic
         return broadcast_object_list(result)[0] | {"resumed_from": resumed_from}
 
 
+@torch.enable_grad()
 def train(
     data: str | Path,
     out: str | Path,
