@@ -75,14 +75,15 @@ def _check_same_run(out: Path, stored: Request, request: Request, architecture: 
         )
 
 
+def _keeps_head(request: Request, spec: ModelSpec) -> bool:
+    """Whether the model to start from has a head for the same task and classes."""
+    before = spec_for(request.model)
+    return (before.task, before.head) == (spec.task, spec.head) and spec.classes in (before.classes, before.class_ids)
+
+
 def _start_network(request: Request, kind: type[Task], spec: ModelSpec) -> tuple[Task, nn.Module]:
-    """The network to train from. A stored model's head is kept if it is for the same task and classes."""
-    path, before = find_folder(request.model), spec_for(request.model)
+    path, before, same_head = find_folder(request.model), spec_for(request.model), _keeps_head(request, spec)
     options: dict[str, Any] = spec.options | {"num_classes": len(spec.classes), "in_chans": 3, "global_pool": "avg"}
-    same_head = (before.task, before.head) == (spec.task, spec.head) and spec.classes in (
-        before.classes,
-        before.class_ids,
-    )
     if request.from_scratch:
         backbone = build_backbone(spec.architecture, **before.options | options)
     else:
@@ -153,6 +154,8 @@ def _run(request: Request, recipe: Recipe, data: DataSet, out: Path, record: dic
                 resumed_from = trainer.progress.step
                 plan = request.model, request.task, len(pieces.samples), trainer.total, recipe.training.batch_size
                 log.info("%s, %s: %d images, %d steps of %d, %s on %s", *plan, machine["precision"], machine["device"])
+                if not (resumed_from or request.from_scratch or _keeps_head(request, stepper.task.spec)):
+                    trainer.start_head()
                 trainer.run()
             result = [_conclude(trainer, values) if main else {}]
             if main:

@@ -1,14 +1,14 @@
 """Samples in two flat tensors, which loader workers share instead of copying."""
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
 from transom.data.dataset import Sample
 
 
-class PackedSamples:
+class PackedSamples(Sequence[Sample]):
     """Forked workers would copy a list page by page as they touch its reference counts; spawned ones, all at once."""
 
     def __init__(self, samples: Iterable[Sample]) -> None:
@@ -21,6 +21,7 @@ class PackedSamples:
     def __len__(self) -> int:
         return len(self._ends) - 1
 
-    def __getitem__(self, index: int) -> Sample:
+    def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
+        index = range(len(self))[index]
         start, end = self._ends[index : index + 2].tolist()
         return pickle.loads(self._blob[start:end].numpy().tobytes())  # our own bytes, never a file's

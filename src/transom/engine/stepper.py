@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import send_to_device
+from accelerate.utils import broadcast, send_to_device
 from torch import nn
 
 from transom.engine.devices import autocast
@@ -37,6 +37,12 @@ class Stepper:
     def result(self) -> nn.Module:
         """The weights to evaluate and to hand out."""
         return self.network if self.average is None else self.average
+
+    def share_weights(self) -> None:
+        """Make every rank's weights, and their average, equal to the first rank's weights."""
+        broadcast([parameter.data for parameter in self.network.parameters()])
+        if self.average is not None:
+            self.average.load_state_dict(self.network.state_dict())
 
     def step(self, index: int, pieces: Iterator[tuple[int, Any]], count: int, lr: float) -> float:
         """Train on the next `count` pieces, and return the loss over all ranks. A non-finite step changes nothing."""

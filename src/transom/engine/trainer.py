@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,15 @@ class Trainer:
             self._publish()
         self.accelerator.wait_for_everyone()
 
+    def start_head(self) -> None:
+        with self._uncompiled():
+            self.task.start_head(self.stepper.network, self.pieces.samples, self.legend, self.recipe.settings)
+        self.stepper.share_weights()
+
+    def _uncompiled(self) -> AbstractContextManager[Any]:
+        """Inference would otherwise be compiled too, for each shape."""
+        return torch.compiler.set_stance("force_eager") if self.recipe.running.compile else nullcontext()
+
     def run(self) -> None:
         state, running, device = self.progress, self.recipe.running, self.accelerator.device
         evaluate_at = evaluation_steps(self.recipe.training, self.epoch_steps)
@@ -112,7 +121,7 @@ class Trainer:
     def _evaluate(self, lr: float) -> None:
         state, task = self.progress, self.task
         share = self.validation[self.accelerator.process_index :: self.accelerator.num_processes]
-        with torch.compiler.set_stance("force_eager") if self.recipe.running.compile else nullcontext():
+        with self._uncompiled():
             measures = measure_samples(task, task.runner(self.stepper.result.eval()), share, self.legend)
         shares = gather_object([measures])
         if not self.accelerator.is_main_process:

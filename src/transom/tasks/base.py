@@ -81,6 +81,10 @@ class Task(ABC):
     def backbone_of(self, network: nn.Module) -> Pyramid:
         return next(module for module in network.modules() if isinstance(module, Pyramid))
 
+    def start_head(self, network: nn.Module, samples: Sequence[Sample], legend: Legend, settings: Any) -> None:
+        """Give a new head on a pretrained backbone a better start than chance, from the training `samples`."""
+        return
+
     def shape_group(self, sample: Sample) -> int:
         """Samples of one group are batched together."""
         return 0

@@ -9,8 +9,9 @@ batch_size: 8
 grow_batch: true
 evaluations: 30
 
-lr: 2.0e-4
-head_lr_scale: 10
+probe_images: 512
+lr: 1.5e-4
+head_lr_scale: 3
 layer_decay: 0.85
 weight_decay: 0.05
 schedule: cosine

@@ -32,4 +32,5 @@ erasing: 0.25
 mixup: 0.8
 cutmix: 1.0
 smoothing: 0.1
+probe_images: 0
 drop_path_rate: 0.2

@@ -1,18 +1,21 @@
 """The classification task."""
 
+import random
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from transom.console import progress
 from transom.data.dataset import DataSet, Sample
 from transom.models.pyramid import Pyramid
 from transom.models.spec import Preprocessing
 from transom.tasks.base import Legend, Picture, Runner, Scores, Task, class_keys, percent
+from transom.tasks.classify.probe import fit_linear
 from transom.tasks.classify.transforms import ClassifySettings, augment, mix
 from transom.tasks.confusion import most_confused
 from transom.tasks.pixels import centre_crop, normalise
@@ -47,6 +50,25 @@ class Classify(Task):
 
     def build(self, backbone: Pyramid) -> nn.Module:
         return backbone
+
+    @torch.no_grad()
+    def start_head(
+        self, network: nn.Module, samples: Sequence[Sample], legend: Legend, settings: ClassifySettings
+    ) -> None:
+        if not settings.probe_images:
+            return
+        chosen = random.Random(0).sample(range(len(samples)), min(len(samples), settings.probe_images))
+        backbone, size = self.backbone_of(network).eval(), self.predict_batch_size()
+        device, features, labels = next(network.parameters()).device, [], []
+        with progress("starting the head", len(chosen)) as advance:
+            for start in range(0, len(chosen), size):
+                batch = [samples[index] for index in chosen[start : start + size]]
+                images = torch.stack([self.prepare(each.image(self.spec.preprocessing.white_level)) for each in batch])
+                last = backbone.forward_features(images.to(device))
+                features.append(backbone.forward_head(last, pre_logits=True).cpu())
+                labels += [legend.classes[each.label] for each in batch]
+                advance(len(batch))
+        fit_linear(cast(nn.Linear, backbone.get_classifier()), torch.cat(features), torch.tensor(labels))
 
     def example(self, sample: Sample, legend: Legend, settings: ClassifySettings) -> tuple[Tensor, int]:
         preprocessing = self.spec.preprocessing

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 from timm.data import rand_augment_transform
 from timm.data.random_erasing import RandomErasing
 from torch import Tensor
@@ -34,6 +34,7 @@ class ClassifySettings(Settings):
     mixup: NonNegativeFloat
     cutmix: NonNegativeFloat
     smoothing: Share
+    probe_images: NonNegativeInt  # a new head starts as a linear fit to this many training images
 
     @field_validator("rand_augment")
     @classmethod
