@@ -93,7 +93,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (cpu, memory, int8, gpu)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=["cpu", "memory", "int8"])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     with Targets() as targets:
         for name in arguments.only:

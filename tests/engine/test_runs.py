@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -234,3 +235,17 @@ def test_training_works_where_the_caller_has_switched_gradients_off(tmp_path):
     with torch.no_grad():
         train_tiny(data, tmp_path / "quiet", epochs=1)
     assert_same_run(tmp_path / "plain", tmp_path / "quiet")
+
+
+def test_compiled_training_makes_one_graph_and_the_same_weights(tmp_path, monkeypatch):
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    graphs, data, values = [], mask_folders(tmp_path / "data"), {"head_width": 16, "precision": "fp32", "lr": 1e-5}
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    for name in ("eager", "compiled"):
+        train_tiny(data, tmp_path / name, compile=name == "compiled", grad_checkpointing=True, **values)
+    assert len(graphs) == 1
+    torch.testing.assert_close(weights(tmp_path / "eager/last"), weights(tmp_path / "compiled/last"), atol=1e-4, rtol=0)

@@ -187,9 +187,15 @@ def test_unknown_options_are_errors(options, word):
 
 @pytest.mark.parametrize("name", ["win_tiny", "lgvit_tiny", "swin_tiny"])
 def test_compiles_with_no_graph_break(name):
-    model, images = tiny(name), torch.randn(2, 3, 70, 45)
-    compiled = torch.compile(model, fullgraph=True, backend="eager")
-    torch.testing.assert_close(compiled(images), model(images), atol=1e-4, rtol=1e-4)
+    def backend(graph, inputs):
+        assert not any(isinstance(each, torch.SymInt) for each in inputs)  # Inductor fails on these
+        return graph
+
+    torch.compiler.reset()
+    model = tiny(name)
+    compiled = torch.compile(model, fullgraph=True, backend=backend)
+    for images in (torch.randn(2, 3, 70, 45), torch.randn(3, 3, 64, 50)):
+        torch.testing.assert_close(compiled(images), model(images), atol=1e-4, rtol=1e-4)
 
 
 @both

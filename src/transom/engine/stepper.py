@@ -26,9 +26,8 @@ class Stepper:
         self.average = copy.deepcopy(network).requires_grad_(False) if recipe.training.ema else None
         backbone = task.backbone_of(network)
         backbone.set_grad_checkpointing(recipe.running.grad_checkpointing)
-        if recipe.running.compile:
-            for stage in backbone.layers:  # the heads' data-dependent steps would only break the graph
-                stage.compile()
+        if recipe.running.compile:  # the heads' data-dependent steps would only break the graph
+            backbone.forward_stages = torch.compile(backbone.forward_stages)  # type: ignore[method-assign]
         self.optimizer = build_optimizer(network, backbone, recipe.training)
         self.scaler = torch.amp.GradScaler(accelerator.device.type, enabled=recipe.running.precision == "fp16")
         self.parallel = accelerator.prepare_model(network)

@@ -96,6 +96,8 @@ class Pyramid(nn.Module):
 
     def forward_stages(self, images: Tensor, count: int = 4) -> list[Tensor]:
         """(B, in_chans, H, W) -> the first `count` stages' maps, each (B, H', W', C')."""
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            torch._dynamo.mark_static(images)  # Inductor cannot order these maps' strides once sizes are symbols
         maps = []
         with any_size():
             x = self.patch_embed(images)
