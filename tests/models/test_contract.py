@@ -224,10 +224,13 @@ def test_cuda_equals_cpu(name, options, triton, monkeypatch):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-@pytest.mark.parametrize("pos", ["lepe", "rpe"])
-def test_win_in_bands_equals_the_reference_and_hooks_still_see_whole_maps(pos, monkeypatch):
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"pos": "rpe", "conv": "early"}, {"conv": "plain", "kernel_size": 3}, {"conv": "none", "shift": True}],
+)
+def test_win_in_bands_equals_the_reference_and_hooks_still_see_whole_maps(options, monkeypatch):
     monkeypatch.setattr("transom.models.win.BAND", 64)
-    model, images = tiny("win_tiny", pos=pos), torch.randn(2, 3, 131, 77, requires_grad=True)
+    model, images = tiny("win_tiny", **options), torch.randn(2, 3, 131, 77, requires_grad=True)
     with transom.reference_path():
         expected = model(images)
     outputs = [(out, *torch.autograd.grad(out.square().mean(), images)) for out in (model(images), expected)]

@@ -1,5 +1,6 @@
 """The Win Transformer (Yu and Li), and Swin as one of its settings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from transom.models.layers import Mlp, WindowAttention
 from transom.models.position import BiasTable, LePE
 from transom.models.pyramid import Pyramid
 from transom.ops.attention import attend_tiles
-from transom.ops.convolution import depthwise
+from transom.ops.convolution import depthwise_on_bands
 from transom.ops.dispatch import BAND, attends_on_tiles, is_eager, is_hooked
 from transom.ops.linear import norm_linear
 from transom.ops.tiles import join_tiles, split_tiles
@@ -38,16 +39,6 @@ class WinAttention(WindowAttention):
         allowed = None if self.windows.tile_exactly(height, width) else window_layout(qkv, self.windows).allowed
         return join_tiles([self.pos.on_tiles(v) + attend_tiles(q, k, v, allowed)], height, width)
 
-    def forward(self, x: Tensor, norm: nn.LayerNorm) -> Tensor:
-        """Plain windows never meet, so on a CPU a large map goes through in bands of whole windows."""
-        whole, size = super().forward, self.windows.size
-        if not is_eager() or x.device.type != "cpu" or self.windows.shifted or x.shape[1:].numel() <= BAND // 2:
-            return whole(x, norm)
-        if any(map(is_hooked, (norm, *self.modules()))):
-            return whole(x, norm)
-        rows = size * max(1, BAND // (2 * size * x[:, :1].numel()))
-        return torch.cat([whole(band, norm) for band in x.split(rows, 1)], 1)
-
 
 class WinBlock(nn.Module):
     def __init__(self, attn: WinAttention, conv: str, kernel_size: int, drop_path: float) -> None:
@@ -65,12 +56,25 @@ class WinBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> (B, H, W, C)."""
-        y = x + self.drop_path(self.attn(x, self.norm1))
+        bands = [band + self.drop_path(self.attn(band, self.norm1)) for band in self._bands(x)]
         if self.form != "none":
-            normed = self.conv_norm(y)
-            mixed = depthwise(normed, self.conv)
-            y = mixed if self.form == "plain" else (normed if self.form == "late" else y) + self.drop_path(mixed)
-        return y + self.drop_path(self.mlp(y, self.norm2))
+            normed = [self.conv_norm(band) for band in bands]
+            mixed = depthwise_on_bands(normed, self.conv)
+            if self.form != "plain":
+                skips = normed if self.form == "late" else bands
+                mixed = (skip + self.drop_path(band) for skip, band in zip(skips, mixed, strict=True))
+            bands = list(mixed)
+        bands = [band + self.drop_path(self.mlp(band, self.norm2)) for band in bands]
+        return torch.cat(bands, 1) if len(bands) > 1 else bands[0]
+
+    def _bands(self, x: Tensor) -> Sequence[Tensor]:
+        """Plain windows never meet, so in inference a CPU takes a large map in bands of whole windows."""
+        windows = self.attn.windows
+        if self.training or windows.shifted or not is_eager() or x.device.type != "cpu":
+            return [x]
+        if x.shape[1:].numel() <= BAND // 2 or any(map(is_hooked, self.modules())):
+            return [x]
+        return x.split(windows.size * max(1, BAND // (2 * windows.size * x[:, :1].numel())), 1)
 
 
 class PatchMerge(nn.Module):

@@ -1,5 +1,6 @@
 """Convolutions on channels-last maps."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -50,3 +51,15 @@ def depthwise(x: Tensor, conv: nn.Conv2d) -> Tensor:
     dtype = compute_dtype(x)
     operands = (tensor.to(dtype) for tensor in (x.permute(0, 3, 1, 2), conv.weight, conv.bias) if tensor is not None)
     return _WideDepthwise.apply(*operands).permute(0, 2, 3, 1)
+
+
+def depthwise_on_bands(bands: Sequence[Tensor], conv: nn.Conv2d) -> Iterator[Tensor]:
+    """`depthwise` for a map in bands (B, rows, W, C). All but the last have at least half a kernel's rows."""
+    if len(bands) == 1:
+        yield depthwise(bands[0], conv)
+        return
+    margin = conv.kernel_size[0] // 2
+    for index, band in enumerate(bands):
+        above = [bands[index - 1][:, -margin:]] if index else []
+        below = [each[:, :margin] for each in bands[index + 1 : index + 2]]
+        yield depthwise(torch.cat([*above, band, *below], 1), conv).narrow(1, margin if index else 0, band.shape[1])
