@@ -56,10 +56,8 @@ def memory(targets, rounds):
         model = transom.create_model(name).eval()
         jobs = {side: partial(model, torch.randn(1, 3, side, side)) for side in (448, 1417)}
         with torch.no_grad():
-            times, peaks = (
-                take_turns(jobs, rounds, torch.device("cpu")),
-                {side: peak_mib(job) for side, job in jobs.items()},
-            )
+            times = take_turns(jobs, rounds, torch.device("cpu"))
+            peaks = {side: peak_mib(job) for side, job in jobs.items()}
         targets.check(f"{name}, time for ten times the pixels", median(times[1417]) / median(times[448]), "<=", 12)
         targets.check(f"{name}, memory for ten times the pixels", peaks[1417] / peaks[448], "<=", 12)
 

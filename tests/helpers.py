@@ -113,7 +113,7 @@ def train_tiny(data, out, model="win_tiny", image_size=32, epochs=1, batch_size=
     return transom.train(data, out, from_scratch=True, set=TINY | values, **flags)
 
 
-def train_command(data, out, ranks=0, **values):
+def train_command(data, out, ranks=0, from_scratch=True, **values):
     """The shell's form of `train_tiny`, under torchrun if `ranks`."""
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks else []
     values = TINY | {"image_size": 32, "epochs": 1, "batch_size": 4, "threads": 1, "device": "cpu"} | values
@@ -127,7 +127,7 @@ def train_command(data, out, ranks=0, **values):
         str(data),
         "--out",
         str(out),
-        "--from-scratch",
+        *(["--from-scratch"] if from_scratch else []),
         "--json",
         *sets,
     ]

@@ -1,11 +1,10 @@
 import json
-import sys
 
 import numpy as np
 import torch
 
 import transom
-from tests.helpers import TINY, class_folders, run, weights
+from tests.helpers import TINY, class_folders, run, train_command, weights
 from transom.tasks.classify.probe import fit_linear
 
 
@@ -24,8 +23,6 @@ def test_a_new_head_starts_fitted_on_every_rank_and_in_the_average(tmp_path):
     idle = {"steps": 1, "lr": 1.0e-9, "ema": 0.9, "image_size": 32}
     assert transom.train(data, tmp_path / "one", model=source, set=idle)["top1"] == 100
     assert transom.train(data, tmp_path / "off", model=source, set=idle | {"probe_images": 0})["top1"] < 70
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "-m", "transom"]
-    sets = [word for key, value in idle.items() for word in ("--set", f"{key}={value}")]
-    command = [*launcher, "train", data, "--out", tmp_path / "two", "--model", source, "--json", *sets]
+    command = train_command(data, tmp_path / "two", 2, from_scratch=False, model=str(source), **idle)
     assert json.loads(run(command).stdout)["top1"] == 100
     torch.testing.assert_close(weights(tmp_path / "one/last"), weights(tmp_path / "two/last"), atol=1e-4, rtol=0)

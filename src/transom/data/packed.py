@@ -22,6 +22,6 @@ class PackedSamples(Sequence[Sample]):
         return len(self._ends) - 1
 
     def __getitem__(self, index: int) -> Sample:  # type: ignore[override]
-        index = range(len(self))[index]
+        index = range(len(self))[index]  # a Sequence ends with IndexError
         start, end = self._ends[index : index + 2].tolist()
         return pickle.loads(self._blob[start:end].numpy().tobytes())  # our own bytes, never a file's

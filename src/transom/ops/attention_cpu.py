@@ -77,20 +77,20 @@ def _gather(rows: Tensor, index: Tensor) -> Tensor:
 class _Bands:
     """The operands of one attention call, served a band at a time as (b, h, n, tokens, d)."""
 
-    def __init__(self, windows: Windows, qkv: Tensor, table: Tensor | None, *pooled: Any) -> None:
-        """Of `qkv`, only the shape and dtype are read here."""
-        self.batch, height, width, channels = qkv.shape
-        self.tokens, self.heads = height * width, channels // (3 * HEAD_DIM)
-        self.dtype, self.windows = qkv.dtype, windows
-        self.table = None if table is None else (table * _TO_BASE_2).to(qkv.dtype)
+    def __init__(self, windows: Windows, like: Tensor, table: Tensor | None, *pooled: Any) -> None:
+        """`like` (B, H, W, C) has the output's shape and dtype."""
+        self.batch, height, width, channels = like.shape
+        self.tokens, self.heads = height * width, channels // HEAD_DIM
+        self.dtype, self.windows = like.dtype, windows
+        self.table = None if table is None else (table * _TO_BASE_2).to(like.dtype)
         keys, values, bias = pooled
-        self.pooled = None if keys is None else Pooled(keys, values, (bias * _TO_BASE_2).to(qkv.dtype))
-        self.layout = window_layout(qkv, windows)
+        self.pooled = None if keys is None else Pooled(keys, values, (bias * _TO_BASE_2).to(like.dtype))
+        self.layout = window_layout(like, windows)
         self.keys = self.layout.keys.flip(1)
         self.count = len(self.keys)
         self.mask = None
         if not windows.tile_exactly(height, width):
-            self.mask = torch.where(self.layout.allowed.flip(2), 0.0, -torch.inf).to(qkv.dtype)
+            self.mask = torch.where(self.layout.allowed.flip(2), 0.0, -torch.inf).to(like.dtype)
 
     def __iter__(self) -> Iterator[Band]:
         keys = self.keys.shape[1] + (self.pooled.keys.shape[2] if self.pooled else 0)
@@ -161,7 +161,7 @@ def _logit_gradients(weights: list[Tensor], d_weights: list[Tensor], total: Tens
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, windows: Windows, training: bool, qkv: Tensor, *context: Tensor | None) -> Tensor:
-        bands = _Bands(windows, qkv, *context)
+        bands = _Bands(windows, qkv.chunk(3, -1)[0], *context)
         out, kept = bands.new_tiles(1), [qkv] if windows.halo else []
         for band in bands:
             q, k, v = bands.read(qkv, band)
@@ -172,7 +172,7 @@ class _Attention(torch.autograd.Function):
             if far is not None and bands.pooled is not None:
                 _add_product(mixed, far, bands.pooled.values[band[0]], 2, 1, 1)
             torch.div(mixed, total, out=out[0, band[0], :, band[1]])
-        ctx.windows, ctx.shape = windows, qkv.shape
+        ctx.windows = windows
         ctx.save_for_backward(*context, *kept)
         return bands.to_map(out).view(*qkv.shape[:3], bands.heads * HEAD_DIM)
 
@@ -181,9 +181,9 @@ class _Attention(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved, overlapping = ctx.saved_tensors, ctx.windows.halo > 0
         context, kept = saved[:4], saved[4:]
-        bands = _Bands(ctx.windows, grad.new_empty(()).expand(ctx.shape), *context)
+        bands, shape = _Bands(ctx.windows, grad, *context), (*grad.shape[:3], 3 * grad.shape[3])
         grad_rows = grad.contiguous().view(-1, HEAD_DIM)
-        d_qkv = grad.new_zeros(ctx.shape).view(-1, HEAD_DIM) if overlapping else bands.new_tiles(3)
+        d_qkv = grad.new_zeros(shape).view(-1, HEAD_DIM) if overlapping else bands.new_tiles(3)
         sum_dtype = torch.promote_types(grad.dtype, torch.float32)
         sums: list[Any] = [None if x is None else torch.zeros(x.shape, dtype=sum_dtype) for x in context]
         d_table, d_keys, d_values, d_bias = sums
@@ -214,7 +214,7 @@ class _Attention(torch.autograd.Function):
                 queries, keys = bands.index(bands.layout.queries, band), bands.index(bands.keys, band)
                 for part, (index, rows) in enumerate([(queries, d_q), (keys, d_k), (keys, d_v)]):
                     d_qkv[part * bands.heads :].index_add_(0, index.flatten(), rows.view(-1, HEAD_DIM))
-        return None, None, (d_qkv if overlapping else bands.to_map(d_qkv)).view(ctx.shape), *sums
+        return None, None, (d_qkv if overlapping else bands.to_map(d_qkv)).view(shape), *sums
 
 
 def attend_cpu(qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Pooled | None) -> Tensor:

@@ -70,9 +70,10 @@ def _objects(path: Path, ids: dict[int, int]) -> list[Annotation]:
 
 def _strays(labels: set[Path], root: Path) -> list[Problem]:
     """A misnamed label file would leave its image to be learned as background."""
-    if all(path.exists() for path in labels):
+    present = {path for path in labels if path.exists()}
+    if present == labels:
         return []
-    folders = sorted({path.parent for path in labels if path.exists()} - {root})
+    folders = sorted({path.parent for path in present} - {root})
     files = (Path(file) for folder in folders for file in walk(folder, (".txt",), depth=0))
     cause = "matches no image's name, so its objects are not used"
     return [Problem(str(path), cause) for path in files if path not in labels and path.name != "classes.txt"]

@@ -4,9 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_RIDGE = (
-    0.25  # about the variance of a pretrained feature between photos; fixed, so that like photos give small weights
-)
+# About the variance of a pretrained feature between photos. It is fixed, so that like photos give small weights.
+_RIDGE = 0.25
 _SHARPNESS = 5.0  # from fitted one-hot values to logits
 
 
