@@ -16,7 +16,7 @@ def resolved(name, images=100_000, **changes):
     values = read_recipe(name) | changes
     kind, model = task_named(values.pop("task")), values.pop("model", "win_tiny")
     recipe = build_recipe(kind, model, with_defaults(kind, values, values.pop("from_scratch", False)))
-    recipe.suit(images, 1, set(changes))
+    recipe.resolve(images, 1, set(changes))
     return recipe
 
 

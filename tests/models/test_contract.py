@@ -229,7 +229,7 @@ def test_cuda_equals_cpu(name, options, triton, monkeypatch):
     [{}, {"pos": "rpe", "conv": "early"}, {"conv": "plain", "kernel_size": 3}, {"conv": "none", "shift": True}],
 )
 def test_win_in_bands_equals_the_reference_and_hooks_still_see_whole_maps(options, monkeypatch):
-    monkeypatch.setattr("transom.models.win.BAND", 64)
+    monkeypatch.setattr("transom.backbones.win.BAND", 64)
     model, images = tiny("win_tiny", **options), torch.randn(2, 3, 131, 77, requires_grad=True)
     with transom.reference_path():
         expected = model(images)

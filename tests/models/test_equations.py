@@ -8,7 +8,7 @@ import torch
 
 import transom
 from tests.helpers import tiny
-from transom.models.geometry import GEOMETRIES
+from transom.backbones.geometry import GEOMETRIES
 
 
 def grid(rows, columns):

@@ -15,7 +15,7 @@ from transom.data.dataset import Annotation
 from transom.data.loading import load_for_training
 from transom.data.objects import encode_mask
 from transom.models.spec import ModelSpec
-from transom.tasks.base import Legend
+from transom.tasks.base import ClassMapping
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect import metric
 from transom.tasks.detect.mask_rcnn import MaskRCNN
@@ -105,7 +105,7 @@ def scored(root, guess):
         data.splits["val"],
     )
     found = [guess(sample) for sample in samples]
-    return task.summarise(samples, Legend.of(data, "val", task.spec), found), samples, found
+    return task.summarise(samples, ClassMapping.of(data, "val", task.spec), found), samples, found
 
 
 def test_ap_equals_pycocotools_with_crowds(tmp_path):

@@ -14,7 +14,7 @@ from transom.data.loading import load_for_training
 from transom.data.masks import read_mask
 from transom.engine.recipe import build_recipe, with_defaults
 from transom.models.spec import ModelSpec, Preprocessing
-from transom.tasks.base import Legend
+from transom.tasks.base import ClassMapping
 from transom.tasks.pixels import seed_everything
 from transom.tasks.predictions import LabelMap
 from transom.tasks.segment import tiling
@@ -61,11 +61,11 @@ def test_miou_equals_an_outside_one_and_leaves_out_absent_classes(tmp_path):
     )
     data = load_for_training(tmp_path)
     task, samples = segmenter(data.classes), data.splits["val"]
-    legend = Legend.of(data, "val", task.spec)
+    mapping = ClassMapping.of(data, "val", task.spec)
     truth = np.stack([read_mask(sample, data.mask_codes, False) for sample in samples])
     guess = np.roll(truth, 3, 2).clip(max=4)
     scores = task.summarise(
-        samples, legend, [task.measure(s, legend, LabelMap(g)) for s, g in zip(samples, guess, strict=True)]
+        samples, mapping, [task.measure(s, mapping, LabelMap(g)) for s, g in zip(samples, guess, strict=True)]
     )
     stats = metrics.get_stats(torch.tensor(guess).long(), torch.tensor(truth).long(), "multiclass", 255, num_classes=5)
     expected = metrics.iou_score(*(part.sum(0) for part in stats), zero_division=float("nan"))

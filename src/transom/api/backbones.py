@@ -8,9 +8,9 @@ import timm
 from torch import nn
 
 from transom.api.sources import find_folder
+from transom.backbones.pyramid import Pyramid
 from transom.errors import FileError, InputError
 from transom.models import folder
-from transom.models.pyramid import Pyramid
 from transom.models.spec import Preprocessing, pretrained_spec
 
 

@@ -8,7 +8,7 @@ from transom.data.loading import announce_problems, load_for_scoring
 from transom.engine.evaluation import measure_samples
 from transom.errors import FileError, InputError
 from transom.files import read_json, write_json
-from transom.tasks.base import Legend, Scores
+from transom.tasks.base import ClassMapping, Scores
 from transom.tasks.detect.metric import coco_results
 from transom.tasks.detect.task import Detect
 
@@ -38,11 +38,11 @@ def evaluate(
         Path(results).parent.mkdir(parents=True, exist_ok=True)
     dataset, name = load_for_scoring(data, task.name, split, spec.held_out)
     announce_problems(dataset)
-    samples, legend = dataset.splits[name], Legend.of(dataset, name, spec)
-    measures = measure_samples(task, loaded.run, samples, legend)
+    samples, mapping = dataset.splits[name], ClassMapping.of(dataset, name, spec)
+    measures = measure_samples(task, loaded.run, samples, mapping)
     if results is not None:
         own = dataset.category_ids.get(name) or {label: index + 1 for index, label in enumerate(dataset.classes)}
         write_json(
             Path(results), coco_results(samples, measures, [own.get(label) for label in spec.classes]), indent=None
         )
-    return scores_as_result(task.summarise(samples, legend, measures), len(samples))
+    return scores_as_result(task.summarise(samples, mapping, measures), len(samples))

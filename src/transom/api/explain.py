@@ -78,7 +78,7 @@ def explain(
             title = text_name(str(image)) if isinstance(image, str | Path) else f"image {number}"
             columns = []
             for place, (name, (task, network), wanted) in enumerate(zip(names, opened, labels, strict=True), 1):
-                pixels = image_from(image, task.spec.preprocessing.white_level)
+                pixels = image_from(image, task.spec.preprocessing)
                 found = explain_image(
                     task, network.to(pick_device(device)), pixels, wanted, _point(pixel, *pixels.shape[1:])
                 )

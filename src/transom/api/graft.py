@@ -14,6 +14,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from transom.api.overrides import Overrides, parse_overrides
+from transom.backbones.pyramid import Pyramid
 from transom.console import log, progress
 from transom.data.images import read_image
 from transom.data.photos import split_photos
@@ -29,7 +30,6 @@ from transom.models.graft.fit import Fit, FitSettings
 from transom.models.graft.patch import Patch, apply_patch, average_patches, for_storage, read_patch, write_patch
 from transom.models.graft.start import start_patch
 from transom.models.pretrained import set_flags
-from transom.models.pyramid import Pyramid
 from transom.models.spec import Preprocessing, pretrained_spec
 from transom.models.swin_weights import find_swin, read_swin
 from transom.models.weights import load_whole

@@ -77,7 +77,7 @@ class Model:
         for start in range(0, len(images), size):
             readable, prepared = [], []
             for image in images[start : start + size]:
-                read = partial(image_from, image, self.task.spec.preprocessing.white_level)
+                read = partial(image_from, image, self.task.spec.preprocessing)
                 try:
                     if isinstance(image, InputError):
                         raise image

@@ -21,7 +21,7 @@ from transom.data.loading import announce_problems, load_for_training
 from transom.data.packed import PackedSamples
 from transom.data.sampler import Sampler
 from transom.engine import run_folder
-from transom.engine.loader import Pieces
+from transom.engine.loader import MicroBatches
 from transom.engine.machine import accelerator_for, settle
 from transom.engine.recipe import Recipe, Running, build_recipe, overlay, read_recipe, with_defaults
 from transom.engine.stepper import Stepper
@@ -35,7 +35,7 @@ from transom.models.pretrained import pretrained_backbone, stored_backbone
 from transom.models.spec import ModelSpec
 from transom.models.weights import load_whole
 from transom.report.training import write_report
-from transom.tasks.base import Legend, Scores, Task
+from transom.tasks.base import ClassMapping, Scores, Task
 from transom.tasks.pixels import seed_everything
 from transom.tasks.registry import task_named
 
@@ -101,33 +101,35 @@ def _start_network(request: Request, kind: type[Task], spec: ModelSpec) -> tuple
 
 def _prepare(
     request: Request, recipe: Recipe, data: DataSet, accelerator: Accelerator
-) -> tuple[Stepper, Pieces, list[Sample], Legend]:
+) -> tuple[Stepper, MicroBatches, list[Sample], ClassMapping]:
     kind, samples, training = task_named(request.task), data.splits["train"], recipe.training
-    recipe.suit(len(samples), accelerator.num_processes, set(request.values))
+    recipe.resolve(len(samples), accelerator.num_processes, set(request.values))
     spec = ModelSpec(
         architecture=spec_for(request.model).architecture,
         options=recipe.options,
         task=kind.name,
         classes=data.classes,
         held_out=data.held_out,
-        **kind.suit(recipe.settings, data),
+        **kind.resolve(recipe.settings, data),
     )
-    spec.preprocessing.white_level = data.white_level
+    spec.preprocessing = spec.preprocessing.model_copy(update=data.pixel_settings())
     seed_everything(training.seed)
     task, network = _start_network(request, kind, spec)
-    legend = Legend.of(data, "train", spec)
+    mapping = ClassMapping.of(data, "train", spec)
     sampler = Sampler(torch.tensor([task.shape_group(each) for each in samples]), training.batch_size, training.seed)
     place = accelerator.process_index, accelerator.num_processes
-    pieces = Pieces(task, recipe.settings, PackedSamples(samples), legend, sampler, *place, recipe.running.device_batch)
+    pieces = MicroBatches(
+        task, recipe.settings, PackedSamples(samples), mapping, sampler, *place, recipe.running.device_batch
+    )
     samples.clear()  # only the packed copy is needed from here on
-    return Stepper(task, network, recipe, accelerator), pieces, data.splits["val"], legend
+    return Stepper(task, network, recipe, accelerator), pieces, data.splits["val"], mapping
 
 
 def _conclude(trainer: Trainer, values: dict[str, Any]) -> dict[str, Any]:
     """Write the report, and give the best model's scores."""
     task, network = open_network(trainer.out / run_folder.BEST)
     run, state = task.runner(network.to(trainer.accelerator.device)), trainer.progress
-    write_report(trainer.out / run_folder.REPORT, task, run, trainer.validation, trainer.legend, state, values)
+    write_report(trainer.out / run_folder.REPORT, task, run, trainer.validation, trainer.mapping, state, values)
     return scores_as_result(Scores(**state.best or {}), len(trainer.validation)) | {"steps": state.step}
 
 
@@ -135,7 +137,7 @@ def _run(request: Request, recipe: Recipe, data: DataSet, out: Path, record: dic
     with accelerator_for(recipe.running) as accelerator:
         main = accelerator.is_main_process
         machine = settle(recipe.running, accelerator, record and record["machine"])
-        stepper, pieces, validation, legend = _prepare(request, recipe, data, accelerator)
+        stepper, pieces, validation, mapping = _prepare(request, recipe, data, accelerator)
         with claim_folder(out, run_folder.RECORD) if main else nullcontext():
             if main and run_folder.read_record(out) != record:
                 raise FileError(out, "another process has just written here; run the command again")
@@ -149,7 +151,7 @@ def _run(request: Request, recipe: Recipe, data: DataSet, out: Path, record: dic
                 run_folder.write_record(out, record)
                 run_folder.write_recipe(out, values)
             with tracker(out, main and recipe.running.tensorboard) as track:
-                trainer = Trainer(stepper, pieces, validation, legend, out, track)
+                trainer = Trainer(stepper, pieces, validation, mapping, out, track)
                 trainer.resume()
                 resumed_from = trainer.progress.step
                 plan = request.model, request.task, len(pieces.samples), trainer.total, recipe.training.batch_size

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from transom.data.images import FULL_RANGE, Source, read_image
+from transom.data.images import FULL_RANGE, PixelSettings, Source, read_image
 from transom.errors import FileError
 
 IGNORE = 255
@@ -27,6 +27,7 @@ class Annotation(NamedTuple):
 class Sample:
     file: str
     label: int = -1
+    tags: tuple[int, ...] = ()  # its classes, where an image may have several
     mask: str | None = None
     pixels: tuple[tuple[int, int], ...] = ()  # each class in the mask, and its number of pixels
     objects: list[Annotation] = field(default_factory=list)
@@ -51,8 +52,8 @@ class Sample:
             file.seek(self.span[0])
             return file.read(self.span[1])
 
-    def image(self, white_level: int = FULL_RANGE) -> Tensor:
-        return read_image(self.source(), white_level, self.name)
+    def image(self, settings: PixelSettings | None = None) -> Tensor:
+        return read_image(self.source(), settings, self.name)
 
 
 class Problem(NamedTuple):
@@ -75,6 +76,10 @@ class DataSet:
     category_ids: dict[str, dict[str, Any]] = field(default_factory=dict)  # split -> class name -> the file's own id
     mask_codes: dict[int, int] = field(default_factory=dict)  # a mask's value, or packed colour -> class
     colour_masks: bool = False
+
+    def pixel_settings(self) -> dict[str, Any]:
+        """The fields of a model's `Preprocessing` that follow from the training images."""
+        return {"white_level": self.white_level}
 
     def set_aside(self, digests: set[str]) -> None:
         """Make "val" of the training images that have these digests."""

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -134,7 +134,16 @@ def _check_unit_range(pixels: np.ndarray, name: object) -> None:
         raise FileError(name, "floating-point pixels must lie from 0 to 1; scale them, or use 8 or 16 bits")
 
 
-def _as_tensor(pixels: np.ndarray, white_level: int) -> Tensor:
+class PixelSettings(Protocol):
+    """How a model reads deep and many-band images. Its `Preprocessing` is one."""
+
+    black_level: float
+    white_level: float
+    bands: tuple[int, ...] | None
+
+
+def _as_tensor(pixels: np.ndarray, settings: PixelSettings | None) -> Tensor:
+    white_level = settings.white_level if settings else FULL_RANGE
     pixels = pixels.reshape(*pixels.shape[:2], -1)
     if pixels.shape[2] == 4:
         top = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
@@ -146,12 +155,12 @@ def _as_tensor(pixels: np.ndarray, white_level: int) -> Tensor:
     return torch.from_numpy(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).copy()).permute(2, 0, 1)
 
 
-def read_image(source: Source, white_level: int = FULL_RANGE, name: object = None) -> Tensor:
-    """(3, H, W): uint8, or for a 16-bit file float32 with `white_level` at 1."""
-    return _as_tensor(decode(source, name), white_level)
+def read_image(source: Source, settings: PixelSettings | None = None, name: object = None) -> Tensor:
+    """(3, H, W): uint8, or for a 16-bit file float32 with the white level at 1."""
+    return _as_tensor(decode(source, name), settings)
 
 
-def image_from(value: Source | Image.Image | np.ndarray | Tensor, white_level: int = FULL_RANGE) -> Tensor:
+def image_from(value: Source | Image.Image | np.ndarray | Tensor, settings: PixelSettings | None = None) -> Tensor:
     """`read_image` for anything that a caller may hold. Arrays are (H, W[, C]) and tensors ([C, ]H, W), in RGB."""
     if isinstance(value, Image.Image):
         pixels = turn_upright(_viewed(value), orientation_of(value))
@@ -162,7 +171,7 @@ def image_from(value: Source | Image.Image | np.ndarray | Tensor, white_level: i
     elif isinstance(value, np.ndarray):
         pixels = value
     elif isinstance(value, Source):
-        return read_image(value, white_level)
+        return read_image(value, settings)
     else:
         raise InputError(f"an image is a path, a PIL image, an array or a tensor, not {type(value).__name__}")
     known_type = pixels.dtype in (np.uint8, np.uint16) or pixels.dtype.kind == "f"
@@ -172,7 +181,7 @@ def image_from(value: Source | Image.Image | np.ndarray | Tensor, white_level: i
             f"got {tuple(getattr(value, 'shape', ()))} of {pixels.dtype}"
         )
     _check_unit_range(pixels, "image")
-    return _as_tensor(pixels, white_level)
+    return _as_tensor(pixels, settings)
 
 
 def to_pil(image: Tensor) -> Image.Image:

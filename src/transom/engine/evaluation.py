@@ -8,22 +8,22 @@ import torch
 
 from transom.console import progress
 from transom.data.dataset import Sample
-from transom.tasks.base import Legend, Runner, Task
+from transom.tasks.base import ClassMapping, Runner, Task
 
 
 @torch.no_grad()
-def measure_samples(task: Task, run: Runner, samples: Sequence[Sample], legend: Legend) -> list[Any]:
+def measure_samples(task: Task, run: Runner, samples: Sequence[Sample], mapping: ClassMapping) -> list[Any]:
     """What `task.summarise` takes, for each sample in order."""
     measures, size = [], task.predict_batch_size()
 
     def prepare(sample: Sample) -> Any:
-        return task.prepare(sample.image(task.spec.preprocessing.white_level))
+        return task.prepare(sample.image(task.spec.preprocessing))
 
     with ThreadPoolExecutor(min(8, size)) as pool, progress("evaluating", len(samples)) as advance:
         for start in range(0, len(samples), size):
             batch = samples[start : start + size]
             predictions = task.predict(run, list(pool.map(prepare, batch)))
-            measures += [task.measure(sample, legend, each) for sample, each in zip(batch, predictions, strict=True)]
+            measures += [task.measure(sample, mapping, each) for sample, each in zip(batch, predictions, strict=True)]
             advance(len(batch))
     return measures
 

@@ -11,13 +11,13 @@ from torch.utils.data import DataLoader, Dataset
 from transom.data.packed import PackedSamples
 from transom.data.sampler import Sampler
 from transom.errors import InputError
-from transom.tasks.base import Legend, Settings, Task
+from transom.tasks.base import ClassMapping, Settings, Task
 from transom.tasks.pixels import seed_everything
 
 SAMPLE, MIXING, NETWORK = range(3)  # keep the streams of seeds apart
 
 
-class Pieces(Dataset[Any]):
+class MicroBatches(Dataset[Any]):
     """One rank's share of every step, cut into pieces that fit the device. An item is (images in it, batch)."""
 
     def __init__(
@@ -25,13 +25,13 @@ class Pieces(Dataset[Any]):
         task: Task,
         settings: Settings,
         samples: PackedSamples,
-        legend: Legend,
+        mapping: ClassMapping,
         sampler: Sampler,
         rank: int,
         ranks: int,
         device_batch: int,
     ) -> None:
-        self.task, self.settings, self.samples, self.legend, self.sampler = task, settings, samples, legend, sampler
+        self.task, self.settings, self.samples, self.mapping, self.sampler = task, settings, samples, mapping, sampler
         share = sampler.batch_size // ranks
         self.per_step = min(share, -(-sampler.batch_size // (ranks * device_batch)))
         self.positions = np.array_split(np.array_split(np.arange(sampler.batch_size), ranks)[rank], self.per_step)
@@ -42,7 +42,7 @@ class Pieces(Dataset[Any]):
         try:
             for position in positions:
                 seed_everything(self.sampler.seed, SAMPLE, step, position)
-                examples.append(self.task.example(self.samples[chosen[position]], self.legend, self.settings))
+                examples.append(self.task.example(self.samples[chosen[position]], self.mapping, self.settings))
         except InputError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
         seed_everything(self.sampler.seed, MIXING, step, positions[0])
@@ -53,7 +53,7 @@ def _unchanged(item: Any) -> Any:
     return item
 
 
-def load_pieces(pieces: Pieces, steps: range, workers: int, pin_memory: bool) -> Iterator[tuple[int, Any]]:
+def load_pieces(pieces: MicroBatches, steps: range, workers: int, pin_memory: bool) -> Iterator[tuple[int, Any]]:
     indices = range(steps.start * pieces.per_step, steps.stop * pieces.per_step)
     loader = DataLoader(
         pieces, None, sampler=indices, num_workers=workers, collate_fn=_unchanged, pin_memory=pin_memory

@@ -7,8 +7,8 @@ import torch
 from timm.models import group_parameters
 from torch import nn
 
+from transom.backbones.pyramid import Pyramid
 from transom.engine.recipe import Training
-from transom.models.pyramid import Pyramid
 
 
 def build_optimizer(network: nn.Module, backbone: Pyramid, training: Training) -> torch.optim.AdamW:

@@ -68,7 +68,7 @@ class Recipe:
         groups = (self.training, self.settings, self.running)
         return {key: value for group in groups for key, value in group.model_dump(mode="json").items()} | self.options
 
-    def suit(self, images: int, ranks: int, chosen: set[str]) -> None:
+    def resolve(self, images: int, ranks: int, chosen: set[str]) -> None:
         """Fix the batch and the length for `images` training images. Fields in `chosen` are the user's, and stay."""
         training = self.training
         if training.grow_batch and "batch_size" not in chosen:

@@ -17,12 +17,12 @@ from transom.data.dataset import Sample
 from transom.engine import run_folder
 from transom.engine.checkpoint import read_checkpoint, write_checkpoint
 from transom.engine.evaluation import interleave, measure_samples
-from transom.engine.loader import Pieces, load_pieces
+from transom.engine.loader import MicroBatches, load_pieces
 from transom.engine.machine import caught_signals
 from transom.engine.optimizer import evaluation_steps, learning_rate, total_steps
 from transom.engine.stepper import Stepper
 from transom.errors import FileError
-from transom.tasks.base import Legend
+from transom.tasks.base import ClassMapping
 
 _PATIENCE = 10  # non-finite steps in a row
 _SHORT_EPOCH_SECONDS = 30  # epochs shorter than this share a checkpoint
@@ -43,9 +43,15 @@ class Progress:
 
 class Trainer:
     def __init__(
-        self, stepper: Stepper, pieces: Pieces, validation: Sequence[Sample], legend: Legend, out: Path, track: Tracker
+        self,
+        stepper: Stepper,
+        pieces: MicroBatches,
+        validation: Sequence[Sample],
+        mapping: ClassMapping,
+        out: Path,
+        track: Tracker,
     ) -> None:
-        self.stepper, self.pieces, self.validation, self.legend = stepper, pieces, validation, legend
+        self.stepper, self.pieces, self.validation, self.mapping = stepper, pieces, validation, mapping
         self.out, self.track = out, track
         self.task, self.recipe, self.accelerator = stepper.task, stepper.recipe, stepper.accelerator
         self.epoch_steps = pieces.sampler.epoch_steps
@@ -62,7 +68,7 @@ class Trainer:
 
     def start_head(self) -> None:
         with self._uncompiled():
-            self.task.start_head(self.stepper.network, self.pieces.samples, self.legend, self.recipe.settings)
+            self.task.start_head(self.stepper.network, self.pieces.samples, self.mapping, self.recipe.settings)
         self.stepper.share_weights()
 
     def _uncompiled(self) -> AbstractContextManager[Any]:
@@ -122,11 +128,11 @@ class Trainer:
         state, task = self.progress, self.task
         share = self.validation[self.accelerator.process_index :: self.accelerator.num_processes]
         with self._uncompiled():
-            measures = measure_samples(task, task.runner(self.stepper.result.eval()), share, self.legend)
+            measures = measure_samples(task, task.runner(self.stepper.result.eval()), share, self.mapping)
         shares = gather_object([measures])
         if not self.accelerator.is_main_process:
             return
-        scores = task.summarise(self.validation, self.legend, interleave(shares))
+        scores = task.summarise(self.validation, self.mapping, interleave(shares))
         line = {"step": state.step, "epoch": state.step / self.epoch_steps, "loss": state.loss_sum / state.loss_steps}
         state.history.append(line | {"lr": lr, "images": len(self.validation)} | scores.metrics)
         state.loss_sum, state.loss_steps = 0.0, 0

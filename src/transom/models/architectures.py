@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from transom.backbones.lgvit import LGViT
+from transom.backbones.pyramid import Pyramid
+from transom.backbones.win import Win
 from transom.errors import InputError, check_choice
-from transom.models.lgvit import LGViT
-from transom.models.pyramid import Pyramid
-from transom.models.win import Win
 
 _DEEP = (2, 2, 18, 2)
 ARCHITECTURES: dict[str, tuple[type[Pyramid], dict[str, Any]]] = {

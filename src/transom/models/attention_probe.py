@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from transom.models.layers import WindowAttention
-from transom.models.pooled_keys import Cells
+from transom.backbones.layers import WindowAttention
+from transom.backbones.pooled_keys import Cells
 from transom.ops.windows import window_layout
 
 

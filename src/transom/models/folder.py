@@ -52,7 +52,11 @@ def spec_of(config: Any, source: object) -> ModelSpec:
         stored = config.get("pretrained_cfg", {})
         by_timm = {key: stored[key] for key in _TIMM_KEYS if key in stored}
         by_timm["size"] = stored.get("input_size", [224])[-1]
-        ours = {key: config[key] for key in ("task", "class_ids", "head", "held_out") if key in config}
+        ours = {
+            key: config[key]
+            for key in ("task", "class_ids", "head", "calibration", "data_flags", "held_out")
+            if key in config
+        }
         return ModelSpec(
             architecture=config["architecture"],
             options={key: value for key, value in config.get("model_args", {}).items() if key != "num_classes"},

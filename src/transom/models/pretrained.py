@@ -7,12 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
+from transom.backbones.pyramid import Pyramid
 from transom.errors import FileError, InputError
 from transom.models import folder
 from transom.models.architectures import build_backbone, check_options, default_options
 from transom.models.graft.copying import copy_swin
 from transom.models.graft.patch import apply_patch, read_patch
-from transom.models.pyramid import Pyramid
 from transom.models.swin_weights import find_swin, public_swin, read_swin
 from transom.models.weights import STEM, adapt_stem, load_whole
 

@@ -9,10 +9,10 @@ from timm.models import resolve_pretrained_cfg as resolve_config
 from timm.models._features import FeatureGetterNet
 from torch import nn
 
+from transom.backbones.pyramid import Pyramid
 from transom.models import folder
 from transom.models.architectures import ARCHITECTURES, build_backbone
 from transom.models.pretrained import load_adapted, pretrained_backbone, stored_backbone
-from transom.models.pyramid import Pyramid
 from transom.models.spec import Preprocessing
 from transom.models.weights import read_tensors
 

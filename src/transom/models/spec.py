@@ -19,7 +19,20 @@ class Preprocessing(BaseModel):
     interpolation: str = "bicubic"
     mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
     std: tuple[float, ...] = IMAGENET_DEFAULT_STD
-    white_level: PositiveInt = 65535  # what a 16-bit image is divided by
+    black_level: float = 0  # the values of a deep image that become 0 and 1
+    white_level: float = 65535
+    bands: tuple[int, ...] | None = None  # those of a many-band image that the model sees
+
+
+class Calibration(BaseModel):
+    """What training fitted on the validation images, to turn scores into answers."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    temperature: float = Field(default=1, gt=0)  # a classifier's logits are divided by it
+    threshold: float | None = Field(default=None, ge=0, le=1)  # the least score of a reported object
+    class_thresholds: list[float] = []  # the least score of each tag
+    classes_overlap: bool = True  # whether one object may be reported under several classes
 
 
 class ModelSpec(BaseModel):
@@ -32,6 +45,8 @@ class ModelSpec(BaseModel):
     class_ids: list[str] = []  # other names for the classes: ImageNet's synsets
     head: dict[str, Any] = {}
     preprocessing: Preprocessing = Preprocessing()
+    calibration: Calibration = Calibration()
+    data_flags: dict[str, str] = {}  # the `images`, `labels` and `column` that training was given
     held_out: list[str] = []  # digests of the images that training set aside, where the data had no validation split
 
 

@@ -14,16 +14,16 @@ from transom.engine.trainer import Progress
 from transom.report.drawing import VERDICT_COLOURS, class_colour, draw, shown_classes
 from transom.report.pages import write_page
 from transom.report.plots import line_plot
-from transom.tasks.base import Legend, Runner, Scores, Task
+from transom.tasks.base import ClassMapping, Runner, Scores, Task
 from transom.tasks.predictions import LabelMap, Objects
 
 _CURVES_SHOWN, _PICTURE_SIZE = 12, 480
 
 
 @torch.no_grad()
-def _case(task: Task, run: Runner, sample: Sample, legend: Legend) -> dict[str, Any]:
-    image, classes = sample.image(task.spec.preprocessing.white_level), task.spec.classes
-    pictures = task.pictures(sample, legend, task.predict(run, [task.prepare(image)])[0])
+def _case(task: Task, run: Runner, sample: Sample, mapping: ClassMapping) -> dict[str, Any]:
+    image, classes = sample.image(task.spec.preprocessing), task.spec.classes
+    pictures = task.pictures(sample, mapping, task.predict(run, [task.prepare(image)])[0])
     key: dict[str, str] = {}
     for picture in pictures:
         if isinstance(picture.overlay, LabelMap):
@@ -41,7 +41,7 @@ def write_report(
     task: Task,
     run: Runner,
     samples: Sequence[Sample],
-    legend: Legend,
+    mapping: ClassMapping,
     progress: Progress,
     recipe: dict[str, Any],
 ) -> None:
@@ -72,6 +72,6 @@ def write_report(
         if curves
         else None,
         curve_key={name: class_colour(index) for index, name in enumerate(curves)},
-        cases=[_case(task, run, samples[index], legend) for index in scores.worst],
+        cases=[_case(task, run, samples[index], mapping) for index in scores.worst],
         recipe=recipe,
     )

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
+from transom.backbones.pyramid import Pyramid
 from transom.data.dataset import DataSet, Sample
-from transom.models.pyramid import Pyramid
 from transom.models.spec import ModelSpec
 from transom.tasks.predictions import Prediction
 
@@ -23,7 +23,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class Legend(NamedTuple):
+class ClassMapping(NamedTuple):
     """How one split's labels map to the model's classes."""
 
     classes: list[int]  # the data's class -> the model's
@@ -31,7 +31,7 @@ class Legend(NamedTuple):
     colour_masks: bool
 
     @classmethod
-    def of(cls, data: DataSet, split: str, spec: ModelSpec) -> "Legend":
+    def of(cls, data: DataSet, split: str, spec: ModelSpec) -> "ClassMapping":
         classes = data.match_classes(split, spec.classes, spec.class_ids)
         codes = {
             value: classes[label] % 256 if label < len(classes) else label for value, label in data.mask_codes.items()
@@ -71,7 +71,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def suit(cls, settings: Any, data: DataSet) -> dict[str, Any]:
+    def resolve(cls, settings: Any, data: DataSet) -> dict[str, Any]:
         """Fill in what `settings` leaves to the data. Returns the spec's `head` and `preprocessing`."""
 
     @abstractmethod
@@ -81,7 +81,7 @@ class Task(ABC):
     def backbone_of(self, network: nn.Module) -> Pyramid:
         return next(module for module in network.modules() if isinstance(module, Pyramid))
 
-    def start_head(self, network: nn.Module, samples: Sequence[Sample], legend: Legend, settings: Any) -> None:
+    def start_head(self, network: nn.Module, samples: Sequence[Sample], mapping: ClassMapping, settings: Any) -> None:
         """Give a new head on a pretrained backbone a better start than chance, from the training `samples`."""
         return
 
@@ -90,7 +90,7 @@ class Task(ABC):
         return 0
 
     @abstractmethod
-    def example(self, sample: Sample, legend: Legend, settings: Any) -> Any:
+    def example(self, sample: Sample, mapping: ClassMapping, settings: Any) -> Any:
         """One augmented training example."""
 
     @abstractmethod
@@ -109,7 +109,7 @@ class Task(ABC):
     def evidence(self, outputs: Sequence[Tensor], label: int | None) -> tuple[int, Tensor]:
         """For Grad-CAM, from one image's exported outputs: `label` or the predicted class, and a score for it."""
 
-    def exercise(self, network: nn.Module, images: Tensor) -> None:
+    def run_counted_layers(self, network: nn.Module, images: Tensor) -> None:
         """Do the work that the papers count as FLOPs. No step may depend on a value."""
         network(images)
 
@@ -131,14 +131,14 @@ class Task(ABC):
         return 1
 
     @abstractmethod
-    def measure(self, sample: Sample, legend: Legend, prediction: Any) -> Any:
+    def measure(self, sample: Sample, mapping: ClassMapping, prediction: Any) -> Any:
         """What `summarise` needs of one image. It stays small: every image's is kept."""
 
     @abstractmethod
-    def summarise(self, samples: Sequence[Sample], legend: Legend, measures: Sequence[Any]) -> Scores: ...
+    def summarise(self, samples: Sequence[Sample], mapping: ClassMapping, measures: Sequence[Any]) -> Scores: ...
 
     @abstractmethod
-    def pictures(self, sample: Sample, legend: Legend, prediction: Any) -> list[Picture]:
+    def pictures(self, sample: Sample, mapping: ClassMapping, prediction: Any) -> list[Picture]:
         """How the report shows one of the worst samples."""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from transom.models.pyramid import Pyramid
+from transom.backbones.pyramid import Pyramid
 
 
 class StageNorms(nn.Module):

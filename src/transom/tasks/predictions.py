@@ -12,6 +12,15 @@ class Ranking:
 
     labels: list[int]
     scores: list[float]
+    unsure: bool = False  # the best score is below the threshold that was asked for
+
+
+@dataclass
+class Tags:
+    """The classes that an image shows, best first."""
+
+    labels: list[int]
+    scores: list[float]
 
 
 @dataclass

@@ -6,8 +6,8 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from transom.models.lgvit import LGViT
-from transom.models.pyramid import Pyramid
+from transom.backbones.lgvit import LGViT
+from transom.backbones.pyramid import Pyramid
 
 
 def swin_size(swin: Mapping[str, Tensor]) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 from torch import Tensor
 from torch.func import functional_call
 
+from transom.backbones.pyramid import Pyramid
 from transom.models.attention_probe import recorded_pooled_shares
 from transom.models.graft.patch import apply_patch
-from transom.models.pyramid import Pyramid
 
 
 class FitSettings(BaseModel):

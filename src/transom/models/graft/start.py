@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from transom.backbones.layers import WindowAttention
+from transom.backbones.position import DCPE, BiasTable, LePE
+from transom.backbones.pyramid import Pyramid
+from transom.backbones.win import WinBlock
 from transom.models.graft.copying import copy_swin
-from transom.models.layers import WindowAttention
-from transom.models.position import DCPE, BiasTable, LePE
-from transom.models.pyramid import Pyramid
-from transom.models.win import WinBlock
 from transom.ops.attention import attend
 from transom.ops.attention_reference import HEAD_DIM, SCALE
 from transom.ops.windows import partition, window_mean

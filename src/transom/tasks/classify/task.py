@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from transom.backbones.pyramid import Pyramid
 from transom.console import progress
 from transom.data.dataset import DataSet, Sample
-from transom.models.pyramid import Pyramid
 from transom.models.spec import Preprocessing
-from transom.tasks.base import Legend, Picture, Runner, Scores, Task, class_keys, percent
+from transom.tasks.base import ClassMapping, Picture, Runner, Scores, Task, class_keys, percent
 from transom.tasks.classify.probe import fit_linear
 from transom.tasks.classify.transforms import ClassifySettings, augment, mix
 from transom.tasks.confusion import most_confused
@@ -43,7 +43,7 @@ class Classify(Task):
     worst_title = "The most confident mistakes"
 
     @classmethod
-    def suit(cls, settings: ClassifySettings, data: DataSet) -> dict[str, Any]:
+    def resolve(cls, settings: ClassifySettings, data: DataSet) -> dict[str, Any]:
         if settings.crop_pct is None:
             return {"preprocessing": Preprocessing(size=settings.image_size, crop_pct=1, crop_mode="squash")}
         return {"preprocessing": Preprocessing(size=settings.image_size, crop_pct=settings.crop_pct)}
@@ -53,7 +53,7 @@ class Classify(Task):
 
     @torch.no_grad()
     def start_head(
-        self, network: nn.Module, samples: Sequence[Sample], legend: Legend, settings: ClassifySettings
+        self, network: nn.Module, samples: Sequence[Sample], mapping: ClassMapping, settings: ClassifySettings
     ) -> None:
         if not settings.probe_images:
             return
@@ -63,16 +63,16 @@ class Classify(Task):
         with progress("starting the head", len(chosen)) as advance:
             for start in range(0, len(chosen), size):
                 batch = [samples[index] for index in chosen[start : start + size]]
-                images = torch.stack([self.prepare(each.image(self.spec.preprocessing.white_level)) for each in batch])
+                images = torch.stack([self.prepare(each.image(self.spec.preprocessing)) for each in batch])
                 last = backbone.forward_features(images.to(device))
                 features.append(backbone.forward_head(last, pre_logits=True).cpu())
-                labels += [legend.classes[each.label] for each in batch]
+                labels += [mapping.classes[each.label] for each in batch]
                 advance(len(batch))
         fit_linear(cast(nn.Linear, backbone.get_classifier()), torch.cat(features), torch.tensor(labels))
 
-    def example(self, sample: Sample, legend: Legend, settings: ClassifySettings) -> tuple[Tensor, int]:
+    def example(self, sample: Sample, mapping: ClassMapping, settings: ClassifySettings) -> tuple[Tensor, int]:
         preprocessing = self.spec.preprocessing
-        return augment(sample.image(preprocessing.white_level), settings, preprocessing), legend.classes[sample.label]
+        return augment(sample.image(preprocessing), settings, preprocessing), mapping.classes[sample.label]
 
     def collate(self, examples: list[tuple[Tensor, int]], settings: ClassifySettings) -> tuple[Tensor, Tensor]:
         images, labels = zip(*examples, strict=True)
@@ -99,11 +99,11 @@ class Classify(Task):
         best = run(torch.stack(list(prepared)))["logits"].float().softmax(1).topk(min(TOP, len(self.spec.classes)))
         return [Ranking(*pair) for pair in zip(best.indices.tolist(), best.values.tolist(), strict=True)]
 
-    def measure(self, sample: Sample, legend: Legend, prediction: Ranking) -> Ranking:
+    def measure(self, sample: Sample, mapping: ClassMapping, prediction: Ranking) -> Ranking:
         return prediction
 
-    def summarise(self, samples: Sequence[Sample], legend: Legend, measures: Sequence[Ranking]) -> Scores:
-        truths = [legend.classes[sample.label] for sample in samples]
+    def summarise(self, samples: Sequence[Sample], mapping: ClassMapping, measures: Sequence[Ranking]) -> Scores:
+        truths = [mapping.classes[sample.label] for sample in samples]
         pairs = Counter(zip(truths, (ranking.labels[0] for ranking in measures), strict=True))
         actual, guessed = Counter(truths), Counter(ranking.labels[0] for ranking in measures)
         wrong = [index for index, truth in enumerate(truths) if measures[index].labels[0] != truth]
@@ -124,6 +124,6 @@ class Classify(Task):
             most_confused(pairs, keys),
         )
 
-    def pictures(self, sample: Sample, legend: Legend, prediction: Ranking) -> list[Picture]:
-        truth, guess = (self.spec.classes[label] for label in (legend.classes[sample.label], prediction.labels[0]))
+    def pictures(self, sample: Sample, mapping: ClassMapping, prediction: Ranking) -> list[Picture]:
+        truth, guess = (self.spec.classes[label] for label in (mapping.classes[sample.label], prediction.labels[0]))
         return [Picture(f"{truth}, taken for {guess} ({prediction.scores[0]:.0%})")]

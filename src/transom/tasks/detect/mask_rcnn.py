@@ -8,10 +8,10 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHe
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
-from transom.models.pyramid import Pyramid
+from transom.backbones.pyramid import Pyramid
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.neck import Neck, norm_layer
-from transom.tasks.detect.proposals import Proposer
+from transom.tasks.detect.proposals import RPN
 from transom.tasks.detect.roi import mask_targets, pool_regions
 
 _BOX_SIZE, _MASK_SIZE = 7, 14
@@ -35,7 +35,7 @@ class MaskRCNN(nn.Module):
         super().__init__()
         self.backbone, self.classes, self.regions, self.box_voting = backbone, classes, regions, box_voting
         self.neck = Neck(backbone, (0, 1, 2, 3), width, LastLevelMaxPool())
-        self.proposer = Proposer(width, proposals)
+        self.proposer = RPN(width, proposals)
         self.box_head = TwoMLPHead(width * _BOX_SIZE**2, 4 * width)
         self.box_predictor = FastRCNNPredictor(4 * width, classes + 1)  # class 0 is the background
         self.mask_head = MaskRCNNHeads(width, [width] * convs, 1, norm_layer(group_norm))
@@ -66,7 +66,7 @@ class MaskRCNN(nn.Module):
             return self._detect(levels, proposals[0], images)
         return loss + self._loss(levels, proposals, targets, box_loss)
 
-    def exercise(self, images: Tensor) -> None:
+    def run_counted_layers(self, images: Tensor) -> None:
         """Every layer, with as many proposals and detections as there can be."""
         levels = self.neck(self.backbone.forward_stages(images))
         self.proposer.head(levels)

@@ -10,15 +10,15 @@ from faster_coco_eval.core import mask as coco_mask
 
 from transom.data.dataset import Annotation, Sample
 from transom.data.objects import outline_of, to_rle, turn_object
-from transom.tasks.base import Legend
+from transom.tasks.base import ClassMapping
 from transom.tasks.predictions import Objects
 
 SHOWN_FROM = 0.3  # the score from which a detection is reported by default
 _UNDO_TURN = {6: 8, 8: 6}  # the other EXIF turns undo themselves
 
 
-def objects_of(sample: Sample, legend: Legend) -> list[Annotation]:
-    return [each._replace(label=legend.classes[each.label]) for each in sample.objects]
+def objects_of(sample: Sample, mapping: ClassMapping) -> list[Annotation]:
+    return [each._replace(label=mapping.classes[each.label]) for each in sample.objects]
 
 
 def _xywh(box: Any) -> list[float]:
@@ -26,9 +26,9 @@ def _xywh(box: Any) -> list[float]:
     return [x0, y0, x1 - x0, y1 - y0]
 
 
-def _truths(sample: Sample, legend: Legend, with_masks: bool) -> list[dict[str, Any]]:
+def _truths(sample: Sample, mapping: ClassMapping, with_masks: bool) -> list[dict[str, Any]]:
     entries = []
-    for each in objects_of(sample, legend):
+    for each in objects_of(sample, mapping):
         box = _xywh(each.box)
         rle = to_rle(outline_of(each), sample.shape) if with_masks or (each.outline and not each.area) else None
         area = each.area or (float(coco_mask.area(rle)) if each.outline else box[2] * box[3])
@@ -64,10 +64,10 @@ def _as_coco(samples: Sequence[Sample], entries: list[list[dict[str, Any]]], cla
 
 
 def precision_table(
-    samples: Sequence[Sample], legend: Legend, found: Sequence[Objects], classes: int, with_masks: bool
+    samples: Sequence[Sample], mapping: ClassMapping, found: Sequence[Objects], classes: int, with_masks: bool
 ) -> np.ndarray:
     """Precision by (10 overlaps, 101 recalls, classes, 4 sizes), and -1 where there is no such object."""
-    truth = _as_coco(samples, [_truths(sample, legend, with_masks) for sample in samples], classes)
+    truth = _as_coco(samples, [_truths(sample, mapping, with_masks) for sample in samples], classes)
     guess = _as_coco(samples, [_detections(each, with_masks) for each in found], classes)
     evaluation = COCOeval_faster(truth, guess, "segm" if with_masks else "bbox", print_function=lambda *_: None)
     evaluation.evaluate()

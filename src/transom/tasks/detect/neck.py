@@ -7,7 +7,7 @@ from functools import partial
 from torch import Tensor, nn
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock, FeaturePyramidNetwork
 
-from transom.models.pyramid import Pyramid
+from transom.backbones.pyramid import Pyramid
 from transom.tasks.features import StageNorms
 
 

@@ -13,7 +13,7 @@ SCALES = (8,)
 _ANCHORS_SAMPLED, _OVERLAP = 256, 0.7
 
 
-class Proposer(nn.Module):
+class RPN(nn.Module):
     def __init__(self, width: int, count: int) -> None:
         super().__init__()
         self.count = count

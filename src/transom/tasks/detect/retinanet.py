@@ -8,7 +8,7 @@ from torchvision.models.detection.retinanet import RetinaNetHead
 from torchvision.ops import sigmoid_focal_loss
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from transom.models.pyramid import Pyramid
+from transom.backbones.pyramid import Pyramid
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.neck import Neck, norm_layer
 
@@ -58,7 +58,7 @@ class RetinaNet(nn.Module):
         levels = self._levels(images)
         return self._detect(levels, images) if targets is None else self._loss(levels, targets, box_loss)
 
-    def exercise(self, images: Tensor) -> None:
+    def run_counted_layers(self, images: Tensor) -> None:
         self._levels(images)
 
     def _loss(self, levels: list[tuple[Tensor, Tensor, Tensor]], targets: list[B.Target], box_loss: str) -> Tensor:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from transom.backbones.pyramid import Pyramid
 from transom.data.dataset import DataSet, Sample
 from transom.data.objects import encode_mask
-from transom.models.pyramid import Pyramid
 from transom.models.spec import Preprocessing
-from transom.tasks.base import Legend, Picture, Runner, Scores, Settings, Task, class_keys
+from transom.tasks.base import ClassMapping, Picture, Runner, Scores, Settings, Task, class_keys
 from transom.tasks.detect import metric
 from transom.tasks.detect.boxes import Target
 from transom.tasks.detect.mask_rcnn import MaskRCNN
@@ -50,7 +50,7 @@ class Detect(Task):
     with_masks: ClassVar[bool] = False
 
     @classmethod
-    def suit(cls, settings: DetectSettings, data: DataSet) -> dict[str, Any]:
+    def resolve(cls, settings: DetectSettings, data: DataSet) -> dict[str, Any]:
         settings.image_size = settings.image_size or _short_side(data.splits["train"])
         settings.long_side = settings.long_side or settings.image_size * 5 // 3
         head = {"width": settings.head_width, "convs": settings.head_convs}
@@ -64,9 +64,9 @@ class Detect(Task):
     def shape_group(self, sample: Sample) -> int:
         return int(sample.shape[1] > sample.shape[0])
 
-    def example(self, sample: Sample, legend: Legend, settings: DetectSettings) -> tuple[Tensor, Target]:
-        preprocessing, objects = self.spec.preprocessing, metric.objects_of(sample, legend)
-        return augment(sample.image(preprocessing.white_level), objects, self.with_masks, settings, preprocessing)
+    def example(self, sample: Sample, mapping: ClassMapping, settings: DetectSettings) -> tuple[Tensor, Target]:
+        preprocessing, objects = self.spec.preprocessing, metric.objects_of(sample, mapping)
+        return augment(sample.image(preprocessing), objects, self.with_masks, settings, preprocessing)
 
     def collate(self, examples: list[tuple[Tensor, Target]], settings: DetectSettings) -> tuple[Tensor, list[Target]]:
         return pad_together([image for image, _ in examples]), [target for _, target in examples]
@@ -82,8 +82,8 @@ class Detect(Task):
         label = int(labels[:1].sum()) if label is None else label
         return label, scores[labels == label].sum()
 
-    def exercise(self, network: Any, images: Tensor) -> None:
-        network.exercise(images)
+    def run_counted_layers(self, network: Any, images: Tensor) -> None:
+        network.run_counted_layers(images)
 
     def prepare(self, image: Tensor) -> Prepared:
         preprocessing, shape = self.spec.preprocessing, shape_of(image)
@@ -102,16 +102,16 @@ class Detect(Task):
             masks = [encode_mask(paste_mask(patch, box, shape).numpy()) for patch, box in pairs]
         return Objects(boxes.numpy(), outputs["labels"].numpy(), outputs["scores"].numpy(), masks)
 
-    def measure(self, sample: Sample, legend: Legend, prediction: Objects) -> Objects:
+    def measure(self, sample: Sample, mapping: ClassMapping, prediction: Objects) -> Objects:
         return prediction
 
-    def summarise(self, samples: Sequence[Sample], legend: Legend, measures: Sequence[Objects]) -> Scores:
+    def summarise(self, samples: Sequence[Sample], mapping: ClassMapping, measures: Sequence[Objects]) -> Scores:
         keys = class_keys(self.spec.classes)
         kinds = ("box_ap", "mask_ap")[: 1 + self.with_masks]
         tables = {
-            kind: metric.precision_table(samples, legend, measures, len(keys), kind == "mask_ap") for kind in kinds
+            kind: metric.precision_table(samples, mapping, measures, len(keys), kind == "mask_ap") for kind in kinds
         }
-        truths = [metric.objects_of(sample, legend) for sample in samples]
+        truths = [metric.objects_of(sample, mapping) for sample in samples]
         counts = Counter(each.label for objects in truths for each in objects if not each.crowd)
         verdicts = [metric.judge(*pair).verdicts or [] for pair in zip(truths, measures, strict=True)]
         mistakes = Counter({index: len(each) - each.count("found") for index, each in enumerate(verdicts)})
@@ -126,8 +126,8 @@ class Detect(Task):
             curves={keys[label]: tables["box_ap"][0, :, label, 0].tolist() for label, _ in counts.most_common()},
         )
 
-    def pictures(self, sample: Sample, legend: Legend, prediction: Objects) -> list[Picture]:
-        judged = metric.judge(metric.objects_of(sample, legend), prediction)
+    def pictures(self, sample: Sample, mapping: ClassMapping, prediction: Objects) -> list[Picture]:
+        judged = metric.judge(metric.objects_of(sample, mapping), prediction)
         counts = Counter(judged.verdicts)
         return [
             Picture(

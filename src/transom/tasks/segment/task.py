@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from transom.backbones.pyramid import Pyramid
 from transom.data.dataset import IGNORE, DataSet, Sample
 from transom.data.masks import read_mask
 from transom.errors import InputError
-from transom.models.pyramid import Pyramid
 from transom.models.spec import ModelSpec, Preprocessing
-from transom.tasks.base import Legend, Picture, Runner, Scores, Task, class_keys, percent
+from transom.tasks.base import ClassMapping, Picture, Runner, Scores, Task, class_keys, percent
 from transom.tasks.confusion import most_confused
 from transom.tasks.pixels import normalise, resize, scale_for, scaled, shape_of
 from transom.tasks.predictions import LabelMap, Prediction
@@ -72,7 +72,7 @@ class Segment(Task):
         ]
 
     @classmethod
-    def suit(cls, settings: SegmentSettings, data: DataSet) -> dict[str, Any]:
+    def resolve(cls, settings: SegmentSettings, data: DataSet) -> dict[str, Any]:
         if settings.class_weights is None and settings.class_balance:
             pixels = data.class_pixels("train").clip(min=1)
             weights = ((pixels.max() / pixels) ** settings.class_balance).clip(max=_MAX_CLASS_WEIGHT)
@@ -87,9 +87,9 @@ class Segment(Task):
     def build(self, backbone: Pyramid) -> nn.Module:
         return UPerNet(backbone, len(self.spec.classes), **self.spec.head)
 
-    def example(self, sample: Sample, legend: Legend, settings: SegmentSettings) -> tuple[Tensor, Tensor]:
-        mask, preprocessing = read_mask(sample, legend.mask_codes, legend.colour_masks), self.spec.preprocessing
-        return augment(sample.image(preprocessing.white_level), mask, settings, preprocessing)
+    def example(self, sample: Sample, mapping: ClassMapping, settings: SegmentSettings) -> tuple[Tensor, Tensor]:
+        mask, preprocessing = read_mask(sample, mapping.mask_codes, mapping.colour_masks), self.spec.preprocessing
+        return augment(sample.image(preprocessing), mask, settings, preprocessing)
 
     def collate(self, examples: list[tuple[Tensor, Tensor]], settings: SegmentSettings) -> list[Tensor]:
         return [torch.stack(part) for part in zip(*examples, strict=True)]
@@ -133,12 +133,12 @@ class Segment(Task):
             views.append((LogitRows(logits, view, shape, tile), bool(mirrored)))
         return label_map(views, shape, len(self.spec.classes))
 
-    def measure(self, sample: Sample, legend: Legend, prediction: LabelMap) -> Confusion:
-        truth = read_mask(sample, legend.mask_codes, legend.colour_masks)
+    def measure(self, sample: Sample, mapping: ClassMapping, prediction: LabelMap) -> Confusion:
+        truth = read_mask(sample, mapping.mask_codes, mapping.colour_masks)
         counts = np.bincount((truth.astype(np.uint16) << 8 | prediction.ids).ravel())[: IGNORE << 8]
         return {divmod(int(code), 256): int(counts[code]) for code in counts.nonzero()[0]}
 
-    def summarise(self, samples: Sequence[Sample], legend: Legend, measures: Sequence[Confusion]) -> Scores:
+    def summarise(self, samples: Sequence[Sample], mapping: ClassMapping, measures: Sequence[Confusion]) -> Scores:
         pairs: Counter[tuple[int, int]] = Counter()
         for measure in measures:
             pairs.update(measure)
@@ -159,7 +159,7 @@ class Segment(Task):
             most_confused(pairs, keys),
         )
 
-    def pictures(self, sample: Sample, legend: Legend, prediction: LabelMap) -> list[Picture]:
-        truth = LabelMap(read_mask(sample, legend.mask_codes, legend.colour_masks))
-        score = _mean_iou(self.measure(sample, legend, prediction), len(self.spec.classes))
+    def pictures(self, sample: Sample, mapping: ClassMapping, prediction: LabelMap) -> list[Picture]:
+        truth = LabelMap(read_mask(sample, mapping.mask_codes, mapping.colour_masks))
+        score = _mean_iou(self.measure(sample, mapping, prediction), len(self.spec.classes))
         return [Picture("image"), Picture("truth", truth), Picture(f"prediction, mIoU {score:.1f}", prediction)]

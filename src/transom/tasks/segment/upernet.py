@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from transom.models.pyramid import Pyramid
+from transom.backbones.pyramid import Pyramid
 from transom.ops.pooling import adaptive_pool
 from transom.tasks.features import StageNorms
 from transom.tasks.segment.batch_norm import SharedBatchNorm

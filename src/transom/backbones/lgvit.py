@@ -6,12 +6,12 @@ from typing import Any
 from timm.layers import DropPath
 from torch import Tensor, nn
 
+from transom.backbones.geometry import Geometry, describe_geometry, resolve_geometry
+from transom.backbones.layers import Mlp, WindowAttention
+from transom.backbones.pooled_keys import KeyPool
+from transom.backbones.position import DCPE, BiasTable
+from transom.backbones.pyramid import Pyramid
 from transom.errors import InputError, check_choice
-from transom.models.geometry import Geometry, describe_geometry, resolve_geometry
-from transom.models.layers import Mlp, WindowAttention
-from transom.models.pooled_keys import KeyPool
-from transom.models.position import DCPE, BiasTable
-from transom.models.pyramid import Pyramid
 from transom.ops.attention_reference import Pooled
 from transom.ops.convolution import conv_map
 from transom.ops.pooling import Pool

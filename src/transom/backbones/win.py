@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from timm.layers import DropPath
 from torch import Tensor, nn
 
+from transom.backbones.layers import Mlp, WindowAttention
+from transom.backbones.position import BiasTable, LePE
+from transom.backbones.pyramid import Pyramid
 from transom.errors import check_choice
-from transom.models.layers import Mlp, WindowAttention
-from transom.models.position import BiasTable, LePE
-from transom.models.pyramid import Pyramid
 from transom.ops.attention import attend_tiles
 from transom.ops.convolution import depthwise_on_bands
 from transom.ops.dispatch import BAND, attends_on_tiles, is_eager, is_hooked

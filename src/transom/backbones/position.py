@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from transom.models.pooled_keys import Cells
+from transom.backbones.pooled_keys import Cells
 from transom.ops.attention_reference import HEAD_DIM, SCALE
 from transom.ops.convolution import conv_map
 from transom.ops.dispatch import BAND, is_eager

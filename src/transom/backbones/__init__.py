@@ -1,0 +1,1 @@
+"""Win and LGViT as the papers write them."""
