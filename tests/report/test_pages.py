@@ -2,23 +2,25 @@ import re
 
 import numpy as np
 import pytest
-from PIL import Image, ImageColor
+from PIL import Image
 
 import transom
 from tests.helpers import SHARED, class_folders, needs_real_data, noise, save, scene, train_tiny
 from transom.api.predict import DEMO_PHOTO
-from transom.report.drawing import class_colour
 from transom.report.plots import line_plot
 
 
 def assert_self_contained(page):
     sources = re.findall(r'(?:src|href)="([^"]{0,20})', page)
-    assert sources and all(source.startswith("data:image/") for source in sources) and "<script" not in page
+    assert all(source.startswith("data:image/") for source in sources) and "<script" not in page
 
 
-def test_a_plot_shows_its_line():
-    pixels = np.asarray(line_plot([([100, 200], [50, 90])], "x", "y").convert("RGB"))
-    assert (pixels == ImageColor.getrgb(class_colour(0))).all(2).any(0).mean() > 0.5
+@pytest.mark.parametrize("ys", [[0.31, 0.5, 0.92], [7, 7, 7], [-3e-9, 0, 1e-9], [2e7, 1, 5]])
+def test_a_plot_spans_its_points_with_round_ticks(ys):
+    plot = line_plot({"a": ([100, 150, 200, 250, 300], [*ys, None, float("nan")])}, "x", "y")
+    assert plot.lines["a"] == list(zip([100, 150, 200], ys, strict=True))
+    assert plot.x.ticks == [100, 120, 140, 160, 180, 200] and plot.x.place(150) == sum(plot.x.ends) / 2
+    assert plot.y.ticks[0] <= min(ys) and max(ys) <= plot.y.ticks[-1] and 3 <= len(plot.y.ticks) <= 7
 
 
 def test_names_stay_text_in_the_report(tmp_path):

@@ -20,11 +20,16 @@ def data_url(picture: Image.Image, format: str = "JPEG") -> str:
     return f"data:image/{format.lower()};base64,{base64.b64encode(encoded(picture, format)).decode()}"
 
 
-def number(value: Any) -> str:
-    return "n/a" if value is None else f"{value:.1f}" if isinstance(value, float) else f"{value:,}"
+def number(value: Any, name: str = "") -> str:
+    """Metrics run to 100, and a threshold to 1."""
+    if value is None:
+        return "n/a"
+    return f"{value:.{3 if name == 'threshold' else 1}f}" if isinstance(value, float) else f"{value:,}"
+
+
+_TEMPLATES = Environment(loader=PackageLoader("transom.report"), autoescape=True, undefined=StrictUndefined)
+_TEMPLATES.filters |= {"data_url": data_url, "number": number}
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
-    environment = Environment(loader=PackageLoader("transom.report"), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"data_url": data_url, "number": number}
-    write_atomically(path, environment.get_template(template).render(values).encode("utf-8", "replace"))
+    write_atomically(path, _TEMPLATES.get_template(template).render(values).encode("utf-8", "replace"))

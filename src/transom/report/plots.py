@@ -1,26 +1,58 @@
-"""Line plots. Users' names stay out of them, and go in the page as text."""
+"""Line plots, as the coordinates that `templates/parts.html` draws in SVG."""
 
-import io
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from matplotlib.figure import Figure
-from PIL import Image
+import numpy as np
 
 from transom.report.drawing import class_colour
 
-Line = tuple[Sequence[float], Sequence[float]]
+Line = tuple[Sequence[float], Sequence[float | None]]
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 486, 10, 260  # the frame, within the SVG's 500 by 304
+
+
+class Axis(NamedTuple):
+    label: str
+    ticks: list[float]
+    ends: tuple[int, int]  # where the first and the last tick are drawn
+
+    def place(self, value: float) -> float:
+        return round(float(np.interp(value, (self.ticks[0], self.ticks[-1]), self.ends)), 1)
+
+
+class Plot(NamedTuple):
+    x: Axis
+    y: Axis
+    lines: dict[str, list[tuple[float, float]]]
+    colours: dict[str, str]
+    guide: Sequence[tuple[float, float]]  # the ends of a dashed line
+    caption: str
+
+
+def _ticks(values: Sequence[float]) -> list[float]:
+    """Three to six round numbers that span `values`."""
+    low, high = min(values, default=0), max(values, default=1)
+    high += low == high
+    unit = 10 ** math.floor(math.log10((high - low) / 5))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if high - low <= 5 * unit * factor)
+    return [index * step for index in range(math.floor(low / step), math.ceil(high / step) + 1)]
 
 
 def line_plot(
-    lines: Sequence[Line], x_label: str, y_label: str, limits: tuple[float, float] | None = None
-) -> Image.Image:
-    figure = Figure(figsize=(5, 3.2), dpi=150, layout="constrained")
-    axes = figure.subplots(subplot_kw={"xlabel": x_label, "ylabel": y_label})
-    for index, (xs, ys) in enumerate(lines):
-        axes.plot(xs, ys, color=class_colour(index), marker="o" if len(xs) <= 30 else None, markersize=4)
-    if limits:
-        axes.set(xlim=limits, ylim=limits)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    figure.savefig(buffer := io.BytesIO(), format="png")
-    return Image.open(buffer)
+    lines: Mapping[str, Line],
+    x_label: str,
+    y_label: str,
+    caption: str = "",
+    guide: Sequence[tuple[float, float]] = (),
+) -> Plot:
+    """A point with no finite value is left out."""
+    points = {
+        name: [(x, y) for x, y in zip(*line, strict=True) if y is not None and math.isfinite(y)]
+        for name, line in lines.items()
+    }
+    shown = [point for line in (*points.values(), guide) for point in line]
+    across = Axis(x_label, _ticks([x for x, _ in shown]), (_LEFT, _RIGHT))
+    up = Axis(y_label, _ticks([y for _, y in shown]), (_BOTTOM, _TOP))
+    return Plot(across, up, points, {name: class_colour(index) for index, name in enumerate(lines)}, guide, caption)
