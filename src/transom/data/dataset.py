@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from transom.data.images import FULL_RANGE, PixelSettings, Source, read_image
+from transom.data.colours import FULL_RANGE
+from transom.data.images import PixelSettings, Source, read_image
 from transom.errors import FileError
 
 IGNORE = 255
@@ -71,7 +72,9 @@ class DataSet:
     named_classes: bool = True  # false where the names are only the ids
     listed_classes: bool = True  # false where they are only the labels that were seen
     problems: list[Problem] = field(default_factory=list)
-    white_level: int = FULL_RANGE
+    black_level: float = 0
+    white_level: float = FULL_RANGE
+    bands: tuple[int, ...] | None = None
     held_out: list[str] = field(default_factory=list)
     category_ids: dict[str, dict[str, Any]] = field(default_factory=dict)  # split -> class name -> the file's own id
     mask_codes: dict[int, int] = field(default_factory=dict)  # a mask's value, or packed colour -> class
@@ -79,7 +82,7 @@ class DataSet:
 
     def pixel_settings(self) -> dict[str, Any]:
         """The fields of a model's `Preprocessing` that follow from the training images."""
-        return {"white_level": self.white_level}
+        return {"black_level": self.black_level, "white_level": self.white_level, "bands": self.bands}
 
     def set_aside(self, digests: set[str]) -> None:
         """Make "val" of the training images that have these digests."""
@@ -108,7 +111,7 @@ class DataSet:
     def used_classes(self, split: str) -> set[int]:
         samples = self.splits[split]
         within = {each.label for s in samples for each in s.objects} | {label for s in samples for label, _ in s.pixels}
-        return (within | {sample.label for sample in samples}) - {-1}
+        return (within | {label for sample in samples for label in (sample.label, *sample.tags)}) - {-1}
 
     def match_classes(self, split: str, names: list[str], aliases: list[str]) -> list[int]:
         """For each class here, the index of the model's class of that name; -1 for one that `split` does not use."""

@@ -1,7 +1,7 @@
 """From a path to a data set that is ready to train or to score on."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from transom.console import log
 from transom.data.dataset import DataSet, Problem
 from transom.data.formats import READERS
 from transom.data.holdout import hold_out
+from transom.data.images import PixelSettings
 from transom.data.listing import split_name, subfolders
 from transom.data.scan import scan
 from transom.errors import FileError, unknown
@@ -49,7 +50,11 @@ def _find(path: Path, task: str | None) -> DataSet:
 
 
 def _read(path: str | Path, task: str | None) -> DataSet:
-    data = _find(Path(path), task)
+    data = _find(Path(path), "detect" if task == "tag" else task)
+    if task == "tag":
+        data.task = task
+        for sample in (sample for samples in data.splits.values() for sample in samples):
+            sample.tags, sample.objects = tuple(sorted({each.label for each in sample.objects})), []
     if data.task == "detect":
         objects = [each for samples in data.splits.values() for s in samples for each in s.objects if not each.crowd]
         bare = sum(each.outline is None for each in objects)
@@ -62,7 +67,18 @@ def _read(path: str | Path, task: str | None) -> DataSet:
 
 
 @_without_collection()
-def load_for_training(path: str | Path, task: str | None = None, seed: int = 0, thorough: bool = False) -> DataSet:
+def load_for_training(
+    path: str | Path,
+    task: str | None = None,
+    seed: int = 0,
+    thorough: bool = False,
+    *,
+    images: str | Path | None = None,
+    labels: str | Path | None = None,
+    column: str | None = None,
+    bands: Sequence[int] | None = None,
+    held_out: Sequence[str] = (),
+) -> DataSet:
     """Data with usable "train" and "val" splits. `thorough` decodes every image, in every split."""
     data = _read(path, task)
     if "train" not in data.splits:
@@ -91,7 +107,17 @@ def load_for_training(path: str | Path, task: str | None = None, seed: int = 0, 
 
 
 @_without_collection()
-def load_for_scoring(path: str | Path, task: str, split: str | None, held_out: list[str]) -> tuple[DataSet, str]:
+def load_for_scoring(
+    path: str | Path,
+    task: str,
+    split: str | None,
+    held_out: Sequence[str],
+    *,
+    images: str | Path | None = None,
+    labels: str | Path | None = None,
+    column: str | None = None,
+    pixels: PixelSettings | None = None,
+) -> tuple[DataSet, str]:
     """Data with the split to score, and that split's name. `held_out` is what the model's training set aside."""
     data = _read(path, task)
     wanted = split and (split_name(split) or split)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from transom.console import progress
+from transom.data.colours import FULL_RANGE
 from transom.data.dataset import DataSet, Problem, Sample
-from transom.data.images import FULL_RANGE, decode, is_16_bit, open_image, orientation_of
+from transom.data.images import decode, header_of, open_image
 from transom.data.objects import settle_objects
 from transom.errors import FileError
 
@@ -36,9 +37,9 @@ def _look(sample: Sample, thorough: bool, digests: bool) -> _Seen:
     try:
         source = sample.source()
         with open_image(source, sample.name) as image:
-            sample.orientation = orientation_of(image)
+            sample.orientation = header_of(image).orientation
             sample.shape = (image.width, image.height) if sample.orientation > 4 else (image.height, image.width)
-            marker, deep = _END_MARKERS.get(str(image.format)), is_16_bit(image)
+            marker, deep = _END_MARKERS.get(str(image.format)), header_of(image).deep
             with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
                 sample.digest = _digest(file.read()) if digests else ""
                 file.seek(-len(marker or b""), os.SEEK_END)
