@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from transom.api.model import list_images
+import numpy as np
+
+from transom.api.model import Model, list_images
 from transom.api.sources import open_network
 from transom.data.images import image_from
 from transom.data.listing import text_name
@@ -14,14 +16,17 @@ from transom.errors import InputError, unknown
 from transom.files import claim_folder, write_atomically
 from transom.models.spec import ModelSpec
 from transom.report.explain import explain_image
+from transom.report.gradcam import class_heat
 from transom.report.pages import encoded, write_page
 
 PAGE = "explain.html"
 _MARKER = ".explain"
 
 
-def _find_class(spec: ModelSpec, wanted: str | int) -> int:
+def _find_class(spec: ModelSpec, wanted: str | int | None) -> int | None:
     """By name, by any one of a name's synonyms, by synset or by index."""
+    if wanted is None:
+        return None
     text = str(wanted).strip().lower()
     spellings = ([name.lower()] for name in spec.classes), ([each] for each in spec.class_ids)
     synonyms = (name.lower().split(", ") for name in spec.classes)
@@ -48,6 +53,14 @@ def _slug(name: object) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", Path(str(name)).stem)[:40]
 
 
+def grad_cam(model: Model, image: Any, label: str | int | None = None) -> tuple[int, np.ndarray]:
+    """The index of `label` or of the predicted class, and its heat (h, w) from 0 to 1 over the whole upright image."""
+    if model.network is None:
+        raise InputError("Grad-CAM needs gradients, which an ONNX file does not give; use the model folder")
+    spec = model.task.spec
+    return class_heat(model.task, model.network, image_from(image, spec.preprocessing), _find_class(spec, label))
+
+
 def explain(
     model: str | Path,
     *images: Any,
@@ -64,7 +77,7 @@ def explain(
     out, listed = Path(out), list_images(images)
     names = [model, *([compare] if isinstance(compare, str | Path) else compare)]
     opened = [open_network(name) for name in names]
-    labels = [None if label is None else _find_class(task.spec, label) for task, _ in opened]
+    labels = [_find_class(task.spec, label) for task, _ in opened]
     if not listed:
         raise InputError("give at least one image")
     for image in listed:

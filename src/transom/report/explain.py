@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from transom.data.images import to_pil
 from transom.models.attention_probe import Look, look_from, recorded_qkv
+from transom.report.gradcam import class_heat, whole_input
 from transom.tasks.base import Task
-from transom.tasks.pixels import normalise, resize, scale_for, scaled, shape_of
+from transom.tasks.pixels import scaled, shape_of
 
-_DRAWN_AT, _LONGEST_INPUT, _CHANNELS_SHOWN = 448, 896, 3
+_DRAWN_AT, _CHANNELS_SHOWN = 448, 3
 
 
 class Panel(NamedTuple):
@@ -25,7 +26,7 @@ class Panel(NamedTuple):
 
 class Explanation(NamedTuple):
     label: int
-    heat: np.ndarray  # Grad-CAM (H / 32, W / 32), from 0 to 1
+    heat: np.ndarray  # Grad-CAM (h, w), from 0 to 1
     rows: dict[str, list[Panel]]
 
 
@@ -86,24 +87,12 @@ def explain_image(
     task: Task, network: nn.Module, image: Tensor, label: int | None, point: tuple[float, float]
 ) -> Explanation:
     """Explain the whole of `image` (3, H, W). `point` is x and y as shares of its width and height."""
-    backbone, preprocessing, shape = task.backbone_of(network), task.spec.preprocessing, shape_of(image)
-    stretched = (max(shape), max(shape)) if preprocessing.crop_mode == "squash" else shape
-    seen = resize(image, scaled(stretched, scale_for(stretched, preprocessing.size, _LONGEST_INPUT)), preprocessing)
-    pixels = normalise(seen, preprocessing)[None].to(next(network.parameters()).device).requires_grad_()
+    backbone, shape, pixels = task.backbone_of(network), shape_of(image), whole_input(task, network, image)
     photo = to_pil(image).resize(scaled(shape, _DRAWN_AT / max(shape))[::-1])
-    last_norm = [
-        m for m in network.modules() if isinstance(m, nn.LayerNorm) and m.normalized_shape == (backbone.num_features,)
-    ][-1]
-    maps: list[Tensor] = []
-    hooks = [each.register_forward_hook(lambda _, __, out: maps.append(out)) for each in (*backbone.layers, last_norm)]
+    label, heat = class_heat(task, network, image, label)
     with torch.enable_grad(), recorded_qkv(backbone) as recorded:
-        label, evidence = task.evidence(task.exported(network)(pixels), label)
-        for hook in hooks:
-            hook.remove()
-        last = maps.pop()
-        (slope,) = torch.autograd.grad(evidence, last, retain_graph=True)
+        maps = backbone.forward_stages(pixels)
         (reach,) = torch.autograd.grad(maps[-1][(0, *_token_at(maps[-1], point))].square().sum(), pixels)
-    heat = (last[0].detach() * slope[0].mean((0, 1))).sum(2).relu()
     field = reach[0].abs().sum(0)
     looks = []
     for stage, part in enumerate(backbone.layers, 1):
@@ -113,7 +102,7 @@ def explain_image(
             looks.append(Panel(f"attention-{stage}-{index}", f"stage {stage}, block {index}: {_shares(look)}", picture))
     field_picture = _coloured(field.clamp(max=field.flatten().quantile(0.999)).sqrt(), photo.size, "inferno", True)
     rows = {
-        "Grad-CAM": [Panel("gradcam", task.spec.classes[label], _heat_over(photo, heat))],
+        "Grad-CAM": [Panel("gradcam", task.spec.classes[label], _heat_over(photo, torch.from_numpy(heat)))],
         "Feature maps": [
             Panel(f"features-{stage}", f"stage {stage}", _feature_sheet(features[0].detach(), photo.size))
             for stage, features in enumerate(maps, 1)
@@ -121,7 +110,7 @@ def explain_image(
         "Attention": looks,
         "Effective receptive field": [Panel("receptive-field", "square-root scale", _marked(field_picture, point))],
     }
-    return Explanation(label, (heat / heat.max().clamp(min=1e-20)).cpu().numpy(), rows)
+    return Explanation(label, heat, rows)
 
 
 def _token_at(features: Tensor, point: tuple[float, float]) -> tuple[int, int]:
