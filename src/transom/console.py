@@ -11,13 +11,17 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from transom.errors import plain
+
 _LOG_LINE_SECONDS = 20
 
 
 class _Stderr(logging.Handler):
+    """One line for each message. Messages hold users' names, which must not act on the terminal."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if is_main_rank():
-            print(self.format(record), file=sys.stderr, flush=True)
+            print(plain(self.format(record)), file=sys.stderr, flush=True)
 
 
 log = logging.getLogger("transom")

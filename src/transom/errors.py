@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,6 +21,11 @@ class FileError(InputError):
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause}"
+
+
+def plain(text: object) -> str:
+    """`text` with its control characters spelt out, so that a terminal shows them and obeys none."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def unknown(kind: str, value: object, known: Iterable[object]) -> InputError:
