@@ -1,92 +1,115 @@
 """Predictions drawn on their images."""
 
-import colorsys
 import math
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
+from typing import NamedTuple
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw
 
 from transom.data.dataset import IGNORE
 from transom.data.objects import decode_mask
-from transom.tasks.predictions import LabelMap, Objects, Prediction, Ranking
+from transom.report.fonts import text_width, write_text
+from transom.report.labels import LabelPlacer
+from transom.tasks.palette import VERDICT_COLOURS, class_colour  # noqa: F401
+from transom.tasks.predictions import LabelMap, Legend, Prediction, Rle
 
-VERDICT_COLOURS = {"found": "#1a9850", "missed": "#f0a202", "false alarm": "#d7263d"}
-_FIRST_COLOURS = "#4e9be6 #e6734e #f2d13c #8e6bd1 #e87bc0 #3fb36b #d7263d #9c7a4f #2748b8 #35d4d4 #b5e04a #7f7f7f"
 _LEGEND_ENTRIES = 24
-
-
-def class_colour(index: int) -> str:
-    first = _FIRST_COLOURS.split()
-    if index < len(first):
-        return first[index]
-    rgb = colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.5 + 0.2 * (index % 3), 0.95 - 0.25 * (index % 2))
-    return "#" + bytes(round(255 * part) for part in rgb).hex()
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
-
-
-def _font_for(picture: Image.Image) -> ImageFont.FreeTypeFont:
-    return _font(max(12, max(picture.size) // 50))
-
-
-def _short(name: str) -> str:
-    return " ".join(name.partition(",")[0].split())[:40]
-
-
-def _with_legend(picture: Image.Image, entries: Sequence[tuple[str, str]]) -> Image.Image:
-    """Add a strip of (colour, text) under the picture."""
-    font = _font_for(picture)
-    unit = int(font.size)
-    column = int(max((font.getlength(text) for _, text in entries), default=0)) + 3 * unit
-    across = max(1, picture.width // column)
-    height = picture.height + math.ceil(len(entries) / across) * unit * 3 // 2 + unit // 2
-    sheet = Image.new("RGB", (max(picture.width, column), height), "white")
-    sheet.paste(picture)
-    pen = ImageDraw.Draw(sheet)
-    for index, (colour, text) in enumerate(entries):
-        x, y = index % across * column + unit // 2, picture.height + index // across * unit * 3 // 2 + unit // 2
-        pen.rectangle((x, y, x + unit, y + unit), colour)
-        pen.text((x + unit * 3 // 2, y + unit // 2), text, "black", font, anchor="lm")
-    return sheet
+_LONGEST_NAME = 40
+_SMALLEST_TEXT = 10
 
 
 def shown_classes(ids: np.ndarray) -> dict[int, float]:
-    """The classes in a label map and their shares of it, largest first."""
-    counts = Image.fromarray(ids).histogram()[:IGNORE]
-    return {label: count / ids.size for label, count in sorted(enumerate(counts), key=lambda pair: -pair[1]) if count}
+    return LabelMap(ids).shares()
 
 
-def _tint(picture: Image.Image, ids: np.ndarray) -> Image.Image:
-    colours = Image.fromarray(ids).resize(picture.size, Image.Resampling.NEAREST)
-    colours.putpalette([part for label in range(IGNORE) for part in ImageColor.getrgb(class_colour(label))] + [0] * 3)
-    return Image.blend(picture, colours.convert("RGB"), 0.6)
+def _short(name: str) -> str:
+    """ImageNet's names list synonyms after a comma."""
+    return " ".join(name.partition(", ")[0].split())[:_LONGEST_NAME]
 
 
-def _outline(picture: Image.Image, objects: Objects, classes: Sequence[str], scale: float) -> Image.Image:
-    picture, font = picture.copy(), _font_for(picture)
-    pen, line = ImageDraw.Draw(picture), max(2, max(picture.size) // 300)
-    # With one class, a colour for each object tells neighbours apart.
-    colours = [class_colour(label if len(classes) > 1 else index) for index, label in enumerate(objects.labels)]
-    colours = [VERDICT_COLOURS[verdict] for verdict in objects.verdicts] if objects.verdicts else colours
-    for rle, colour in zip(objects.masks or (), colours, strict=False):
-        alpha = Image.fromarray(decode_mask(rle, rle["size"]) * 120).resize(picture.size)
-        picture.paste(colour, mask=alpha)
-    for box, label, score, colour in list(
-        zip(objects.boxes * scale, objects.labels, objects.scores, colours, strict=True)
-    )[::-1]:
-        pen.rectangle(box.tolist(), outline=colour, width=line)
-        text = _short(classes[label]) + ("" if np.isnan(score) else f" {score:.2f}")
-        corner = max(0, min(box[0], picture.width - font.getlength(text))), max(0, box[1] - font.size * 1.2)
-        pen.rectangle((*corner, corner[0] + font.getlength(text), corner[1] + font.size * 1.2), colour)
-        pen.text(corner, text, "black" if sum(ImageColor.getrgb(colour)) > 360 else "white", font)
-    return picture
+def _text_size(picture: Image.Image) -> int:
+    return max(12, min(max(picture.size) // 50, min(picture.size) // 8))
+
+
+class _Frame(NamedTuple):
+    box: np.ndarray
+    colour: str
+    name: str
+    score: float
+
+
+class _Canvas:
+    """`predictions.Canvas` in Pillow. Boxes are drawn last, since each label must keep clear of all of them."""
+
+    def __init__(self, picture: Image.Image, image_size: tuple[int, int]) -> None:
+        self.picture = picture
+        self.scale = np.tile(np.divide(picture.size, image_size), 2)
+        self.frames: list[_Frame] = []
+
+    def tint(self, ids: np.ndarray) -> None:
+        colours = Image.fromarray(ids).resize(self.picture.size, Image.Resampling.NEAREST)
+        palette = [part for label in range(IGNORE) for part in ImageColor.getrgb(class_colour(label))]
+        colours.putpalette(palette + [0] * 3)
+        self.picture = Image.blend(self.picture, colours.convert("RGB"), 0.6)
+
+    def fill(self, mask: Rle, colour: str) -> None:
+        stored = Image.fromarray(decode_mask(mask, mask["size"]).T)  # the decoder's own order needs no copy
+        if bounds := stored.getbbox():
+            top, left, bottom, right = bounds
+            x0, y0, x1, y1 = (self.scale * (left, top, right, bottom)).round().astype(int).tolist()
+            alpha = stored.crop(bounds).transpose(Image.Transpose.TRANSPOSE).point(lambda inside: 110 * bool(inside))
+            self.picture.paste(colour, (x0, y0), alpha.resize((max(1, x1 - x0), max(1, y1 - y0))))
+
+    def frame(self, box: Sequence[float], colour: str, name: str, score: float) -> None:
+        self.frames.append(_Frame(self.scale * box, colour, _short(name), score))
+
+    def finish(self) -> Image.Image:
+        if self.frames:
+            boxes = np.array([each.box for each in self.frames])
+            typical_side = np.median((boxes[:, 2:] - boxes[:, :2]).prod(1)) ** 0.5
+            largest = _text_size(self.picture)
+            size = int(np.clip(typical_side / 4, max(_SMALLEST_TEXT, largest / 2), largest))
+            pen, line = ImageDraw.Draw(self.picture), max(1, round(min(largest / 6, typical_side / 16)))
+            for each in reversed(self.frames):
+                pen.rectangle(each.box.tolist(), outline=each.colour, width=line)
+            self._label(pen, LabelPlacer(boxes, self.picture.size), size)
+        return self.picture
+
+    def _label(self, pen: ImageDraw.ImageDraw, placer: LabelPlacer, size: int) -> None:
+        """Every class is named once, which also explains its colour. Other labels shorten or go, to fit."""
+        first_of_class = {each.name: index for index, each in reversed(list(enumerate(self.frames)))}
+        firsts = set(first_of_class.values())
+        for index in sorted(range(len(self.frames)), key=lambda index: index not in firsts):
+            _, colour, name, score = self.frames[index]
+            whole = name if np.isnan(score) else f"{name} {score:.2f}"
+            for text, insist in ((whole, False), (name, index in firsts)):
+                if spot := placer.place(index, text_width(text, size) + size // 3, round(size * 1.25), insist):
+                    pen.rectangle(spot, colour)
+                    ink = "black" if sum(ImageColor.getrgb(colour)) > 360 else "white"
+                    write_text(pen, spot[0] + size // 6, (spot[1] + spot[3]) / 2, text, size, ink)
+                    break
+
+
+def _legend_strip(picture: Image.Image, legend: Legend) -> Image.Image:
+    """A strip as wide as `picture`, or as its longest entry."""
+    size, entries = _text_size(picture), [(colour, _short(text)) for colour, text in legend[:_LEGEND_ENTRIES]]
+    column, row = max(text_width(text, size) for _, text in entries) + 3 * size, size * 3 // 2
+    across = max(1, picture.width // column)
+    strip = Image.new("RGB", (max(picture.width, column), math.ceil(len(entries) / across) * row + size // 2), "white")
+    pen = ImageDraw.Draw(strip)
+    for index, (colour, text) in enumerate(entries):
+        x, y = index % across * column + size // 2, index // across * row + size // 2
+        pen.rectangle((x, y, x + size, y + size), colour)
+        write_text(pen, x + row, y + size / 2, text, size, "black")
+    return strip
+
+
+def _resized(image: Image.Image, longest: int | None, enlarge: bool) -> Image.Image:
+    scale = longest / max(image.size) if longest else 1
+    if scale >= 1 and not enlarge:
+        return image.copy()
+    return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), reducing_gap=2)
 
 
 def draw(
@@ -95,21 +118,22 @@ def draw(
     classes: Sequence[str],
     longest: int | None = None,
     legend: bool = True,
+    enlarge: bool = False,
+    keep_size: bool = False,
 ) -> Image.Image:
-    """The upright `image` with `prediction` on it, shrunk if need be to `longest` pixels."""
-    picture = image.copy()
-    if longest:
-        picture.thumbnail((longest, longest))
-    entries = []
-    if isinstance(prediction, Objects):
-        picture = _outline(picture, prediction, classes, picture.width / image.width)
-    elif isinstance(prediction, LabelMap):
-        picture = _tint(picture, prediction.ids)
-        entries = [(class_colour(label), _short(classes[label])) for label in shown_classes(prediction.ids)]
-    elif isinstance(prediction, Ranking):
-        pairs = zip(prediction.labels, prediction.scores, strict=True)
-        entries = [
-            (class_colour(0) if not i else "#ccc", f"{score:.1%}  {_short(classes[label])}")
-            for i, (label, score) in enumerate(pairs)
-        ]
-    return _with_legend(picture, entries[:_LEGEND_ENTRIES]) if legend and entries else picture
+    """The upright `image` with `prediction` on it, shrunk, or with `enlarge` also grown, to `longest` pixels.
+
+    The legend goes under the picture, or with `keep_size` over its lower edge.
+    """
+    canvas = _Canvas(_resized(image, longest, enlarge), image.size)
+    if prediction is None:
+        return canvas.picture
+    prediction.draw(canvas, classes)
+    picture = canvas.finish()
+    if not (legend and (entries := prediction.legend(classes))):
+        return picture
+    strip = _legend_strip(picture, entries)
+    sheet = Image.new("RGB", picture.size if keep_size else (strip.width, picture.height + strip.height), "white")
+    sheet.paste(picture)
+    sheet.paste(strip, (0, max(sheet.height - strip.height, picture.height // 2)))
+    return sheet
