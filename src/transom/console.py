@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
 from transom.errors import plain
 
 _LOG_LINE_SECONDS = 20
+
+Advance = Callable[..., None]  # advance(amount=1, note="")
 
 
 class _Stderr(logging.Handler):
@@ -35,29 +34,41 @@ def is_main_rank() -> bool:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yield `advance(amount=1, note="")`. A terminal gets a bar; a log file gets a line now and then."""
-    console = Console(stderr=True)
-    shown = console.is_terminal and is_main_rank() and log.isEnabledFor(logging.INFO)
+def _bar(title: str, total: int | None, done: int) -> Iterator[Advance]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}"
-    first, started, logged = done, time.monotonic(), time.monotonic()
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    task = bar.add_task("", total=total, completed=done)
+    # Results that go to the same terminal are printed above the bar; piped ones stay in their pipe.
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task("", total=total, completed=done)
+        yield lambda amount=1, note="": bar.update(task, advance=amount, description=note)
+
+
+def _lines(title: str, total: int | None, first: int) -> Advance:
+    done, started, logged = first, time.monotonic(), time.monotonic()
 
     def advance(amount: int = 1, note: str = "") -> None:
         nonlocal done, logged
         done, now = done + amount, time.monotonic()
-        if shown:
-            bar.update(task, completed=done, description=note)
-        elif now - logged > _LOG_LINE_SECONDS:
+        if now - logged < _LOG_LINE_SECONDS:
+            return
+        logged = now
+        if total is None:
+            log.info("%s %d %s", title, done, note)
+        else:
             left = timedelta(seconds=round((now - started) / (done - first) * (total - done)))
             log.info("%s %d/%d, %s left %s", title, done, total, left, note)
-            logged = now
 
-    if shown:
-        bar.start()
-    try:
-        yield advance
-    finally:
-        if shown:
-            bar.stop()
+    return advance
+
+
+@contextmanager
+def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
+    """Yield `advance(amount=1, note="")`. A terminal gets a bar; a log file gets a line now and then."""
+    if sys.stderr.isatty() and is_main_rank() and log.isEnabledFor(logging.INFO):
+        with _bar(title, total, done) as advance:
+            yield advance
+    else:
+        yield _lines(title, total, done)
