@@ -8,6 +8,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before Triton is first imported
 
 from tests.helpers import class_folders, coco_set, mask_folders, train_tiny
+from transom.fast import compile_kernels
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -16,6 +17,12 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled():
+    """With a cold cache, the first small passes would take the plain layers, and results would depend on the order."""
+    compile_kernels()
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from transom.api.predict import demo, predict
     from transom.api.result import Result
     from transom.api.train import train
-    from transom.ops.dispatch import reference_path
+    from transom.fast import reference_path
 
 __version__ = "0.1.0"
 
@@ -49,7 +49,7 @@ _HOMES = {
     "create_model": "api.backbones",
     "demo": "api.predict",
     "load": "api.model",
-    "reference_path": "ops.dispatch",
+    "reference_path": "fast",
     "save_model": "api.backbones",
 }
 

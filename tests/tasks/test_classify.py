@@ -10,7 +10,7 @@ from transom.tasks.classify.probe import fit_linear
 
 def test_the_probe_equals_least_squares_with_a_penalty_on_the_weights_alone():
     features, labels, layer = torch.randn(20, 32) + 3, torch.arange(20) % 3, torch.nn.Linear(32, 4)
-    fit_linear(layer, features, labels)
+    fit_linear(layer, features, torch.eye(4)[labels])
     rows = np.block([[features.numpy(), np.ones((20, 1))], [np.eye(32) * (0.25 * 20) ** 0.5, np.zeros((32, 1))]])
     expected = np.linalg.lstsq(rows, np.vstack([5 * np.eye(4)[labels], np.zeros((32, 4))]), rcond=None)[0]
     np.testing.assert_allclose(torch.vstack([layer.weight.T, layer.bias]).detach(), expected, atol=1e-5)

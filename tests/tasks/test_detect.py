@@ -7,20 +7,22 @@ import pytest
 import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from torchvision.models.detection._utils import BoxCoder, Matcher
+from torchvision.models.detection._utils import BoxCoder
 
 import transom
 from tests.helpers import coco_set, tiny
 from transom.data.dataset import Annotation
 from transom.data.loading import load_for_training
-from transom.data.objects import encode_mask
+from transom.data.objects import decode_mask
 from transom.models.spec import ModelSpec
 from transom.tasks.base import ClassMapping
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect import metric
 from transom.tasks.detect.mask_rcnn import MaskRCNN
+from transom.tasks.detect.masks import pasted_rle
+from transom.tasks.detect.operating_point import Judged
 from transom.tasks.detect.retinanet import RetinaNet
-from transom.tasks.detect.roi import mask_targets, paste_mask, pool_regions
+from transom.tasks.detect.roi import mask_targets, pool_regions
 from transom.tasks.detect.task import Instances
 from transom.tasks.predictions import Objects
 
@@ -66,12 +68,12 @@ def test_mask_targets_and_pasting_are_aligned():
     masks[1, 20:48, 10:38] = torch.rand(28, 28) > 0.5
     patch = mask_targets(masks, torch.tensor([1]), box, 28)[0]
     assert torch.equal(patch, masks[1, 20:48, 10:38].float())
-    assert torch.equal(paste_mask(patch, box[0], (64, 64)), masks[1])
+    assert np.array_equal(decode_mask(pasted_rle(patch, box[0], (64, 64)), (64, 64)), masks[1])
 
 
 def test_what_lies_in_a_crowd_is_ignored_and_never_positive():
     anchors = torch.tensor([[0.0, 0, 50, 50], [5, 5, 15, 15], [60, 60, 70, 70], [30, 30, 40, 40]])
-    matched = B.match(anchors, target([[30, 30, 40, 40]], [[0, 0, 50, 50]]), Matcher(0.5, 0.4, True))
+    matched = B.match(anchors, target([[30, 30, 40, 40]], [[0, 0, 50, 50]]), 0.5, 0.4, rescue=True)
     assert matched.tolist() == [B.IGNORED, B.IGNORED, B.BACKGROUND, 0]
 
 
@@ -119,16 +121,13 @@ def test_ap_equals_pycocotools_with_crowds(tmp_path):
         generator = np.random.default_rng(sample.image_id)
         objects = sample.objects * 3
         boxes = (np.array([each.box for each in objects]) + generator.normal(0, 3, (6, 4))).clip(0)
-        masks = [paste_mask(torch.ones(28, 28), torch.tensor(box), (64, 80)).numpy() for box in boxes]
-        return Objects(
-            boxes, np.array([each.label for each in objects]), generator.random(6), list(map(encode_mask, masks))
-        )
+        masks = [pasted_rle(torch.ones(28, 28), torch.tensor(box).float(), (64, 80)) for box in boxes]
+        return Objects(boxes, np.array([each.label for each in objects]), generator.random(6), masks)
 
     scores, samples, found = scored(coco_set(tmp_path, with_crowds, (("train", 2), ("val", 20)), ids=(7, 90)), guess)
     assert 5 < scores.metrics["mask_ap"] < 95
-    assert scores.metrics == oracle_ap(
-        tmp_path / "annotations/instances_val.json", metric.coco_results(samples, found, [7, 90])
-    )
+    expected = oracle_ap(tmp_path / "annotations/instances_val.json", metric.coco_results(samples, found, [7, 90]))
+    assert {key: value for key, value in scores.metrics.items() if "_ap" in key} == expected
 
 
 def test_repeated_annotation_ids_and_no_detections(tmp_path):
@@ -153,7 +152,7 @@ def test_verdicts():
     found = Objects(
         np.array([[0, 0, 10, 9], [0, 0, 10, 10], [50, 5, 60, 15.0]]), np.zeros(3, int), np.array([0.9, 0.8, 0.7])
     )
-    assert metric.judge(truths, found).verdicts == ["found", "false alarm", "found", "missed"]
+    assert Judged.of(found, truths).with_verdicts().verdicts == ["found", "false alarm", "found", "missed"]
 
 
 @pytest.mark.parametrize("task", ["detect", "instances"])

@@ -97,7 +97,7 @@ def test_rare_crops_find_a_speck_and_stay_aligned():
     values = {"rare_crops": 1, "image_size": 64, "photometric": 0, "scale_range": [1, 1]}
     settings = build_recipe(Segment, "win_tiny", with_defaults(Segment, values, False)).settings
     seed_everything(0)
-    crops = [augment(image, mask, settings, Preprocessing()) for _ in range(20)]
+    crops = [augment(image, mask, settings, Preprocessing(size=None)) for _ in range(20)]
     assert sum(bool(ids.any()) for _, ids in crops) >= 17
     assert all(torch.equal(crop[0] > 0, ids == 1) for crop, ids in crops)
 

@@ -1,37 +1,65 @@
 """What a model is, apart from its weights. Model folders and ONNX files both carry this."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo
+
+Side = Annotated[int, Field(ge=1, le=4096)]  # of a crop, a tile, or an image's short side
+LongSide = Annotated[int, Field(ge=1, le=16384)]
+Scale = Annotated[float, Field(ge=1 / 64, le=8)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class TrainedSizes(BaseModel):
+    """The training images of a model that takes pixels as they come, and so knows only their scale."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    short_sides: tuple[PositiveInt, PositiveInt]  # the least and the greatest
+    aspect: float | None = Field(default=None, ge=1)  # long side over short, where all are frames of one shape
 
 
 class Preprocessing(BaseModel):
     """How an upright RGB image becomes the network's input."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    size: PositiveInt | None = 224  # a classifier's crop, or else the short side; none keeps the image's own size
-    max_size: PositiveInt | None = None  # a limit on the long side
-    crop_pct: float = Field(default=0.9, gt=0, le=1)  # a classifier's crop, as a share of the short side
+    size: Side | None = 224  # a classifier's crop, or else the short side; none multiplies the sides by `scale`
+    max_size: LongSide | None = None  # a limit on the long side
+    scale: Scale = 1
+    trained_sizes: TrainedSizes | None = None
+    fixed_shape: tuple[Side, Side] | None = None  # the only height and width that an exported file takes
+    crop_pct: float = Field(default=0.9, ge=0.1, le=1)  # a classifier's crop, as a share of the short side
     crop_mode: Literal["center", "squash"] = "center"  # "squash" first stretches the image to a square
-    tile: PositiveInt | None = None  # a segmenter works through anything larger in tiles
-    interpolation: str = "bicubic"
+    tile: Side | None = None  # anything larger is worked through in tiles
+    tile_overlap: NonNegativeInt = 0  # a detector's: an object of this size lies whole in some tile
+    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
-    std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+    std: tuple[PositiveFloat, ...] = IMAGENET_DEFAULT_STD
     black_level: float = 0  # the values of a deep image that become 0 and 1
     white_level: float = 65535
     bands: tuple[int, ...] | None = None  # those of a many-band image that the model sees
 
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.white_level <= self.black_level:
+            raise ValueError("white_level must be above black_level")
+        if self.tile and 2 * self.tile_overlap > self.tile:
+            raise ValueError("tile_overlap can be at most half of tile")
+        if not self.mean or len(self.mean) != len(self.std):
+            raise ValueError("mean and std need one number for each channel")
+        return self
+
 
 class Calibration(BaseModel):
-    """What training fitted on the validation images, to turn scores into answers."""
+    """What training fitted, to turn scores into answers."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    temperature: float = Field(default=1, gt=0)  # a classifier's logits are divided by it
-    threshold: float | None = Field(default=None, ge=0, le=1)  # the least score of a reported object
-    class_thresholds: list[float] = []  # the least score of each tag
+    temperature: PositiveFloat = 1  # a classifier's logits are divided by it
+    threshold: Share | None = None  # the least score of a reported object
+    class_thresholds: list[Share] = []  # the least score of each tag
     classes_overlap: bool = True  # whether one object may be reported under several classes
 
 

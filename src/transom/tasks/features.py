@@ -20,3 +20,9 @@ class StageNorms(nn.Module):
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         """Four maps (B, H, W, C) -> the chosen ones as (B, C, H, W), still channels-last in memory."""
         return [norm(maps[stage]).permute(0, 3, 1, 2) for stage, norm in zip(self.stages, self.norms, strict=True)]
+
+
+def last_norm(network: nn.Module) -> nn.Module:
+    """The LayerNorm on the last stage's map: a dense head's, or else the backbone's own."""
+    norms = [module.norms[-1] for module in network.modules() if isinstance(module, StageNorms)]
+    return norms[0] if norms else network.get_submodule("norm")

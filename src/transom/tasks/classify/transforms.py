@@ -1,10 +1,7 @@
 """Augmentation for classifiers."""
 
 import random
-from typing import Annotated
 
-import torch
-import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 from timm.data import rand_augment_transform
 from timm.data.random_erasing import RandomErasing
@@ -12,11 +9,9 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from transom.data.images import to_pil
-from transom.models.spec import Preprocessing
+from transom.models.spec import Preprocessing, Share, Side
 from transom.tasks.base import Settings
 from transom.tasks.pixels import normalise, resize
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def _rand_augment(policy: str, mean: tuple[float, ...]) -> v2.Transform:
@@ -25,8 +20,8 @@ def _rand_augment(policy: str, mean: tuple[float, ...]) -> v2.Transform:
 
 
 class ClassifySettings(Settings):
-    image_size: int = Field(ge=32)
-    crop_pct: float | None = Field(gt=0, le=1)  # of the evaluation crop; none squashes the whole image to a square
+    image_size: Side = Field(ge=32)
+    crop_pct: float | None = Field(ge=0.1, le=1)  # of the evaluation crop; none squashes the whole image to a square
     min_crop_area: float = Field(gt=0, le=1)  # of a training crop
     flip: Share
     rand_augment: str | None
@@ -62,8 +57,8 @@ def augment(image: Tensor, settings: ClassifySettings, preprocessing: Preprocess
     return RandomErasing(settings.erasing, mode="pixel", device="cpu")(normalise(image, preprocessing))
 
 
-def mix(images: Tensor, labels: Tensor, classes: int, settings: ClassifySettings) -> tuple[Tensor, Tensor]:
-    """Mixup or CutMix, for a batch of any size. Labels (B,) become probabilities (B, classes)."""
+def mix(images: Tensor, targets: Tensor, settings: ClassifySettings) -> tuple[Tensor, Tensor]:
+    """Mixup or CutMix of `images` and their `targets` (B, classes), for a batch of any size."""
     strengths = {v2.MixUp: settings.mixup, v2.CutMix: settings.cutmix}
-    mixers = [kind(alpha=alpha, num_classes=classes) for kind, alpha in strengths.items() if alpha]
-    return random.choice(mixers)(images, labels) if mixers else (images, F.one_hot(labels, classes).to(torch.float32))
+    mixers = [kind(alpha=alpha) for kind, alpha in strengths.items() if alpha]
+    return random.choice(mixers)(images, targets) if mixers else (images, targets)

@@ -1,4 +1,7 @@
-"""Box arithmetic. It is all float32: bf16 would round a coordinate by several pixels."""
+"""Box arithmetic. It is all float32: bf16 would round a coordinate by several pixels.
+
+Training picks with masks, never by indices of unknown number, for which a GPU would wait on the host.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torchvision import ops
-from torchvision.models.detection._utils import Matcher
 
-BACKGROUND, IGNORED = Matcher.BELOW_LOW_THRESHOLD, Matcher.BETWEEN_THRESHOLDS
+BACKGROUND, IGNORED = -1, -2
+MIN_SCORE, OVERLAP = 0.05, 0.5  # of a detection, and of two that suppress each other
 _MAX_LOG_GROWTH = math.log(1000 / 16)
 _RATIOS = (0.5, 1.0, 2.0)
 
@@ -27,7 +30,7 @@ class Target(NamedTuple):
 def grid_anchors(level: Tensor, stride: int, scales: Sequence[float]) -> Tensor:
     """Anchors (H * W * A, 4) centred on the cells of `level` (B, C, H, W). The stride is fixed, never inferred."""
     sizes = [(scale * stride / ratio**0.5, scale * stride * ratio**0.5) for ratio in _RATIOS for scale in scales]
-    half = torch.tensor(sizes, dtype=torch.float32, device=level.device) / 2
+    half = torch.tensor(sizes, dtype=torch.float32).to(level.device, non_blocking=True) / 2
     ys, xs = ((torch.arange(count, device=level.device).float() + 0.5) * stride for count in level.shape[2:])
     centres = torch.stack(torch.meshgrid(ys, xs, indexing="ij")[::-1], -1).reshape(-1, 1, 2)
     return torch.cat([centres - half, centres + half], 2).flatten(0, 1)
@@ -52,13 +55,27 @@ def decode(deltas: Tensor, anchors: Tensor, weights: tuple[float, float] = (1, 1
     return torch.cat([centre - half, centre + half], 1)
 
 
+def _giou_loss(boxes: Tensor, wanted: Tensor) -> Tensor:
+    """(n,), for pairs of boxes (n, 4)."""
+
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        width, height = (high - low).clamp(min=0).unbind(1)
+        return width * height
+
+    (low, high), (wanted_low, wanted_high) = boxes.chunk(2, 1), wanted.chunk(2, 1)
+    both = area(low.maximum(wanted_low), high.minimum(wanted_high))
+    union = area(low, high) + area(wanted_low, wanted_high) - both
+    hull = area(low.minimum(wanted_low), high.maximum(wanted_high))
+    return 1 - both / (union + 1e-7) + (hull - union) / (hull + 1e-7)
+
+
 def box_loss(
     deltas: Tensor, anchors: Tensor, boxes: Tensor, kind: str, weights: tuple[float, float] = (1, 1)
 ) -> Tensor:
-    """Summed over boxes. `kind` is "l1" on the deltas, or "giou" on the boxes that they give."""
+    """(n,). `kind` is "l1" on the deltas, or "giou" on the boxes that they give."""
     if kind == "l1":
-        return F.l1_loss(deltas, encode(boxes, anchors, weights), reduction="sum")
-    return 2 * ops.generalized_box_iou_loss(decode(deltas, anchors, weights), boxes, reduction="sum")
+        return (deltas - encode(boxes, anchors, weights)).abs().sum(1)
+    return 2 * _giou_loss(decode(deltas, anchors, weights), boxes)
 
 
 def clip(boxes: Tensor, images: Tensor) -> Tensor:
@@ -71,28 +88,44 @@ def has_area(boxes: Tensor) -> Tensor:
     return (boxes[:, 2] - boxes[:, 0] > 0.01) & (boxes[:, 3] - boxes[:, 1] > 0.01)
 
 
-def match(anchors: Tensor, target: Target, matcher: Matcher) -> Tensor:
-    """Each anchor's object, or BACKGROUND or IGNORED. What lies mostly in a crowd is never background."""
+def match(anchors: Tensor, target: Target, high: float, low: float, rescue: bool = False) -> Tensor:
+    """Each anchor's object from an overlap of `high`, BACKGROUND below `low`, and otherwise IGNORED.
+
+    With `rescue`, the anchors that fit an object best are positive however little they overlap it. What lies mostly
+    in a crowd is never background.
+    """
     matched = torch.full((len(anchors),), BACKGROUND, device=anchors.device)
     if len(target.boxes):
-        matched = matcher(ops.box_iou(target.boxes, anchors))
+        overlaps = ops.box_iou(target.boxes, anchors)
+        best, owner = overlaps.max(0)
+        positive = best >= high
+        if rescue:
+            positive |= ((overlaps == overlaps.amax(1, keepdim=True)) & (overlaps > 0)).any(0)
+        matched = torch.where(positive, owner, torch.where(best < low, BACKGROUND, IGNORED))
     if len(target.crowds):
-        low = torch.maximum(anchors[:, None, :2], target.crowds[:, :2])
-        high = torch.minimum(anchors[:, None, 2:], target.crowds[:, 2:])
-        inside = (high - low).clamp(min=0).prod(2).amax(1) > 0.5 * ops.box_area(anchors)
-        matched[inside & (matched == BACKGROUND)] = IGNORED
+        corner = torch.maximum(anchors[:, None, :2], target.crowds[:, :2])
+        opposite = torch.minimum(anchors[:, None, 2:], target.crowds[:, 2:])
+        inside = (opposite - corner).clamp(min=0).prod(2).amax(1) > 0.5 * ops.box_area(anchors)
+        matched = matched.masked_fill(inside & (matched == BACKGROUND), IGNORED)
     return matched
 
 
+def matched_objects(target: Target, matched: Tensor) -> tuple[Tensor, Tensor]:
+    """The box (n, 4) and label (n,) of each match. Where there is no object, they are harmless stand-ins."""
+    boxes = torch.cat([F.pad(target.boxes.new_ones(1, 2), (2, 0)), target.boxes])
+    index = (matched + 1).clamp(min=0)
+    return boxes[index], F.pad(target.labels, (1, 0))[index]
+
+
 def sample_matches(matched: Tensor, count: int, positive_share: float) -> tuple[Tensor, Tensor]:
-    """Indices of random positives, and of enough background to make `count`."""
-
-    def some(chosen: Tensor, limit: int) -> Tensor:
-        indices = chosen.nonzero()[:, 0]
-        return indices[torch.randperm(len(indices), device=indices.device)[:limit]]
-
-    positives = some(matched >= 0, int(count * positive_share))
-    return positives, some(matched == BACKGROUND, count - len(positives))
+    """`count` random anchors and their matches: positives first, then background, then IGNORED ones to fill up."""
+    luck = torch.rand(len(matched), device=matched.device)
+    positives = torch.where(matched >= 0, luck, -1).topk(min(len(matched), int(count * positive_share))).indices
+    is_chosen = torch.zeros_like(matched, dtype=torch.bool).index_fill(0, positives, True) & (matched >= 0)
+    rank, chosen = torch.where(is_chosen, 2, torch.where(matched == BACKGROUND, luck, -1)).topk(
+        min(len(matched), count)
+    )
+    return chosen, matched[chosen].masked_fill(rank < 0, IGNORED)
 
 
 def best_of(scores: Tensor, count: int) -> Tensor:
@@ -105,12 +138,21 @@ def off_mps(x: Tensor) -> Tensor:
     return x.cpu() if x.device.type == "mps" else x
 
 
-def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, keep: Tensor, overlap: float, limit: int) -> Tensor:
-    """NMS within each group, among the boxes where `keep` holds: at most `limit` indices, best first."""
-    apart = boxes + (groups.float() * (boxes.max() + 1))[:, None]
-    chosen = keep.nonzero()[:, 0]
-    kept = ops.nms(off_mps(apart.index_select(0, chosen)), off_mps(scores.index_select(0, chosen)), overlap)
-    return chosen.index_select(0, kept[:limit].to(chosen.device))
+def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, overlap: float) -> Tensor:
+    """NMS within each group: the indices that are kept, best first."""
+    apart = boxes + (groups.float() * (F.pad(boxes.flatten(), (0, 1)).max() + 1))[:, None]
+    return ops.nms(off_mps(apart), off_mps(scores), overlap).to(boxes.device)
+
+
+def best_detections(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> Tensor:
+    """The indices of at most `limit` candidates that are worth a report, best first."""
+    chosen = ((scores > MIN_SCORE) & has_area(boxes)).nonzero()[:, 0]
+    kept = suppress(*take(chosen, boxes, scores, labels), OVERLAP)
+    return chosen.index_select(0, kept[:limit])
+
+
+def take(indices: Tensor, *columns: Tensor) -> tuple[Tensor, ...]:
+    return tuple(column.index_select(0, indices) for column in columns)
 
 
 def vote(boxes: Tensor, scores: Tensor, groups: Tensor, kept: Tensor, overlap: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""COCO's average precision, and which detections are right."""
+"""COCO's average precision, and its results files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from transom.data.objects import outline_of, to_rle, turn_object
 from transom.tasks.base import ClassMapping
 from transom.tasks.predictions import Objects
 
-SHOWN_FROM = 0.3  # the score from which a detection is reported by default
+SHOWN_FROM = 0.3
 _UNDO_TURN = {6: 8, 8: 6}  # the other EXIF turns undo themselves
 
 
@@ -21,7 +21,7 @@ def objects_of(sample: Sample, mapping: ClassMapping) -> list[Annotation]:
     return [each._replace(label=mapping.classes[each.label]) for each in sample.objects]
 
 
-def _xywh(box: Any) -> list[float]:
+def xywh(box: Any) -> list[float]:
     x0, y0, x1, y1 = map(float, box)
     return [x0, y0, x1 - x0, y1 - y0]
 
@@ -29,7 +29,7 @@ def _xywh(box: Any) -> list[float]:
 def _truths(sample: Sample, mapping: ClassMapping, with_masks: bool) -> list[dict[str, Any]]:
     entries = []
     for each in objects_of(sample, mapping):
-        box = _xywh(each.box)
+        box = xywh(each.box)
         rle = to_rle(outline_of(each), sample.shape) if with_masks or (each.outline and not each.area) else None
         area = each.area or (float(coco_mask.area(rle)) if each.outline else box[2] * box[3])
         entry = {"category_id": each.label, "bbox": box, "area": area, "iscrowd": int(each.crowd)}
@@ -39,7 +39,7 @@ def _truths(sample: Sample, mapping: ClassMapping, with_masks: bool) -> list[dic
 
 def _detections(found: Objects, with_masks: bool) -> list[dict[str, Any]]:
     entries = []
-    for index, box in enumerate(map(_xywh, found.boxes)):
+    for index, box in enumerate(map(xywh, found.boxes)):
         entry: dict[str, Any] = {
             "category_id": int(found.labels[index]),
             "score": float(found.scores[index]),
@@ -70,6 +70,7 @@ def precision_table(
     truth = _as_coco(samples, [_truths(sample, mapping, with_masks) for sample in samples], classes)
     guess = _as_coco(samples, [_detections(each, with_masks) for each in found], classes)
     evaluation = COCOeval_faster(truth, guess, "segm" if with_masks else "bbox", print_function=lambda *_: None)
+    evaluation.params.maxDets = [max(100, *(len(each.scores) for each in found))]  # the model has its own limit
     evaluation.evaluate()
     evaluation.accumulate()
     return np.asarray(evaluation.eval["precision"])[..., -1]
@@ -86,27 +87,6 @@ def summary(table: np.ndarray, prefix: str) -> dict[str, Any]:
     return overall | {prefix + suffix: mean_precision(part) for suffix, part in parts.items()}
 
 
-def judge(truths: list[Annotation], found: Objects) -> Objects:
-    """The confident detections and the missed objects, each with its verdict at an overlap of 0.5."""
-    found = found.select(found.scores >= SHOWN_FROM)
-    open_truths = {index for index, each in enumerate(truths) if not each.crowd}
-    rows: list[tuple[Any, int, float, str]] = []
-    for box, label, score in zip(found.boxes, found.labels, found.scores, strict=True):
-        same = [i for i, each in enumerate(truths) if each.label == label and (each.crowd or i in open_truths)]
-        crowds = [int(truths[i].crowd) for i in same]
-        overlaps = coco_mask.iou([_xywh(box)], [_xywh(truths[i].box) for i in same], crowds)[0] if same else []
-        hits = [
-            (not crowd, overlap, i) for i, crowd, overlap in zip(same, crowds, overlaps, strict=True) if overlap >= 0.5
-        ]
-        open_truths -= {max(hits)[2]} if hits else set()
-        rows.append((box, label, score, "found" if hits else "false alarm"))
-    rows += [(truths[index].box, truths[index].label, np.nan, "missed") for index in sorted(open_truths)]
-    boxes, labels, scores = ([row[part] for row in rows] for part in range(3))
-    return Objects(
-        np.array(boxes).reshape(-1, 4), np.array(labels, int), np.array(scores), None, [row[3] for row in rows]
-    )
-
-
 def coco_results(samples: Sequence[Sample], found: Sequence[Objects], category_ids: Sequence[Any]) -> list[Any]:
     """A COCO results file's entries, in the label file's own ids and pixels. A class with no id there is left out."""
     results = []
@@ -116,7 +96,7 @@ def coco_results(samples: Sequence[Sample], found: Sequence[Objects], category_i
             if sample.label_turn != 1:
                 each = turn_object(each, _UNDO_TURN.get(sample.label_turn, sample.label_turn), sample.shape[::-1])
             image_id = Path(sample.file).stem if sample.image_id is None else sample.image_id
-            entry = {"image_id": image_id, "category_id": category_ids[label], "bbox": _xywh(each.box)}
+            entry = {"image_id": image_id, "category_id": category_ids[label], "bbox": xywh(each.box)}
             entry |= {"score": float(objects.scores[index])} | ({"segmentation": each.outline} if each.outline else {})
             if entry["category_id"] is not None:
                 results.append(entry)

@@ -3,30 +3,27 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.models.detection._utils import Matcher
 from torchvision.models.detection.rpn import RPNHead
 
 from transom.tasks.detect import boxes as B
 
 STRIDES = (4, 8, 16, 32, 64)
-SCALES = (8,)
 _ANCHORS_SAMPLED, _OVERLAP = 256, 0.7
 
 
 class RPN(nn.Module):
-    def __init__(self, width: int, count: int) -> None:
+    def __init__(self, width: int, count: int, anchor_size: int) -> None:
         super().__init__()
-        self.count = count
-        self.head = RPNHead(width, 3 * len(SCALES))
-        self.matcher = Matcher(0.7, 0.3, allow_low_quality_matches=True)
+        self.count, self.scales = count, [anchor_size / STRIDES[0]]
+        self.head = RPNHead(width, 3)
 
     def forward(
         self, levels: list[Tensor], images: Tensor, targets: list[B.Target] | None = None, box_loss: str = "l1"
     ) -> tuple[list[Tensor], Tensor]:
-        """Each image's proposals (n, 4), and the loss, which is zero without targets."""
+        """Each image's proposals (n, 4), of which the last may have no area; and the loss, given targets."""
         logits, deltas = self.head(levels)
         logits, deltas = [B.per_anchor(x, 1)[..., 0] for x in logits], [B.per_anchor(x, 4) for x in deltas]
-        anchors = [B.grid_anchors(level, stride, SCALES) for level, stride in zip(levels, STRIDES, strict=True)]
+        anchors = [B.grid_anchors(level, stride, self.scales) for level, stride in zip(levels, STRIDES, strict=True)]
         proposals = [
             self._propose([x[index].detach() for x in logits], [x[index].detach() for x in deltas], anchors, images)
             for index in range(images.shape[0])
@@ -42,18 +39,15 @@ class RPN(nn.Module):
             candidates.append((B.decode(moves[best], places[best]), scores[best], torch.full_like(best, level)))
         boxes, scores, groups = (torch.cat(part) for part in zip(*candidates, strict=True))
         boxes = B.clip(boxes, images)
-        return boxes.index_select(
-            0, B.suppress(boxes, scores.sigmoid(), groups, B.has_area(boxes), _OVERLAP, self.count)
-        )
+        kept = B.suppress(boxes, scores.sigmoid() * B.has_area(boxes), groups, _OVERLAP)
+        return boxes.index_select(0, kept[: self.count])
 
     def _loss(self, logits: Tensor, deltas: Tensor, anchors: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
-        total, count = logits.new_zeros(()), 0
+        total, count = logits.new_zeros(2).unbind()
         for scores, moves, target in zip(logits, deltas, targets, strict=True):
-            matched = B.match(anchors, target, self.matcher)
-            positives, negatives = B.sample_matches(matched, _ANCHORS_SAMPLED, 0.5)
-            chosen = torch.cat([positives, negatives])
-            wanted = (matched[chosen] >= 0).float()
-            total = total + F.binary_cross_entropy_with_logits(scores[chosen], wanted, reduction="sum")
-            total = total + B.box_loss(moves[positives], anchors[positives], target.boxes[matched[positives]], box_loss)
-            count += len(chosen)
-        return total / max(1, count)
+            chosen, matched = B.sample_matches(B.match(anchors, target, 0.7, 0.3, rescue=True), _ANCHORS_SAMPLED, 0.5)
+            positive, counted = matched >= 0, matched != B.IGNORED
+            named = F.binary_cross_entropy_with_logits(scores[chosen], positive.float(), reduction="none")
+            moved = B.box_loss(moves[chosen], anchors[chosen], B.matched_objects(target, matched)[0], box_loss)
+            total, count = total + (named * counted + moved * positive).sum(), count + counted.sum()
+        return total / count.clamp(min=1)

@@ -22,31 +22,31 @@ def pool_regions(levels: list[Tensor], boxes: list[Tensor], size: int) -> Tensor
     area = (regions[:, 3] - regions[:, 1]) * (regions[:, 4] - regions[:, 2])
     # A box of 224 pixels belongs at stride 16, and each doubling moves it one level up.
     level_of = (area >= 112**2).long() + (area >= 224**2).long() + (area >= 448**2).long()
-    pooled, order = [], []
-    for index, stride in enumerate(STRIDES):
-        chosen = (level_of == index).nonzero()[:, 0]
-        pooled.append(_align(levels[index], regions.index_select(0, chosen), size, 1 / stride))
-        order.append(chosen)
-    arrival = torch.cat(order)
-    place = torch.zeros_like(level_of).scatter(0, arrival, torch.arange(arrival.shape[0], device=arrival.device))
-    return torch.cat(pooled).index_select(0, place)
+    # Sorted by level, the regions split with one wait for the host.
+    order = level_of.argsort()
+    counts = (level_of[:, None] == torch.arange(len(STRIDES), device=level_of.device)).sum(0).tolist()
+    parts = zip(levels, regions.index_select(0, order).split(counts), STRIDES, strict=False)
+    pooled = torch.cat([_align(level, part, size, 1 / stride) for level, part, stride in parts])
+    return pooled.index_select(0, order.argsort())
+
+
+def _places(low: Tensor, high: Tensor, count: int, side: int) -> list[tuple[Tensor, Tensor]]:
+    """`count` bilinear samples from each `low` (m,) to `high` (m,): two pairs of pixels (m, count) and weights."""
+    steps = (torch.arange(count, device=low.device) + 0.5) / count
+    place = (low[:, None] + steps * (high - low)[:, None] - 0.5).clamp(0, side - 1)
+    first = place.long()
+    return [(first, 1 - (place - first)), ((first + 1).clamp(max=side - 1), place - first)]
 
 
 def mask_targets(masks: Tensor, matched: Tensor, boxes: Tensor, size: int) -> Tensor:
-    """Masks (n, H, W) cut to `boxes` (m, 4), each from the mask `matched` (m,) names: (m, size, size) of 0 and 1."""
-    used, local = matched.unique(return_inverse=True)
-    regions = torch.cat([local[:, None].float(), boxes], 1)
-    return (_align(masks[used, None], regions, size, 1.0)[:, 0] >= 0.5).float()
+    """Masks (n, H, W) cut to `boxes` (m, 4), each from the mask `matched` (m,) names: (m, size, size) of 0 and 1.
 
-
-def paste_mask(patch: Tensor, box: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Probabilities (size, size) over `box` (4,) -> a mask (H, W), in the column order that RLE wants."""
-    mask = torch.zeros(shape[::-1], dtype=torch.uint8).T
-    x0, y0, x1, y1 = box.tolist()
-    left, top, right, bottom = int(x0), int(y0), min(shape[1], int(x1) + 1), min(shape[0], int(y1) + 1)
-    if right > left and bottom > top and x1 > x0 and y1 > y0:
-        xs = (torch.arange(left, right) + 0.5 - x0) / (x1 - x0) * 2 - 1
-        ys = (torch.arange(top, bottom) + 0.5 - y0) / (y1 - y0) * 2 - 1
-        grid = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)
-        mask[top:bottom, left:right] = F.grid_sample(patch[None, None], grid[None], align_corners=False)[0, 0] >= 0.5
-    return mask
+    This is RoIAlign with two samples a side. It reads the bytes where they lie, so no mask is copied to float.
+    """
+    x0, y0, x1, y1 = boxes.unbind(1)
+    samples = boxes.new_zeros(len(boxes), 2 * size, 2 * size)
+    for rows, row_weights in _places(y0, y1, 2 * size, masks.shape[1]):
+        for columns, column_weights in _places(x0, x1, 2 * size, masks.shape[2]):
+            values = masks[matched[:, None, None], rows[:, :, None], columns[:, None]]
+            samples += values * row_weights[:, :, None] * column_weights[:, None]
+    return (samples.view(-1, size, 2, size, 2).mean((2, 4)) >= 0.5).float()

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -10,59 +11,77 @@ from torch import Tensor, nn
 
 from transom.backbones.pyramid import Pyramid
 from transom.data.dataset import DataSet, Sample
-from transom.data.objects import encode_mask
-from transom.models.spec import Preprocessing
-from transom.tasks.base import ClassMapping, Picture, Runner, Scores, Settings, Task, class_keys
-from transom.tasks.detect import metric
+from transom.models.spec import Calibration
+from transom.tasks.base import (
+    COUNTS,
+    ClassMapping,
+    Outputs,
+    Picture,
+    Resolved,
+    Review,
+    Runner,
+    Scores,
+    Settings,
+    class_keys,
+    run_each,
+)
+from transom.tasks.confusion import most_confused
+from transom.tasks.dense import DenseTask
+from transom.tasks.detect import comparison, defaults, metric, operating_point
 from transom.tasks.detect.boxes import Target
 from transom.tasks.detect.mask_rcnn import MaskRCNN
+from transom.tasks.detect.masks import paste, pasted_rle
+from transom.tasks.detect.operating_point import Judged
 from transom.tasks.detect.retinanet import RetinaNet
-from transom.tasks.detect.roi import paste_mask
-from transom.tasks.detect.transforms import DetectSettings, InstancesSettings, augment, pad_together
-from transom.tasks.pixels import normalise, resize, scale_for, scaled, shape_of
+from transom.tasks.detect.review import strongest_doubt
+from transom.tasks.detect.settings import DetectSettings, InstancesSettings, MaskRCNNHead, RetinaNetHead
+from transom.tasks.detect.tiling import detect_in_tiles
+from transom.tasks.detect.transforms import augment, pad_together
+from transom.tasks.grad_cam import local_heat, recorded_outputs
+from transom.tasks.pixels import Shape, scale_for, scaled, shape_of
 from transom.tasks.predictions import Objects, Prediction
+from transom.tasks.scale import sides_of, working_sides
 
 _WORST_SHOWN = 12
-_SMALL_OBJECT, _SHORT_SIDES = 40, (256, 800)
-
-Prepared = tuple[Tensor, tuple[int, int]]  # the normalised image, and the shape that it had
 
 
-def _short_side(samples: Sequence[Sample]) -> int:
-    """The least that shows three quarters of the objects at 40 pixels or more, since time grows with its square."""
-    sizes = [
-        ((each.box[2] - each.box[0]) * (each.box[3] - each.box[1])) ** 0.5 / min(sample.shape)
-        for sample in samples
-        for each in sample.objects
-    ]
-    own = np.median([min(sample.shape) for sample in samples])
-    return int(np.clip(round(min(_SMALL_OBJECT / np.quantile(sizes, 0.25), own) / 32) * 32, *_SHORT_SIDES))
-
-
-class Detect(Task):
+class Detect(DenseTask):
     name = "detect"
     score_key = "box_ap"
     settings_type: ClassVar[type[Settings]] = DetectSettings
+    head_type: ClassVar[type[Settings]] = RetinaNetHead
+    shape_keys: ClassVar = {"width", "convs", "group_norm"}
+    preprocessing_keys: ClassVar = DenseTask.preprocessing_keys | {"tile_overlap"}
+    calibration_keys: ClassVar = {"threshold", "classes_overlap"}
     paper_setting = 80, (800, 1280)
     output_axes: ClassVar = {"boxes": {0: "objects"}, "scores": {0: "objects"}, "labels": {0: "objects"}}
-    worst_title = "The worst images"
+    answer_axes: ClassVar = output_axes
     batches_in_export = False
+    has_results_file = True
     with_masks: ClassVar[bool] = False
 
     @classmethod
-    def resolve(cls, settings: DetectSettings, data: DataSet) -> dict[str, Any]:
-        settings.image_size = settings.image_size or _short_side(data.splits["train"])
-        settings.long_side = settings.long_side or settings.image_size * 5 // 3
+    def resolve_settings(cls, settings: DetectSettings, data: DataSet) -> Resolved:
+        objects = defaults.ObjectSizes(data.splits["train"])
+        settings = defaults.fill_settings(settings, objects)
         head = {"width": settings.head_width, "convs": settings.head_convs}
-        head |= settings.model_dump(include={"group_norm", "proposals", "regions", "box_voting"})
-        sizes = Preprocessing(size=settings.image_size, max_size=settings.long_side, interpolation="bilinear")
-        return {"head": head, "preprocessing": sizes}
+        head |= settings.model_dump(include=set(cls.head_type.model_fields))
+        calibration = Calibration(classes_overlap=defaults.classes_overlap(data.splits["train"]))
+        return Resolved(settings, head, defaults.preprocessing_for(settings, objects), calibration)
 
     def build(self, backbone: Pyramid) -> nn.Module:
-        return RetinaNet(backbone, len(self.spec.classes), **self.spec.head)
+        return RetinaNet(backbone, len(self.spec.classes), **self.head)
 
     def shape_group(self, sample: Sample) -> int:
         return int(sample.shape[1] > sample.shape[0])
+
+    def example_shape(self, samples: Sequence[Sample], settings: DetectSettings) -> Shape:
+        preprocessing = self.spec.preprocessing
+        if not preprocessing.size:
+            return super().example_shape(samples, settings)
+        short = round(preprocessing.size * max(settings.scale_range))
+        sizes = [scaled(shape, scale_for(shape, short, preprocessing.max_size)) for shape in {s.shape for s in samples}]
+        return max(map(min, sizes)), max(map(max, sizes))
 
     def example(self, sample: Sample, mapping: ClassMapping, settings: DetectSettings) -> tuple[Tensor, Target]:
         preprocessing, objects = self.spec.preprocessing, metric.objects_of(sample, mapping)
@@ -74,36 +93,82 @@ class Detect(Task):
     def loss(self, network: nn.Module, batch: tuple[Tensor, list[Target]], settings: DetectSettings) -> Tensor:
         return network(*batch, settings.box_loss)
 
-    def exported(self, network: nn.Module) -> nn.Module:
-        return network
-
-    def evidence(self, outputs: Sequence[Tensor], label: int | None) -> tuple[int, Tensor]:
-        _, scores, labels = outputs[:3]
-        label = int(labels[:1].sum()) if label is None else label
-        return label, scores[labels == label].sum()
-
     def run_counted_layers(self, network: Any, images: Tensor) -> None:
         network.run_counted_layers(images)
 
-    def prepare(self, image: Tensor) -> Prepared:
-        preprocessing, shape = self.spec.preprocessing, shape_of(image)
-        size = scaled(shape, scale_for(shape, preprocessing.size, preprocessing.max_size))
-        return normalise(resize(image, size, preprocessing), preprocessing), shape
+    def runner(self, network: Any) -> Runner:
+        device = next(network.parameters()).device
 
-    def predict(self, run: Runner, prepared: Sequence[Prepared]) -> list[Prediction]:
-        return [self._objects(run(image[None]), shape_of(image), shape) for image, shape in prepared]
+        def run(images: Tensor) -> Outputs:
+            found = network.detect(images.to(device))
+            columns = zip(self.output_axes, zip(*found, strict=True), strict=True)
+            counts = {COUNTS: torch.tensor([len(each[0]) for each in found])}
+            return {name: torch.cat(column).cpu() for name, column in columns} | counts
 
-    def _objects(self, outputs: dict[str, Tensor], seen: tuple[int, int], shape: tuple[int, int]) -> Objects:
-        limits = torch.tensor([shape[1], shape[0]] * 2, dtype=torch.float32)
-        boxes = (outputs["boxes"] / torch.tensor([seen[1], seen[0]] * 2)) * limits
+        return run
+
+    def predict(self, run: Runner, prepared: Sequence[Tensor]) -> list[Prediction]:
+        preprocessing, detect = self.spec.preprocessing, partial(self._detect, run)
+        seen = [self.resized(image) for image in prepared]
+        if preprocessing.tile and any(map(self.needs_tiles, prepared)):
+            found = [detect_in_tiles(detect, each, preprocessing.tile, preprocessing.tile_overlap) for each in seen]
+        else:
+            found = detect(seen)
+        return [self._objects(outputs, shape_of(image)) for outputs, image in zip(found, prepared, strict=True)]
+
+    def _detect(self, run: Runner, images: list[Tensor]) -> list[Outputs]:
+        return run_each(run, [self.normalised(image) for image in images])
+
+    def _boxes_in(self, shape: Shape, boxes: Tensor) -> Tensor:
+        """Boxes (n, 4) at the working scale -> in the pixels of an image of `shape`."""
+        seen, limits = (
+            x.float().flip(0).repeat(2) for x in (working_sides(shape, self.spec.preprocessing), sides_of(shape))
+        )
+        return (boxes / seen * limits).minimum(limits)
+
+    def _objects(self, outputs: Outputs, shape: Shape) -> Objects:
+        boxes = self._boxes_in(shape, outputs["boxes"])
         masks = None
         if self.with_masks:
-            pairs = zip(outputs["masks"], boxes, strict=True)
-            masks = [encode_mask(paste_mask(patch, box, shape).numpy()) for patch, box in pairs]
+            masks = [pasted_rle(patch, box, shape) for patch, box in zip(outputs["masks"], boxes, strict=True)]
         return Objects(boxes.numpy(), outputs["labels"].numpy(), outputs["scores"].numpy(), masks)
 
-    def measure(self, sample: Sample, mapping: ClassMapping, prediction: Objects) -> Objects:
-        return prediction
+    @property
+    def threshold(self) -> float:
+        stored = self.spec.calibration.threshold
+        return operating_point.DEFAULT_THRESHOLD if stored is None else stored
+
+    def _answer_rows(self, boxes: Tensor, scores: Tensor, threshold: float | None = None) -> Tensor:
+        least = self.threshold if threshold is None else threshold
+        return operating_point.answer_rows(boxes, scores, least, self.spec.calibration.classes_overlap)
+
+    def answer(self, prediction: Objects, threshold: float | None = None) -> Objects:
+        boxes, scores = torch.from_numpy(prediction.boxes).float(), torch.from_numpy(prediction.scores).float()
+        return prediction.select(np.isin(np.arange(len(scores)), self._answer_rows(boxes, scores, threshold)))
+
+    def grad_cam(self, network: Any, images: Tensor, label: int | None) -> tuple[int, Tensor]:
+        """The evidence is the class's reported objects, or if there are none its best candidate."""
+        with recorded_outputs(network.neck) as levels:
+            _, scores, labels, *_ = network(images)
+        label = int(labels[:1].sum()) if label is None else label
+        own = scores[labels == label]
+        reported = own[: max(1, int((own >= self.threshold).sum()))]
+        return label, local_heat(reported.logit(1e-6).sum(), levels[0])
+
+    def _judged(self, sample: Sample, mapping: ClassMapping, found: Objects, threshold: float | None = None) -> Judged:
+        return Judged.of(self.answer(found, threshold), metric.objects_of(sample, mapping))
+
+    def _by_threshold(
+        self, samples: Sequence[Sample], mapping: ClassMapping, measures: Sequence[Objects]
+    ) -> dict[str, list[Any]]:
+        pairs = zip(samples, measures, strict=True)
+        return operating_point.by_threshold([self._judged(sample, mapping, found, 0) for sample, found in pairs])
+
+    def calibrated(
+        self, samples: Sequence[Sample], mapping: ClassMapping, measures: Sequence[Objects]
+    ) -> tuple[Self, Sequence[Objects]]:
+        threshold = operating_point.best_threshold(self._by_threshold(samples, mapping, measures)["f1"])
+        return self.with_calibration(threshold=threshold), measures
 
     def summarise(self, samples: Sequence[Sample], mapping: ClassMapping, measures: Sequence[Objects]) -> Scores:
         keys = class_keys(self.spec.classes)
@@ -111,37 +176,73 @@ class Detect(Task):
         tables = {
             kind: metric.precision_table(samples, mapping, measures, len(keys), kind == "mask_ap") for kind in kinds
         }
-        truths = [metric.objects_of(sample, mapping) for sample in samples]
-        counts = Counter(each.label for objects in truths for each in objects if not each.crowd)
-        verdicts = [metric.judge(*pair).verdicts or [] for pair in zip(truths, measures, strict=True)]
-        mistakes = Counter({index: len(each) - each.count("found") for index, each in enumerate(verdicts)})
+        judged = [self._judged(sample, mapping, found) for sample, found in zip(samples, measures, strict=True)]
+        pairs: Counter[tuple[int, int]] = Counter()
+        for each in judged:
+            pairs.update(each.pairs(nothing=len(keys)))
+        counts = np.zeros((3, len(keys) + 1), int)  # by class: found, reported, and objects
+        for (truth, guess), count in pairs.items():
+            counts[[0, 1, 2], [truth, guess, truth]] += count * (truth == guess), count, count
+        mistakes = Counter(
+            {index: sum(each.counts().values()) - each.counts()["found"] for index, each in enumerate(judged)}
+        )
+        commonest = [label for label in np.argsort(-counts[2, :-1], kind="stable") if counts[2, label]]
         return Scores(
-            {key: value for kind, table in tables.items() for key, value in metric.summary(table, kind).items()},
+            {key: value for kind, table in tables.items() for key, value in metric.summary(table, kind).items()}
+            | {"threshold": self.threshold}
+            | operating_point.rates(*counts[:, :-1].sum(1)),
             {
                 key: {kind: metric.mean_precision(table[:, :, label, 0]) for kind, table in tables.items()}
-                | {"objects": counts[label]}
+                | operating_point.rates(*counts[:, label])
+                | {"objects": int(counts[2, label])}
                 for label, key in enumerate(keys)
             },
             [index for index, count in mistakes.most_common(_WORST_SHOWN) if count],
-            curves={keys[label]: tables["box_ap"][0, :, label, 0].tolist() for label, _ in counts.most_common()},
+            most_confused(pairs, [*keys, "(nothing)"]),
+            curves={keys[label]: tables["box_ap"][0, :, label, 0].tolist() for label in commonest},
+            by_threshold=self._by_threshold(samples, mapping, measures),
         )
 
+    def review(self, sample: Sample, mapping: ClassMapping, measure: Objects) -> Review:
+        judged = self._judged(sample, mapping, measure)
+        return Review(judged.counts(), *strongest_doubt(judged, measure, self.spec.classes))
+
     def pictures(self, sample: Sample, mapping: ClassMapping, prediction: Objects) -> list[Picture]:
-        judged = metric.judge(metric.objects_of(sample, mapping), prediction)
-        counts = Counter(judged.verdicts)
-        return [
-            Picture(
-                f"found: {counts['found']}, missed: {counts['missed']}, false alarms: {counts['false alarm']}", judged
-            )
-        ]
+        judged = self._judged(sample, mapping, prediction)
+        caption = "found: {found}, missed: {missed}, false alarms: {false_alarms}".format(**judged.counts())
+        return [Picture(caption, judged.with_verdicts())]
+
+    def results_file(self, data: DataSet, split: str, measures: Sequence[Objects]) -> list[Any]:
+        own = data.category_ids.get(split) or {label: index + 1 for index, label in enumerate(data.classes)}
+        return metric.coco_results(data.splits[split], measures, [own.get(label) for label in self.spec.classes])
+
+    def exported(self, network: nn.Module) -> nn.Module:
+        return network
+
+    def final_outputs(self, outputs: Outputs, shape: Shape) -> Outputs:
+        outputs = outputs | {"boxes": self._boxes_in(shape, outputs["boxes"])}
+        rows = self._answer_rows(outputs["boxes"], outputs["scores"])
+        return {name: outputs[name].index_select(0, rows) for name in self.output_axes}
+
+    def output_difference(self, ours: Outputs, theirs: Outputs) -> float:
+        return comparison.difference(ours, theirs)
+
+    def same_answers(self, ours: Outputs, theirs: Outputs) -> Tensor:
+        return comparison.have_twins(ours, theirs)
 
 
 class Instances(Detect):
     name = "instances"
     score_key = "mask_ap"
     settings_type = InstancesSettings
+    head_type = MaskRCNNHead
     output_axes: ClassVar = Detect.output_axes | {"masks": {0: "objects"}}
+    answer_axes: ClassVar = Detect.output_axes | {"masks": {0: "objects", 1: "height", 2: "width"}}
     with_masks = True
 
     def build(self, backbone: Pyramid) -> nn.Module:
-        return MaskRCNN(backbone, len(self.spec.classes), **self.spec.head)
+        return MaskRCNN(backbone, len(self.spec.classes), **self.head)
+
+    def final_outputs(self, outputs: Outputs, shape: Shape) -> Outputs:
+        found = super().final_outputs(outputs, shape)
+        return found | {"masks": paste(found["masks"], found["boxes"], *map(torch.arange, shape))}

@@ -1,43 +1,53 @@
 """Training images for detectors."""
 
 import random
-from typing import Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
+from torchvision.ops import box_area
 
 from transom.data.dataset import Annotation
 from transom.data.objects import decode_mask, outline_of
 from transom.models.spec import Preprocessing
-from transom.tasks.base import Settings
-from transom.tasks.detect.boxes import Target
-from transom.tasks.pixels import jitter_colours, normalise, resize, scale_for, scaled, shape_of
+from transom.tasks.detect.boxes import Target, clip
+from transom.tasks.detect.settings import DetectSettings
+from transom.tasks.pixels import Shape, jitter_colours, normalise, pad_to, resize, scale_for, scaled, shape_of
+
+_CROPS_ON_OBJECTS = 0.75  # the rest fall anywhere, so that the background is learnt too
+_LEAST_VISIBLE = 0.5  # an object with less of its box in a crop is neither a target nor background
+
+Window = tuple[slice, slice]  # rows, columns
 
 
-class DetectSettings(Settings):
-    image_size: int | None = Field(ge=32)  # the short side; none suits it to the objects' size
-    long_side: PositiveInt | None  # none is 5/3 of the short side
-    scale_range: tuple[PositiveFloat, PositiveFloat]  # of the short side, in training
-    flip: float = Field(ge=0, le=1)
-    photometric: NonNegativeFloat
-    head_width: int = Field(ge=8, multiple_of=8)
-    head_convs: int = Field(ge=1, le=4)
-    group_norm: bool
-    box_loss: Literal["l1", "giou"]
+def _mask_at(each: Annotation, shape: Shape, window: Window, size: Shape) -> Tensor:
+    mask = torch.from_numpy(np.ascontiguousarray(decode_mask(outline_of(each), shape)[window]))
+    return (F.interpolate(mask[None, None] * 255, size, mode="bilinear", antialias=True)[0, 0] > 127).byte()
 
 
-class InstancesSettings(DetectSettings):
-    proposals: PositiveInt
-    box_voting: bool  # average each detection with the boxes that it suppressed
-    regions: int = Field(ge=4)  # sampled from each training image
+def _choose_window(shape: Shape, boxes: Tensor, side: int) -> Window:
+    """A square of `side` pixels, or as much of one as the image holds."""
+    height, width = min(side, shape[0]), min(side, shape[1])
+    top, left = random.randint(0, shape[0] - height), random.randint(0, shape[1] - width)
+    if len(boxes) and random.random() < _CROPS_ON_OBJECTS:
+        x0, y0, x1, y1 = boxes[random.randrange(len(boxes))].tolist()
+        top = min(max(0, round(random.uniform(y1 - height, y0))), shape[0] - height)
+        left = min(max(0, round(random.uniform(x1 - width, x0))), shape[1] - width)
+    return slice(top, top + height), slice(left, left + width)
 
 
-def _mask_at(each: Annotation, shape: tuple[int, int], target: tuple[int, int]) -> Tensor:
-    mask = torch.from_numpy(np.ascontiguousarray(decode_mask(outline_of(each), shape)))
-    return (F.interpolate(mask[None, None] * 255, target, mode="bilinear", antialias=True)[0, 0] > 127).byte()
+def _choose_view(
+    shape: Shape, boxes: Tensor, settings: DetectSettings, preprocessing: Preprocessing
+) -> tuple[Window, Shape]:
+    """The part of the image to train on, and the size that it gets."""
+    zoom = random.uniform(*settings.scale_range)
+    if preprocessing.size:
+        scale = scale_for(shape, round(preprocessing.size * zoom), preprocessing.max_size)
+        return (slice(0, shape[0]), slice(0, shape[1])), scaled(shape, scale)
+    side, scale = settings.image_size or 0, preprocessing.scale * zoom
+    rows, columns = _choose_window(shape, boxes, max(1, int(side / scale)))
+    return (rows, columns), scaled((rows.stop - rows.start, columns.stop - columns.start), scale)
 
 
 def augment(
@@ -45,22 +55,26 @@ def augment(
 ) -> tuple[Tensor, Target]:
     """(3, H, W) and its objects, already labelled with the model's classes -> a normalised image and its target."""
     shape = shape_of(image)
-    short = round((preprocessing.size or min(shape)) * random.uniform(*settings.scale_range))
-    size = scaled(shape, scale_for(shape, short, preprocessing.max_size))
-    image = jitter_colours(resize(image, size, preprocessing), settings.photometric)
-    boxes = torch.tensor([each.box for each in objects], dtype=torch.float32).view(-1, 4)
-    boxes *= torch.tensor([size[1] / shape[1], size[0] / shape[0]] * 2)
+    whole = torch.tensor([each.box for each in objects], dtype=torch.float32).view(-1, 4)
     crowd = torch.tensor([each.crowd for each in objects], dtype=torch.bool)
     labels = torch.tensor([each.label for each in objects], dtype=torch.long)
-    outlines = [_mask_at(each, shape, size) for each in objects if with_masks and not each.crowd]
+    (rows, columns), size = _choose_view(shape, whole[~crowd], settings, preprocessing)
+    part = image[:, rows, columns]
+    boxes = clip(whole - torch.tensor([columns.start, rows.start] * 2), part)
+    visible = box_area(boxes) / box_area(whole)
+    wanted = ~crowd & (visible >= _LEAST_VISIBLE)
+    boxes *= torch.tensor([size[1] / part.shape[2], size[0] / part.shape[1]] * 2)
+    image = jitter_colours(resize(part, size, preprocessing), settings.photometric)
+    outlined = [each for each, kept in zip(objects, wanted.tolist(), strict=True) if kept and with_masks]
+    outlines = [_mask_at(each, shape, (rows, columns), size) for each in outlined]
     masks = torch.stack(outlines) if outlines else torch.zeros(0, *size, dtype=torch.uint8)
     if random.random() < settings.flip:
         image, masks = image.flip(2), masks.flip(2)
         boxes[:, [0, 2]] = size[1] - boxes[:, [2, 0]]
-    return normalise(image, preprocessing), Target(boxes[~crowd], labels[~crowd], boxes[crowd], masks)
+    return normalise(image, preprocessing), Target(boxes[wanted], labels[wanted], boxes[~wanted & (visible > 0)], masks)
 
 
 def pad_together(images: list[Tensor]) -> Tensor:
     """Stack images, padded at the right and bottom to a multiple of 32, which keeps the kernels' shapes few."""
     height, width = (-(-max(image.shape[axis] for image in images) // 32) * 32 for axis in (1, 2))
-    return torch.stack([F.pad(image, (0, width - image.shape[2], 0, height - image.shape[1])) for image in images])
+    return torch.stack([pad_to(image, (height, width)) for image in images])

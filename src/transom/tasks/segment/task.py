@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from transom.backbones.pyramid import Pyramid
@@ -13,18 +14,32 @@ from transom.data.dataset import IGNORE, DataSet, Sample
 from transom.data.masks import read_mask
 from transom.errors import InputError
 from transom.models.spec import ModelSpec, Preprocessing
-from transom.tasks.base import ClassMapping, Picture, Runner, Scores, Task, class_keys, percent
+from transom.tasks.base import (
+    ClassMapping,
+    Outputs,
+    Picture,
+    Resolved,
+    Review,
+    Runner,
+    Scores,
+    Settings,
+    class_keys,
+    percent,
+    run_each,
+)
 from transom.tasks.confusion import most_confused
-from transom.tasks.pixels import normalise, resize, scale_for, scaled, shape_of
+from transom.tasks.dense import DenseTask
+from transom.tasks.pixels import Shape, shape_of
 from transom.tasks.predictions import LabelMap, Prediction
+from transom.tasks.scale import measure_sizes, working_sides
+from transom.tasks.segment.defaults import balanced_weights, has_thin_classes
 from transom.tasks.segment.losses import cross_entropy, dice
-from transom.tasks.segment.tiling import LogitRows, label_map
+from transom.tasks.segment.tiling import LogitRows, label_map, whole_label_map
 from transom.tasks.segment.transforms import SegmentSettings, augment
-from transom.tasks.segment.upernet import UPerNet, to_pixels
+from transom.tasks.segment.upernet import STRIDE, UPerNet, to_pixels
 
 TEST_SCALES = (0.5, 0.75, 1.0, 1.25, 1.5, 1.75)
 _WORST_SHOWN = 8
-_MAX_CLASS_WEIGHT = 10
 
 Confusion = dict[tuple[int, int], int]  # (truth, prediction) -> pixels
 
@@ -54,16 +69,22 @@ def _mean_iou(pairs: Confusion, classes: int) -> float:
     return 100 * float((both[union > 0] / union[union > 0]).mean()) if pairs else 0.0
 
 
-class Segment(Task):
+class UPerNetShape(Settings):
+    width: int = Field(default=512, ge=8, le=2048)
+
+
+class Segment(DenseTask):
     name = "segment"
     score_key = "miou"
     settings_type = SegmentSettings
+    head_type = UPerNetShape
+    shape_keys: ClassVar = {"width"}
     paper_setting = 150, (512, 2048)
     output_axes: ClassVar = {
         "logits": {0: "batch", 2: "height", 3: "width"},
         "coarse_logits": {0: "batch", 2: "rows", 3: "columns"},
     }
-    worst_title = "The worst images"
+    answer_axes: ClassVar = {"ids": {0: "height", 1: "width"}}
 
     def __init__(self, spec: ModelSpec, multi_scale: bool = False, flip: bool = False) -> None:
         super().__init__(spec)
@@ -71,21 +92,32 @@ class Segment(Task):
             (scale, mirrored) for scale in (TEST_SCALES if multi_scale else [1]) for mirrored in range(1 + flip)
         ]
 
+    def with_views(self, multi_scale: bool, flip: bool) -> Self:
+        if multi_scale and self.spec.preprocessing.fixed_shape:
+            raise InputError("multi-scale testing needs a file for every size; export it without --size")
+        return type(self)(self.spec, multi_scale, flip)
+
     @classmethod
-    def resolve(cls, settings: SegmentSettings, data: DataSet) -> dict[str, Any]:
-        if settings.class_weights is None and settings.class_balance:
-            pixels = data.class_pixels("train").clip(min=1)
-            weights = ((pixels.max() / pixels) ** settings.class_balance).clip(max=_MAX_CLASS_WEIGHT)
-            settings.class_weights = (weights / np.average(weights, weights=pixels)).round(4).tolist()
-        if settings.class_weights and len(settings.class_weights) != len(data.classes):
+    def resolve_settings(cls, settings: SegmentSettings, data: DataSet) -> Resolved:
+        weights = settings.class_weights
+        if weights is None and settings.class_balance:
+            weights = balanced_weights(data, settings.class_balance)
+        if weights and len(weights) != len(data.classes):
             raise InputError(f"class_weights needs one number for each of the {len(data.classes)} classes")
+        scale = settings.scale or (2 if not settings.short_side and has_thin_classes(data) else 1)
         preprocessing = Preprocessing(
-            size=settings.short_side, max_size=settings.long_side, tile=settings.tile, interpolation="bilinear"
+            size=settings.short_side,
+            max_size=settings.long_side,
+            scale=scale,
+            trained_sizes=None if settings.short_side else measure_sizes([s.shape for s in data.splits["train"]]),
+            tile=settings.tile,
+            interpolation="bilinear",
         )
-        return {"head": {"width": settings.head_width}, "preprocessing": preprocessing}
+        resolved = settings.model_copy(update={"class_weights": weights, "scale": scale})
+        return Resolved(resolved, {"width": settings.head_width}, preprocessing)
 
     def build(self, backbone: Pyramid) -> nn.Module:
-        return UPerNet(backbone, len(self.spec.classes), **self.spec.head)
+        return UPerNet(backbone, len(self.spec.classes), **self.head)
 
     def example(self, sample: Sample, mapping: ClassMapping, settings: SegmentSettings) -> tuple[Tensor, Tensor]:
         mask, preprocessing = read_mask(sample, mapping.mask_codes, mapping.colour_masks), self.spec.preprocessing
@@ -96,7 +128,9 @@ class Segment(Task):
 
     def loss(self, network: nn.Module, batch: list[Tensor], settings: SegmentSettings) -> Tensor:
         images, ids = batch
-        weights = images.new_tensor(settings.class_weights) if settings.class_weights else None
+        weights = None
+        if settings.class_weights:
+            weights = torch.tensor(settings.class_weights).to(images.device, non_blocking=True)
         main, auxiliary = network(images, auxiliary=True)
         main, auxiliary, ids = to_pixels(main.float(), ids), to_pixels(auxiliary.float(), ids, 16), ids.long()
         loss = cross_entropy(main, ids, weights) + settings.auxiliary_weight * cross_entropy(auxiliary, ids, weights)
@@ -107,31 +141,43 @@ class Segment(Task):
 
     def evidence(self, outputs: Sequence[Tensor], label: int | None) -> tuple[int, Tensor]:
         logits = outputs[1][0]
-        label = int(logits.argmax(0).flatten().mode().values) if label is None else label
+        label = int(logits.argmax(0).flatten().cpu().bincount().argmax()) if label is None else label
         return label, (logits[label] * logits.softmax(0)[label].detach()).sum()
 
     def runner(self, network: nn.Module) -> Runner:
         device = next(network.parameters()).device
         return lambda images: {"coarse_logits": network(images.to(device)).cpu()}
 
-    def prepare(self, image: Tensor) -> Tensor:
-        return image
-
     def predict(self, run: Runner, prepared: Sequence[Tensor]) -> list[Prediction]:
-        return [LabelMap(self._segment(run, image)) for image in prepared]
+        if len(self.views) > 1 or any(map(self.needs_tiles, prepared)):
+            return [LabelMap(self._in_tiles(run, image)) for image in prepared]
+        seen = [self.resized(image) for image in prepared]
+        triples = zip(prepared, seen, self._logits(run, seen), strict=True)
+        return [LabelMap(self._in_one_piece(*triple)) for triple in triples]
 
-    def _segment(self, run: Runner, image: Tensor) -> np.ndarray:
-        preprocessing, shape = self.spec.preprocessing, shape_of(image)
+    def _logits(self, run: Runner, tiles: Sequence[Tensor]) -> list[Tensor]:
+        """Pixels (3, H, W) -> logits (classes, H / 4, W / 4), without those of any padding."""
+        outputs = run_each(run, [self.normalised(tile) for tile in tiles])
+        cells = [[-(-side // STRIDE) for side in shape_of(tile)] for tile in tiles]
+        pairs = zip(outputs, cells, strict=True)
+        return [each["coarse_logits"][0, :, :rows, :columns].float() for each, (rows, columns) in pairs]
 
-        def logits(tile: Tensor) -> Tensor:
-            return run(normalise(tile, preprocessing)[None])["coarse_logits"][0].float()
+    def _in_one_piece(self, image: Tensor, seen: Tensor, logits: Tensor) -> np.ndarray:
+        rows = LogitRows(lambda _: logits, seen, shape_of(image), None)
+        return label_map([(rows, False)], shape_of(image), len(self.spec.classes))
 
-        views, base = [], scale_for(shape, preprocessing.size, preprocessing.max_size)
-        for scale, mirrored in self.views:
-            view = resize(image.flip(2) if mirrored else image, scaled(shape, base * scale), preprocessing)
-            tile = preprocessing.tile and round(preprocessing.tile * max(1, scale))
-            views.append((LogitRows(logits, view, shape, tile), bool(mirrored)))
-        return label_map(views, shape, len(self.spec.classes))
+    def _in_tiles(self, run: Runner, image: Tensor) -> np.ndarray:
+        views, tile = [], self.spec.preprocessing.tile
+        for zoom, mirrored in self.views:
+            seen = self.resized(image.flip(2) if mirrored else image, zoom)
+            side = tile and round(tile * max(1, zoom))
+            rows = LogitRows(lambda pixels: self._logits(run, [pixels])[0], seen, shape_of(image), side)
+            views.append((rows, bool(mirrored)))
+        return label_map(views, shape_of(image), len(self.spec.classes))
+
+    def final_outputs(self, outputs: Outputs, shape: Shape) -> Outputs:
+        seen = working_sides(shape, self.spec.preprocessing)
+        return {"ids": whole_label_map(outputs["coarse_logits"][0], seen, shape)}
 
     def measure(self, sample: Sample, mapping: ClassMapping, prediction: LabelMap) -> Confusion:
         truth = read_mask(sample, mapping.mask_codes, mapping.colour_masks)
@@ -158,6 +204,19 @@ class Segment(Task):
             sorted(scored, key=lambda index: _mean_iou(measures[index], len(keys)))[:_WORST_SHOWN],
             most_confused(pairs, keys),
         )
+
+    def review(self, sample: Sample, mapping: ClassMapping, measure: Confusion) -> Review:
+        """The doubt is how little the prediction overlaps the mask."""
+        both, _, actual = _overlaps(measure, len(self.spec.classes))
+        score = _mean_iou(measure, len(self.spec.classes)) if measure else None
+        row = {"miou": score, "pixel_accuracy": percent(both.sum(), actual.sum())}
+        mistakes = {pair: count for pair, count in measure.items() if pair[0] != pair[1]}
+        if score is None or not mistakes:
+            return Review(row, 0.0, "")
+        pair = max(mistakes, key=mistakes.__getitem__)
+        truth, guess = (self.spec.classes[label] for label in pair)
+        reason = f"{mistakes[pair] / actual.sum():.0%} of its pixels are labelled {truth}, but look like {guess}"
+        return Review(row, 1 - score / 100, reason)
 
     def pictures(self, sample: Sample, mapping: ClassMapping, prediction: LabelMap) -> list[Picture]:
         truth = LabelMap(read_mask(sample, mapping.mask_codes, mapping.colour_masks))

@@ -34,11 +34,29 @@ def _blend_weights(spans: list[tuple[int, int]], cells: int) -> list[Tensor]:
     return [ramp / total[start:end] for ramp, (start, end) in zip(ramps, spans, strict=True)]
 
 
-def _taps(outputs: int, pixels: int, cells: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Bilinear sampling along one axis: each output's two cells, and the second one's share."""
-    place = ((torch.arange(outputs, dtype=torch.float64) + 0.5) * pixels / outputs / STRIDE - 0.5).clamp(0, cells - 1)
+Taps = tuple[Tensor, Tensor, Tensor]  # along one axis: each output's two cells, and the second one's share
+
+
+def _taps(outputs: int, pixels: Tensor | int) -> Taps:
+    """Bilinear sampling of the cells over `pixels`, at `outputs` places."""
+    last = torch.as_tensor((pixels - 1) // STRIDE)
+    place = (torch.arange(outputs, dtype=torch.float64) + 0.5) * pixels / outputs / STRIDE - 0.5
+    place = place.clamp(min=0).minimum(last)
     low = place.long()
-    return low, (low + 1).clamp(max=cells - 1), (place - low).float()
+    return low, (low + 1).minimum(last.long()), (place - low).float()
+
+
+def _sample(cells: Tensor, rows: Taps, columns: Taps) -> Tensor:
+    """Logits (h, w, classes) -> (rows, columns, classes)."""
+    (left, right, across), (low, high, down) = columns, rows
+    wide = cells.index_select(1, left).lerp_(cells.index_select(1, right), across[:, None])
+    return wide.index_select(0, low).lerp_(wide.index_select(0, high), down[:, None, None])
+
+
+def whole_label_map(logits: Tensor, seen: Tensor, output: tuple[int, int]) -> Tensor:
+    """Class ids (H, W) in one piece, from the logits (classes, h, w) of an image resized to `seen` (2,)."""
+    scores = _sample(logits.permute(1, 2, 0), _taps(output[0], seen[0]), _taps(output[1], seen[1]))
+    return scores.argmax(2).to(torch.uint8)
 
 
 class LogitRows:
@@ -51,8 +69,8 @@ class LogitRows:
         down, across = tile_spans(rows, limit), tile_spans(columns, limit)
         self.waiting = list(zip(down, _blend_weights(down, rows), strict=True))
         self.across = list(zip(across, _blend_weights(across, columns), strict=True))
-        self.row_taps = _taps(output[0], image.shape[1], rows)
-        self.column_taps = _taps(output[1], image.shape[2], columns)
+        self.row_taps = _taps(output[0], image.shape[1])
+        self.column_taps = _taps(output[1], image.shape[2])
         self.first, self.held = 0, torch.zeros(0, columns, 0)  # cell rows from `first` on: (rows, columns, classes)
 
     def _run_tile_row(self, keep_from: int) -> None:
@@ -74,9 +92,7 @@ class LogitRows:
         while self.waiting and self.waiting[0][0][0] <= bottom:
             self._run_tile_row(keep_from=top)
         cells = self.held[top - self.first : bottom + 1 - self.first]
-        left, right, across = self.column_taps
-        wide = cells.index_select(1, left).lerp_(cells.index_select(1, right), across[:, None])
-        return wide.index_select(0, low - top).lerp_(wide.index_select(0, high - top), share[:, None, None])
+        return _sample(cells, (low - top, high - top, share), self.column_taps)
 
 
 def label_map(views: Sequence[tuple[LogitRows, bool]], output: tuple[int, int], classes: int) -> np.ndarray:

@@ -6,28 +6,30 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from transom.data.dataset import IGNORE
-from transom.models.spec import Preprocessing
+from transom.models.spec import LongSide, Preprocessing, Scale, Side
 from transom.tasks.base import Settings
-from transom.tasks.pixels import jitter_colours, normalise, resize, scale_for, scaled, shape_of
+from transom.tasks.pixels import jitter_colours, normalise, resize, scaled, shape_of
+from transom.tasks.scale import working_scale
 
 _CROP_TRIES = 10
 
 
 class SegmentSettings(Settings):
-    image_size: int = Field(ge=32)  # of a training crop
-    short_side: PositiveInt | None  # the working scale; none is each image's own
-    long_side: PositiveInt | None
-    tile: int = Field(ge=64)
-    scale_range: tuple[PositiveFloat, PositiveFloat]
+    image_size: Side = Field(ge=32)  # of a training crop
+    short_side: Side | None  # the working scale; none multiplies each image's own size by `scale`
+    long_side: LongSide | None
+    scale: Scale | None = None  # none is 2 where the classes are thin, and otherwise 1
+    tile: Side = Field(ge=64)
+    scale_range: tuple[Scale, Scale]
     flip: float = Field(ge=0, le=1)
     photometric: NonNegativeFloat  # 1 is mmsegmentation's strength
     max_class_share: float = Field(gt=0, le=1)  # of a crop
     rare_crops: float = Field(ge=0, le=1)  # the share of crops placed on a class, more often on a small one
-    head_width: int = Field(ge=8)
+    head_width: int = Field(ge=8, le=2048)
     auxiliary_weight: NonNegativeFloat
     dice_weight: NonNegativeFloat
     class_balance: NonNegativeFloat  # a class weighs its share of pixels to minus this power
@@ -61,7 +63,7 @@ def augment(
 ) -> tuple[Tensor, Tensor]:
     """(3, H, W) and (H, W) -> a normalised crop and its ids. Only the crop is resized, so large images cost no more."""
     size = settings.image_size
-    scale = scale_for(shape_of(image), settings.short_side, settings.long_side) * random.uniform(*settings.scale_range)
+    scale = float(working_scale(shape_of(image), preprocessing)) * random.uniform(*settings.scale_range)
     height, width = (min(side, max(1, round(size / scale))) for side in shape_of(image))
     if random.random() < settings.rare_crops and mask.min() != IGNORE:
         rows, columns = _window_on_a_rare_class(mask, height, width)

@@ -1,0 +1,60 @@
+"""Making a classifier's confidence mean what it says (Guo et al., 2017)."""
+
+from typing import Any
+
+import numpy as np
+
+from transom.tasks.base import percent
+
+_TEMPERATURES = np.geomspace(1 / 16, 16, 161)
+_BINS = 10
+
+
+def tempered(scores: np.ndarray, classes: int, temperature: float) -> np.ndarray:
+    """The best k scores (n, k) as they would be with the logits divided by `temperature`.
+
+    The classes that are not listed are taken to share the rest evenly.
+    """
+    others = classes - scores.shape[1]
+    rest = (1 - scores.sum(1, keepdims=True)).clip(min=0) / max(1, others)
+    powers, rest_power = ((each / scores[:, :1]) ** (1 / temperature) for each in (scores, rest))
+    return powers / (powers.sum(1, keepdims=True) + others * rest_power)
+
+
+def fit_temperature(scores: np.ndarray, right: np.ndarray, classes: int) -> float:
+    """The temperature at which the best score (n, k) best foretells whether the answer is `right` (n,)."""
+    # Platt's targets: a few images that are all right do not prove certainty.
+    target = np.where(right, (right.sum() + 1) / (right.sum() + 2), 1 / ((~right).sum() + 2))
+
+    def loss(temperature: float) -> float:
+        confidence = tempered(scores, classes, temperature)[:, 0].clip(1e-9, 1 - 1e-9)
+        return -float((target * np.log(confidence) + (1 - target) * np.log1p(-confidence)).mean())
+
+    return float(min(_TEMPERATURES, key=loss))
+
+
+def reliability(confidence: np.ndarray, right: np.ndarray) -> dict[str, list[Any]]:
+    """The mean confidence and accuracy, in percent, of each tenth of the scale that holds images."""
+    bins = (confidence * _BINS).astype(int).clip(max=_BINS - 1)
+    groups = [bins == each for each in np.unique(bins)]
+    return {
+        "confidence": [100 * float(confidence[group].mean()) for group in groups],
+        "accuracy": [100 * float(right[group].mean()) for group in groups],
+        "images": [int(group.sum()) for group in groups],
+    }
+
+
+def calibration_error(bins: dict[str, list[Any]]) -> float:
+    """The expected calibration error, in points."""
+    return float(np.average(np.abs(np.subtract(bins["confidence"], bins["accuracy"])), weights=bins["images"]))
+
+
+def by_threshold(confidence: np.ndarray, right: np.ndarray) -> dict[str, list[Any]]:
+    """At each threshold, the share of images that get an answer, and the accuracy of those."""
+    thresholds = [step / 100 for step in range(100)]
+    answered = [confidence >= threshold for threshold in thresholds]
+    return {
+        "threshold": thresholds,
+        "answered": [percent(each.sum(), len(each)) for each in answered],
+        "accuracy": [percent(right[each].sum(), each.sum()) for each in answered],
+    }

@@ -1,0 +1,126 @@
+"""From detections to answers, and which answers are right. A match needs an overlap of 0.5."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from faster_coco_eval.core import mask as coco_mask
+from torch import Tensor
+
+from transom.data.dataset import Annotation
+from transom.tasks.base import percent
+from transom.tasks.detect import boxes as B
+from transom.tasks.detect.metric import xywh
+from transom.tasks.predictions import Objects
+
+DEFAULT_THRESHOLD = 0.3  # of a model that has stored none
+SAME_OBJECT = 0.7  # boxes that overlap more than this show one object
+THRESHOLDS = [step / 100 for step in range(5, 100)]
+_MATCH = 0.5
+_SMOOTHING, _NEARLY_BEST = 0.04, 1.0  # in threshold, and in points of F1
+
+FALSE_ALARM, IN_CROWD = -1, -2
+
+
+def answer_rows(boxes: Tensor, scores: Tensor, threshold: float, classes_overlap: bool) -> Tensor:
+    """The indices of the detections to report, best first."""
+    rows = (scores >= threshold).nonzero()[:, 0]
+    if classes_overlap:
+        return rows
+    return rows.index_select(0, B.suppress(*B.take(rows, boxes, scores), torch.zeros_like(rows), SAME_OBJECT))
+
+
+def overlaps_of(found: Objects, truths: Sequence[Annotation]) -> np.ndarray:
+    """(detections, truths). With a crowd, it is the share of the detection that lies inside."""
+    boxes, crowds = [xywh(each.box) for each in truths], [int(each.crowd) for each in truths]
+    return np.reshape(coco_mask.iou(list(map(xywh, found.boxes)), boxes, crowds), (len(found.boxes), len(truths)))
+
+
+def _assign(overlaps: np.ndarray, scores: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Each detection's truth, or FALSE_ALARM. The best detections choose first, as in COCO, among the `free` truths."""
+    owners, overlaps = np.full(len(scores), FALSE_ALARM), overlaps * free
+    for row in np.argsort(-scores, kind="stable") if free.any() else ():
+        if overlaps[row].max() >= _MATCH:
+            owners[row] = overlaps[row].argmax()
+            overlaps[:, owners[row]] = 0
+    return owners
+
+
+class Judged(NamedTuple):
+    """One image's detections beside its objects."""
+
+    found: Objects
+    truths: Sequence[Annotation]
+    owners: np.ndarray  # (detections,): the index of each one's object, FALSE_ALARM or IN_CROWD
+
+    @classmethod
+    def of(cls, found: Objects, truths: Sequence[Annotation]) -> "Judged":
+        crowd, labels = np.array([each.crowd for each in truths], bool), [each.label for each in truths]
+        overlaps = overlaps_of(found, truths) * (found.labels[:, None] == labels)
+        owners = _assign(overlaps, found.scores, ~crowd)
+        owners[(owners == FALSE_ALARM) & (overlaps[:, crowd] >= _MATCH).any(1)] = IN_CROWD
+        return cls(found, truths, owners)
+
+    def missed(self) -> list[int]:
+        taken = set(self.owners.tolist())
+        return [index for index, each in enumerate(self.truths) if not each.crowd and index not in taken]
+
+    def counts(self) -> dict[str, int]:
+        found, false_alarms = int((self.owners >= 0).sum()), int((self.owners == FALSE_ALARM).sum())
+        return {"found": found, "missed": len(self.missed()), "false_alarms": false_alarms}
+
+    def confusions(self) -> np.ndarray:
+        """`owners`, but a false alarm on a missed object of another class has that object."""
+        free = np.isin(np.arange(len(self.truths)), self.missed())
+        overlaps = overlaps_of(self.found, self.truths) * (self.owners == FALSE_ALARM)[:, None]
+        return np.where(self.owners == FALSE_ALARM, _assign(overlaps, self.found.scores, free), self.owners)
+
+    def pairs(self, nothing: int) -> Counter[tuple[int, int]]:
+        """Counts by (truth, prediction), with the class `nothing` for what was missed and for false alarms."""
+        owners = self.confusions().tolist()
+        pairs = Counter((self.truths[index].label, nothing) for index in set(self.missed()) - set(owners))
+        for owner, label in zip(owners, self.found.labels.tolist(), strict=True):
+            if owner != IN_CROWD:
+                pairs[nothing if owner == FALSE_ALARM else self.truths[owner].label, label] += 1
+        return pairs
+
+    def with_verdicts(self) -> Objects:
+        """The detections and the missed objects, to be drawn."""
+        missed = [self.truths[index] for index in self.missed()]
+        return Objects(
+            np.concatenate([self.found.boxes, np.reshape([each.box for each in missed], (-1, 4))]),
+            np.concatenate([self.found.labels, np.array([each.label for each in missed], int)]),
+            np.concatenate([self.found.scores, np.full(len(missed), np.nan)]),
+            None,
+            ["false alarm" if owner == FALSE_ALARM else "found" for owner in self.owners] + ["missed"] * len(missed),
+        )
+
+
+def rates(found: int, reported: int, objects: int) -> dict[str, float]:
+    return {
+        "precision": percent(found, reported) or 0.0,
+        "recall": percent(found, objects) or 0.0,
+        "f1": percent(2 * found, reported + objects) or 0.0,
+    }
+
+
+def by_threshold(images: Sequence[Judged]) -> dict[str, list[Any]]:
+    """Precision, recall and F1 over all classes, at each of THRESHOLDS."""
+    scores, owners = np.concatenate([each.found.scores for each in images]), np.concatenate([e.owners for e in images])
+    objects = sum(not truth.crowd for each in images for truth in each.truths)
+    rows = []
+    for threshold in THRESHOLDS:
+        kept = owners[scores >= threshold]
+        rows.append(rates(int((kept >= 0).sum()), int((kept != IN_CROWD).sum()), objects))
+    return {"threshold": THRESHOLDS} | {key: [row[key] for row in rows] for key in rows[0]}
+
+
+def best_threshold(f1: Sequence[float]) -> float:
+    """The threshold with the best F1. Of near ties, the one whose neighbours do best holds up on new images."""
+    if not max(f1):
+        return DEFAULT_THRESHOLD
+    weights = np.exp(-0.5 * (np.subtract.outer(THRESHOLDS, THRESHOLDS) / _SMOOTHING) ** 2)
+    smoothed = weights @ f1 / weights.sum(1).max()
+    return THRESHOLDS[int(np.where(np.array(f1) >= max(f1) - _NEARLY_BEST, smoothed, -1).argmax())]

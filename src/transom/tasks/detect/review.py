@@ -1,0 +1,26 @@
+"""What speaks against an image's boxes."""
+
+from collections.abc import Sequence
+
+from transom.tasks.detect.operating_point import FALSE_ALARM, Judged, overlaps_of
+from transom.tasks.predictions import Objects
+
+_MISS = 0.5  # models miss objects more often than labels invent them
+_TOUCHING = 0.3
+
+
+def strongest_doubt(judged: Judged, detections: Objects, classes: Sequence[str]) -> tuple[float, str]:
+    """A doubt from 0 to 1, and its reason. `judged` holds the answers, and `detections` those at any score too."""
+    doubts, confusions = [(0.0, "")], judged.confusions()
+    for row in (judged.owners == FALSE_ALARM).nonzero()[0]:
+        score, name = float(judged.found.scores[row]), classes[judged.found.labels[row]]
+        if confusions[row] >= 0:
+            label = classes[judged.truths[confusions[row]].label]
+            doubts.append((score, f"an object labelled {label} looks like {name} ({score:.0%})"))
+        else:
+            doubts.append((score, f"{name} is found ({score:.0%}) where no box of it fits"))
+    touching = overlaps_of(detections, judged.truths) >= _TOUCHING
+    for index in judged.missed():
+        seen = float(detections.scores[touching[:, index]].max(initial=0))
+        doubts.append((_MISS * (1 - seen), f"nothing is found in a box labelled {classes[judged.truths[index].label]}"))
+    return max(doubts)

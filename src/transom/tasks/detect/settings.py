@@ -1,0 +1,53 @@
+"""The detectors' recipe keys, and the keys of their stored heads."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat
+
+from transom.models.spec import LongSide, Scale, Share, Side
+from transom.tasks.base import Settings
+
+MOST_DETECTIONS = 5000
+Width = Annotated[int, Field(ge=8, le=1024, multiple_of=8)]
+Convs = Annotated[int, Field(ge=1, le=4)]
+AnchorSize = Annotated[int, Field(ge=4, le=256)]  # the side of the smallest anchors, in pixels
+Detections = Annotated[int, Field(ge=1, le=MOST_DETECTIONS)]  # in an image or a tile
+Proposals = Annotated[int, Field(ge=1, le=3 * MOST_DETECTIONS)]
+Regions = Annotated[int, Field(ge=4, le=4096)]  # sampled from each training image
+
+
+class DetectSettings(Settings):
+    """What is none follows from the data."""
+
+    image_size: Side | None = Field(ge=32)  # the short side; with `scale`, the side of a training crop
+    long_side: LongSide | None  # none is 5/3 of the short side
+    scale: Scale | None = None  # train on crops and predict in tiles, at this multiple of the images' own size
+    scale_range: tuple[Scale, Scale]  # of the size, in training
+    flip: Share
+    photometric: NonNegativeFloat
+    head_width: Width
+    head_convs: Convs
+    group_norm: bool
+    anchor_size: AnchorSize | None = None
+    detections: Detections | None = None
+    box_loss: Literal["l1", "giou"]
+
+
+class InstancesSettings(DetectSettings):
+    proposals: Proposals  # raised to three for each detection, where their number follows from the data
+    box_voting: bool  # average each detection with the boxes that it suppressed
+    regions: Regions
+
+
+class RetinaNetHead(Settings):
+    width: Width = 256
+    convs: Convs = 4
+    group_norm: bool = False
+    anchor_size: AnchorSize = 32
+    detections: Detections = 100
+
+
+class MaskRCNNHead(RetinaNetHead):
+    proposals: Proposals = 1000
+    regions: Regions = 512
+    box_voting: bool = False

@@ -1,0 +1,37 @@
+"""A segmenter's settings that follow from its training masks."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from transom.data.dataset import IGNORE, DataSet
+from transom.data.masks import read_mask
+from transom.tasks.segment.upernet import STRIDE, to_pixels
+
+_MAX_CLASS_WEIGHT = 10
+_MASKS_TRIED, _SIDE_TRIED = 8, 1024
+_THIN_BELOW = 0.8
+
+
+def balanced_weights(data: DataSet, power: float) -> list[float]:
+    """A class weighs its share of pixels to minus `power`, and the mean pixel weighs 1."""
+    pixels = data.class_pixels("train").clip(min=1)
+    weights = ((pixels.max() / pixels) ** power).clip(max=_MAX_CLASS_WEIGHT)
+    return (weights / np.average(weights, weights=pixels)).round(4).tolist()
+
+
+def has_thin_classes(data: DataSet) -> bool:
+    """Whether the classes, but for the largest, lose much of their overlap when drawn at the logits' stride."""
+    samples = data.splits["train"]
+    both, either = np.zeros((2, len(data.classes)))
+    for sample in samples[:: -(-len(samples) // _MASKS_TRIED)]:
+        mask = read_mask(sample, data.mask_codes, data.colour_masks)
+        top, left = (max(0, side - _SIDE_TRIED) // 2 for side in mask.shape)
+        mask = mask[top : top + _SIDE_TRIED, left : left + _SIDE_TRIED]
+        for label in np.unique(mask[mask != IGNORE]):
+            truth = torch.from_numpy(mask == label)
+            drawn = to_pixels(F.avg_pool2d(truth[None, None].float(), STRIDE, ceil_mode=True), truth)[0, 0] >= 0.5
+            both[label] += int((truth & drawn).sum())
+            either[label] += int((truth | drawn).sum())
+    either[either.argmax()] = 0
+    return bool(either.any() and (both[either > 0] / either[either > 0]).mean() < _THIN_BELOW)
