@@ -50,7 +50,7 @@ def info(
     height, width = parse_size(size or (stored and spec.preprocessing.size) or usual_size)
     kind, network = blank_network(spec, **parse_overrides(set))
     backbone = kind.backbone_of(network)
-    macs = count_macs(partial(kind.exercise, network.eval()), (1, backbone.in_chans, height, width))
+    macs = count_macs(partial(kind.run_counted_layers, network.eval()), (1, backbone.in_chans, height, width))
     return {
         "model": spec.architecture,
         "task": spec.task,
