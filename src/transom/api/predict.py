@@ -1,81 +1,85 @@
 """`predict` and `demo`."""
 
-import itertools
-from collections.abc import Iterator
+import os
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
-from transom.api.model import gather, list_images, load
-from transom.api.result import Result, Results
-from transom.errors import InputError
-from transom.files import read_json, write_atomically, write_json
-from transom.report.pages import encoded
-from transom.tasks.detect.metric import SHOWN_FROM
-from transom.tasks.predictions import LabelMap
+from transom.api.inputs import Inputs
+from transom.api.model import check_threshold, load
+from transom.api.outputs import Outputs
+from transom.api.result import Result, Results, gather
+from transom.console import progress
+from transom.deploy.writers import WRITERS
+from transom.deploy.writers.folder import Folder
+from transom.errors import InputError, check_choice
 
 DEMO_PHOTO = Path(__file__).parents[1] / "assets" / "chelsea.png"
 DEMO_CREDIT = "Chelsea the cat, by Stefan van der Walt (CC0)"
-_ENDINGS = ("prediction.json", "overlay.jpg", "mask.png")
 
 
-class _Outputs:
-    """Names for each result's files. Only an earlier result for the very same image is ever overwritten."""
+class Predicting:
+    """One call of `predict`. Iterating gives each image's result, or the error for one that cannot be read."""
 
-    def __init__(self, out: Path, inputs: list[Any]) -> None:
-        self.out = out
-        self.inputs = {Path(each).resolve() for each in inputs if isinstance(each, str | Path)}
-        self.next_copy: dict[str, Iterator[int]] = {}
-        out.mkdir(parents=True, exist_ok=True)
+    def __init__(
+        self,
+        model: str | Path,
+        sources: Sequence[Any],
+        out: str | Path | None,
+        format: str | Sequence[str] | None,
+        threshold: float | None,
+        **loading: Any,
+    ) -> None:
+        formats = [format] if isinstance(format, str) else list(format or ())
+        for name in formats:
+            check_choice("format", name, WRITERS)
+        if formats and out is None:
+            raise InputError("--format writes files, so give --out a folder for them")
+        check_threshold(threshold)
+        folder = None if out is None else Folder(Path(out))
+        self.inputs = Inputs(*sources, is_output=folder.is_copy) if folder else Inputs(*sources)
+        if self.inputs.total == 0:
+            raise InputError("give at least one image, folder, video or camera")
+        self.model, self.threshold, self.outputs = load(model, **loading), threshold, None
+        if folder:
+            folder.inputs = set(map(os.path.realpath, self.inputs.named))
+            self.outputs = Outputs(folder, formats or ["overlay"], self.model.classes)
 
-    def _free_paths(self, name: str | None, source: str | None) -> list[Path]:
-        stem = Path(name).stem[:60] if name else "image"
-        while True:
-            copy = next(self.next_copy.setdefault(stem, itertools.count(1)))
-            paths = [self.out / f"{stem}{f'-{copy}' * (copy > 1)}.{ending}" for ending in _ENDINGS]
-            if not any(path.exists() for path in paths):
-                return paths
-            earlier = read_json(paths[0]) if source and paths[0].exists() else {}
-            if source and earlier.get("source") == source and not any(path.resolve() in self.inputs for path in paths):
-                return paths
+    def _outcomes(self) -> Iterator[Result | InputError]:
+        if self.outputs is None:
+            yield from self.model.answers(self.inputs, self.threshold, lambda result: result)
+            return
+        with self.outputs:
+            for outcome in self.model.answers(self.inputs, self.threshold, self.outputs.convert):
+                yield outcome if isinstance(outcome, InputError) else self.outputs.write(*outcome)
 
-    def write(self, result: Result) -> None:
-        source = result.image and str(Path(result.image).resolve())
-        record, overlay, mask = self._free_paths(result.image, source)
-        if isinstance(result.prediction, LabelMap):
-            write_atomically(mask, encoded(Image.fromarray(result.prediction.ids)))
-            result["mask"] = str(mask)
-        write_atomically(overlay, encoded(result.draw(), "JPEG"))
-        result["overlay"] = str(overlay)
-        write_json(record, result | {"source": source})
-
-
-def predict_each(
-    model: str | Path, images: Any, out: str | Path | None = None, threshold: float = SHOWN_FROM, **loading: Any
-) -> Iterator[Result | InputError]:
-    """`predict` as a stream, with an error in place of each image that cannot be read."""
-    if not (listed := list_images(images)):
-        raise InputError("give at least one image or folder")
-    loaded = load(model, **loading)
-    outputs = _Outputs(Path(out), listed) if out is not None else None
-    for outcome in loaded.stream(listed, threshold):
-        if outputs and isinstance(outcome, Result):
-            outputs.write(outcome)
-        yield outcome
+    def __iter__(self) -> Generator[Result | InputError, None, None]:
+        if self.inputs.total == 1:
+            yield from self._outcomes()
+            return
+        with progress("predicting", self.inputs.total) as advance:
+            for outcome in self._outcomes():
+                advance()
+                yield outcome
 
 
 def predict(
     model: str | Path,
     *images: Any,
     out: str | Path | None = None,
-    threshold: float = SHOWN_FROM,
+    format: str | Sequence[str] | None = None,
+    threshold: float | None = None,
     multi_scale: bool = False,
     flip: bool = False,
     device: str = "auto",
+    precision: str = "auto",
 ) -> Results:
-    """Run `model` on images or folders. With `out`, write each result as JSON, as a picture and as a mask."""
-    return gather(predict_each(model, images, out, threshold, multi_scale=multi_scale, flip=flip, device=device))
+    """Run `model` on images, folders or videos.
+
+    With `out`, write the results in each `format`: csv, coco, yolo, labelme, label-studio, or the default, overlay.
+    """
+    loading: dict[str, Any] = {"multi_scale": multi_scale, "flip": flip, "device": device, "precision": precision}
+    return gather(Predicting(model, images, out, format, threshold, **loading))
 
 
 def demo(model: str | Path = "win_tiny") -> Result:

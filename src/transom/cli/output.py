@@ -2,22 +2,21 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 from cyclopts import Parameter
-from rich.cells import cell_len
+
+from transom.errors import plain
 
 Json = Annotated[bool, Parameter(help="Print JSON.")]
 Device = Annotated[str, Parameter(help="auto, cuda, mps or cpu.")]
+Precision = Annotated[str, Parameter(help="auto, fp32, bf16, fp16 or int8.")]
 ModelName = Annotated[str, Parameter(help="A name such as win_tiny, a model folder, a run folder or an .onnx file.")]
-TaskName = Annotated[str | None, Parameter(help="classify, segment, detect or instances.")]
+TaskName = Annotated[str | None, Parameter(help="classify, tag, segment, detect or instances.")]
 Settings = Annotated[list[str] | None, Parameter(help="KEY=VALUE. May be repeated.")]
 
-
-def plain(text: object) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
+_NEVER_WRAP = 10_000
 
 
 def _cell(value: Any) -> str:
@@ -26,11 +25,16 @@ def _cell(value: Any) -> str:
 
 def table(rows: Iterable[Sequence[Any]]) -> None:
     """Columns of text: the first flush left, and the rest flush right."""
+    from rich.console import Console
+    from rich.table import Table
+
     cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for first, *rest in cells:
-        padded = (" " * (width - cell_len(cell)) + cell for cell, width in zip(rest, widths[1:], strict=True))
-        print(first + " " * (widths[0] - cell_len(first)), *padded, sep="  ")
+    grid = Table.grid(padding=(0, 2))
+    for index in range(max(map(len, cells), default=0)):
+        grid.add_column(justify="right" if index else "left")
+    for row in cells:
+        grid.add_row(*row)
+    Console(width=_NEVER_WRAP, markup=False, emoji=False, highlight=False).print(grid)
 
 
 def show(result: Mapping[str, Any], as_json: bool, as_text: Callable[[Any], None]) -> None:
@@ -59,16 +63,8 @@ def print_scores(result: Mapping[str, Any]) -> None:
     table((key, value) for key, value in result.items() if key != "per_class")
 
 
-def print_prediction(result: Mapping[str, Any]) -> None:
-    print(plain(result["image"]))
-    for each in result.get("top", ()):
-        print(f"  {each['score']:6.1%}  {plain(each['label'])}")
-    for each in result.get("classes", ()):
-        print(f"  {each['share']:6.1%} of pixels  {plain(each['label'])}")
-    for each in result.get("objects", ()):
-        print(f"  {each['score']:6.1%}  {plain(each['label'])}  {[round(value) for value in each['box']]}")
-    if result.get("objects") == []:
-        print("  no objects")
-    for key in ("mask", "overlay", "credit"):
-        if key in result:
-            print(f"  {key}: {plain(result[key])}")
+def print_prediction(result: Any) -> None:
+    print(plain(result.image) + (f", frame {result.frame} at {result.seconds:.2f} s" if "frame" in result else ""))
+    paths = [f"{key}: {result[key]}" for key in ("mask", "overlay", "credit") if key in result]
+    for line in [*result.lines(), *paths]:
+        print(f"  {plain(line)}")

@@ -1,30 +1,37 @@
 """Scoring a model on a split, in one process or several."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
 
 from transom.console import progress
 from transom.data.dataset import Sample
+from transom.engine.inference import CPU, infer
+from transom.errors import InputError
 from transom.tasks.base import ClassMapping, Runner, Task
 
 
-@torch.no_grad()
-def measure_samples(task: Task, run: Runner, samples: Sequence[Sample], mapping: ClassMapping) -> list[Any]:
-    """What `task.summarise` takes, for each sample in order."""
-    measures, size = [], task.predict_batch_size()
-
-    def prepare(sample: Sample) -> Any:
-        return task.prepare(sample.image(task.spec.preprocessing))
-
-    with ThreadPoolExecutor(min(8, size)) as pool, progress("evaluating", len(samples)) as advance:
-        for start in range(0, len(samples), size):
-            batch = samples[start : start + size]
-            predictions = task.predict(run, list(pool.map(prepare, batch)))
-            measures += [task.measure(sample, mapping, each) for sample, each in zip(batch, predictions, strict=True)]
-            advance(len(batch))
+def measure_samples(
+    task: Task, run: Runner, samples: Sequence[Sample], mapping: ClassMapping, device: torch.device = CPU
+) -> list[Any]:
+    """What `task.summarise` takes, for each sample in order. `device` is where `run` works."""
+    measures = []
+    with progress("evaluating", len(samples)) as advance:
+        for measure in infer(
+            samples,
+            lambda sample: task.prepare(sample.image(task.spec.preprocessing)),
+            partial(task.predict, run),
+            lambda sample, prediction: task.measure(sample, mapping, prediction),
+            batch_size=task.predict_batch_size(),
+            device=device,
+            total=len(samples),
+        ):
+            if isinstance(measure, InputError):
+                raise measure
+            measures.append(measure)
+            advance()
     return measures
 
 

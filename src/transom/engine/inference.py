@@ -99,7 +99,7 @@ def infer(
     finish: Callable[[Item, Any], Output],
     *,
     batch_size: int,
-    device: torch.device = CPU,
+    device: torch.device,
     total: int | None = None,
     threaded: bool = True,
 ) -> Iterator[Output | InputError]:
@@ -126,6 +126,6 @@ def infer(
         pairs = zip(batch, prepared, strict=True)
         return [each if isinstance(each, InputError) else finish(item, next(outputs)) for item, each in pairs]
 
-    sizes = _batch_sizes(batch_size if on_cpu else batch_size * _GPU_BATCH_FACTOR, workers, total)
+    sizes = _batch_sizes(batch_size if on_cpu else _GPU_BATCH_FACTOR * batch_size, workers, total)
     for outcomes in map_ahead(work, _batches(items, sizes), workers):
         yield from outcomes

@@ -48,11 +48,19 @@ def _with_fresh(tensors: Mapping[str, Tensor], own: Mapping[str, Tensor], parts:
     return kept | {name: tensor for name, tensor in own.items() if name.startswith(parts)}
 
 
+def changed_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that a shipped patch was not fitted for."""
+    given, defaults = check_options(name, dict(options)), default_options(name)
+    return {k: v for k, v in given.items() if k not in _NEED_NO_PATCH and _plain(v) != _plain(defaults[k])}
+
+
+def has_weights(name: str, options: Mapping[str, Any]) -> bool:
+    return not changed_options(name, options) and (name == "swin_tiny" or (PATCHES / f"{name}.safetensors").exists())
+
+
 def pretrained_backbone(name: str, cache_dir: str | Path | None = None, **options: Any) -> Pyramid:
-    options, defaults = check_options(name, options), default_options(name)
-    changed = {k: v for k, v in options.items() if k not in _NEED_NO_PATCH and _plain(v) != _plain(defaults[k])}
-    patch_file = PATCHES / f"{name}.safetensors"
-    if changed or not (name == "swin_tiny" or patch_file.exists()):
+    if not has_weights(name, options):
+        changed = changed_options(name, options)
         raise InputError(
             f"no pretrained weights ship for {name}{' with these options' if changed else ''}. Make them from a folder "
             f"of unlabelled photos, then use the folder ./{name} as the model:\n  {graft_command(name, changed)}"
@@ -61,7 +69,7 @@ def pretrained_backbone(name: str, cache_dir: str | Path | None = None, **option
     swin, model = read_swin(path), build_backbone(name, **options)
     tensors = swin.tensors
     if name != "swin_tiny":
-        patch = read_patch(patch_file)
+        patch = read_patch(PATCHES / f"{name}.safetensors")
         if (wanted := patch.about["swin_sha256"]) != swin.sha256:
             raise FileError(path, f"is not the Swin file that {name} was fitted to (SHA-256 {wanted}); delete it")
         tensors = apply_patch(copy_swin(swin.tensors, model), patch.tensors)
@@ -74,7 +82,7 @@ def stored_backbone(path: Path, **options: Any) -> Pyramid:
     spec, tensors = folder.read_spec(path), folder.read_weights(path)
     geometry = options.pop("geometry", None)  # set afterwards, since it may resize tables
     model = build_backbone(spec.architecture, **{"num_classes": len(spec.classes), **spec.options, **options})
-    if spec.task != "classify":
+    if any(name.startswith("backbone.") for name in tensors):
         inner = {name.removeprefix("backbone."): x for name, x in tensors.items() if name.startswith("backbone.")}
         tensors = _with_fresh(inner, model.state_dict(), ("norm.", "head."))
     elif not spec.classes:

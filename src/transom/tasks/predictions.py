@@ -73,6 +73,10 @@ class Prediction(ABC):
         """`describe`, with all that a reader who has no files needs to draw it."""
         return self.describe(classes)
 
+    def pictures(self) -> dict[str, Image.Image]:
+        """What `describe` leaves out, to be saved as PNG files, by the key that gets each file's path."""
+        return {}
+
     def draw(self, canvas: Canvas, classes: Classes) -> None:
         """Mark the image. An answer about the whole image needs only its legend."""
         return
@@ -186,6 +190,9 @@ class LabelMap(Prediction):
 
     def legend(self, classes: Classes) -> Legend:
         return [(class_colour(label), classes[label]) for label in self.answers()]
+
+    def pictures(self) -> dict[str, Image.Image]:
+        return {"mask": Image.fromarray(self.ids)}
 
     def draw(self, canvas: Canvas, classes: Classes) -> None:
         canvas.tint(self.ids)

@@ -1,0 +1,82 @@
+"""`predict --out`: each result gets a name in the folder, and goes to the writer of each format."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from transom.api.result import Result
+from transom.console import log
+from transom.deploy.writers import WRITERS
+from transom.deploy.writers.base import Place, Writer
+from transom.deploy.writers.folder import IMAGES, Folder
+from transom.deploy.writers.images import Images
+from transom.deploy.writers.overlay import real_path
+from transom.errors import FileError, InputError
+
+Converted = dict[Writer, Any]
+
+
+class Outputs(ExitStack):
+    """Leaving the context finishes the files, with whatever was written until then."""
+
+    def __init__(self, folder: Folder, formats: Sequence[str], classes: Sequence[str]) -> None:
+        super().__init__()
+        self.folder, self.started = folder, False
+        self.writers = {name: WRITERS[name](folder, classes) for name in formats}
+        self.images = Images(folder, classes)
+        self.copies_images = any(writer.needs_images for writer in self.writers.values())
+
+    def _in_place(self, result: Result) -> Path | None:
+        """An image that already lies among the folder's images is labelled where it is."""
+        source = result.source
+        is_file = source.name is not None and not source.moment
+        return self.folder.among_images(result.image) if is_file and self.copies_images else None
+
+    def convert(self, result: Result) -> tuple[Result, Converted]:
+        """The slow part of writing, for the worker threads."""
+        for name, writer in self.writers.items():
+            if result.prediction.form not in writer.forms:
+                fitting = ", ".join(name for name, each in WRITERS.items() if result.prediction.form in each.forms)
+                raise InputError(f"the {name} format holds boxes and masks, which this model lacks; use {fitting}")
+        copier = [self.images] if self.copies_images and not self._in_place(result) else []
+        return result, {writer: writer.convert(result) for writer in [*copier, *self.writers.values()]}
+
+    def _claim(self, result: Result, patterns: list[str]) -> str:
+        source = real_path(result)
+        stem = Path(result.image).stem if source else "camera" if result.image else "image"
+        if "frame" in result:
+            stem, source = f"{stem}-{result.frame:06d}", source and f"{source}/{result.frame}"
+        return self.folder.claim(stem, source, patterns)
+
+    def _place(self, result: Result, converted: Converted, patterns: list[str]) -> Place:
+        if inner := self._in_place(result):
+            name, image = inner.with_suffix("").as_posix(), self.folder.path / IMAGES / inner
+            namesakes = self.folder.paths(name, self.images.patterns(result))
+            if twin := next((path for path in namesakes if path.exists() and not path.samefile(image)), None):
+                raise FileError(result.image, f"would share its labels with {twin.name}; rename one of the two")
+            return Place(name, f"{IMAGES}/{inner.as_posix()}")
+        name = self._claim(result, patterns) if patterns else ""
+        return Place(name, f"{IMAGES}/{name}{converted[self.images][0]}" if self.copies_images else "")
+
+    def write(self, result: Result, converted: Converted) -> Result | InputError:
+        """An image whose files the user has made or corrected keeps them."""
+        if not self.started:
+            self.started = True
+            for writer in self.writers.values():
+                writer.start(result.prediction.form)
+            for writer in self.writers.values():
+                self.callback(writer.close)
+        patterns = [pattern for writer in converted for pattern in writer.patterns(result)]
+        try:
+            place = self._place(result, converted, patterns)
+        except FileError as error:
+            return error
+        present = filter(os.path.lexists, self.folder.paths(place.name, patterns))
+        if kept := next((path for path in present if not self.folder.own.wrote(path)), None):
+            log.warning("warning: %s is not as `predict` left it, so that image's files are kept", kept)
+        for writer, content in converted.items():
+            if not (kept and writer.patterns(result)):
+                writer.write(result, content, place)
+        return result
