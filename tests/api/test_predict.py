@@ -15,22 +15,33 @@ every_task = pytest.mark.parametrize("task", ["classify", "segment", "detect", "
 
 
 def assert_same(first, second):
-    for name, value in vars(first.prediction).items():
-        other = getattr(second.prediction, name)
+    for name, value in vars(first).items():
+        other = getattr(second, name)
         assert value == other if name in ("masks", "verdicts") else np.allclose(value, other, atol=1e-4)
 
 
 @every_task
-def test_every_kind_of_input_alone_or_in_company_gives_one_result(task, trained, tmp_path):
-    model, pixels = transom.load(trained(task)[1]), scene(1)[0]
+def test_every_kind_of_input_gives_one_result(task, trained, tmp_path):
+    model, pixels = transom.load(trained(task)[1], precision="fp32"), scene(1)[0]
     path, turned = save(tmp_path / "a.png", pixels), save(tmp_path / "b.png", np.rot90(pixels), orientation=6)
     (alone,) = model.predict(path)
     tensor = torch.tensor(pixels).permute(2, 0, 1)
-    _, *others = model.predict([noise(150, 200), str(path), turned, Image.open(path), pixels, tensor, tensor[None]])
+    others = model.predict([str(path), turned, Image.open(path), pixels, tensor, tensor[None]])
     assert len(others) == 6
     for other in others:
-        assert_same(alone, other)
+        assert_same(alone.prediction, other.prediction)
     assert alone._repr_png_().startswith(b"\x89PNG") and json.loads(json.dumps(alone))["image"] == str(path)
+
+
+@every_task
+def test_a_result_does_not_depend_on_the_others_in_its_batch(task, trained):
+    model, pixels = transom.load(trained(task)[1], precision="fp32"), scene(1)[0]
+    company = [noise(150, 200), 255 - pixels, pixels, np.zeros_like(pixels)]
+    prepared, batches = [model.task.prepare(torch.tensor(each).permute(2, 0, 1)) for each in company], []
+    with torch.no_grad():
+        together = model.task.predict(lambda images: batches.append(len(images)) or model.run(images), prepared)
+    assert max(batches) >= 3
+    assert_same(model.predict(pixels, 0)[0].prediction, model.task.answer(together[2], 0))
 
 
 @every_task

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from tests.helpers import class_folders, noise, run, save, train_command, write
+from tests.helpers import COLOURS, class_folders, noise, run, save, train_command, write
 from transom.cli import main
+from transom.cli.output import table
 
 
 def call(capsys, *arguments):
@@ -50,6 +51,24 @@ def test_predict_names_bad_files_does_the_rest_and_exits_2(trained, capsys, tmp_
     assert (code, len(out.splitlines())) == (2, 2) and "b.jpg" in err and "c.jpg" in err
 
 
+def test_many_images_give_a_summary_and_a_threshold_makes_a_classifier_unsure(trained, capsys, tmp_path):
+    model = trained("classify")[1]
+    for index in range(30):
+        save(tmp_path / f"{index}.png", noise(seed=index, colour=COLOURS["red" if index % 3 else "blue"]))
+    code, out, _ = call(capsys, "predict", model, tmp_path)
+    assert code == 0 and out.split()[:8] == ["class", "images", "red", "20", "blue", "10", "30", "images"]
+    lines = call(capsys, "predict", model, tmp_path, "--json")[1].splitlines()
+    assert [(each["width"], each["height"], each["unsure"]) for each in map(json.loads, lines)] == [(48, 40, False)] * 30
+    grey = save(tmp_path / "grey.png", noise())
+    assert call(capsys, "predict", model, grey, "--threshold", 1)[1].splitlines()[1].strip() == "unsure"
+
+
+def test_tables_keep_names_as_text_and_never_wrap(capsys):
+    table([["[bold]:cat:\x1b[2J", 1.0], ["猫" * 100, None]])
+    first, second = capsys.readouterr().out.splitlines()
+    assert first.split() == ["[bold]:cat:\\x1b[2J", "1.00"] and second == "猫" * 100 + "     -" and len(first) == 206
+
+
 @pytest.mark.parametrize(
     "arguments, cause",
     [
@@ -62,6 +81,10 @@ def test_predict_names_bad_files_does_the_rest_and_exits_2(trained, capsys, tmp_
         ("train .", "--out"),
         ("export win_tiny --out a.txt", ".onnx"),
         ("predict missing.onnx a.jpg", "missing.onnx"),
+        ("predict win_tiny a.jpg --threshold 30", "from 0 to 1"),
+        ("predict win_tiny a.jpg --precision fp8", "precision"),
+        ("predict a.onnx a.jpg --precision int8", "exported in"),
+        ("embed win_tiny a.jpg --out a.csv", ".parquet"),
         ("eval . .", "no config.json"),
         ("graft nothing --to win_tiny --photos . --out g", "photos"),
     ],

@@ -11,7 +11,7 @@ from transom.models import folder
 from transom.models.architectures import ARCHITECTURES, build_backbone
 from transom.models.pretrained import pretrained_backbone
 from transom.models.spec import ModelSpec, pretrained_spec
-from transom.models.weights import load_whole
+from transom.models.weights import Undrawn, load_whole
 from transom.tasks.base import Task
 from transom.tasks.registry import task_named
 
@@ -53,6 +53,7 @@ def open_network(model: str | Path) -> tuple[Task, nn.Module]:
         raise FileError(model, "only models with RGB input and a head work on images; open it with create_model")
     if path is None:
         return task_named(spec.task)(spec), pretrained_backbone(spec.architecture).eval()
-    task, network = blank_network(spec)
+    with Undrawn():
+        task, network = blank_network(spec)
     load_whole(network, folder.read_weights(path), path / folder.WEIGHTS)
     return task, network.eval()

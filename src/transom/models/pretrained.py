@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from transom.models.architectures import build_backbone, check_options, default_
 from transom.models.graft.copying import copy_swin
 from transom.models.graft.patch import apply_patch, read_patch
 from transom.models.swin_weights import find_swin, public_swin, read_swin
-from transom.models.weights import STEM, adapt_stem, load_whole
+from transom.models.weights import STEM, Undrawn, adapt_stem, load_whole
 
 PATCHES = Path(__file__).parent / "patches"
 _NEED_NO_PATCH = ("geometry", "drop_path_rate", "drop_rate", "num_classes", "in_chans", "global_pool")
@@ -66,7 +67,9 @@ def pretrained_backbone(name: str, cache_dir: str | Path | None = None, **option
             f"of unlabelled photos, then use the folder ./{name} as the model:\n  {graft_command(name, changed)}"
         )
     path = find_swin(public_swin(name), cache_dir)
-    swin, model = read_swin(path), build_backbone(name, **options)
+    with nullcontext() if options else Undrawn():  # with options, the head may be new
+        model = build_backbone(name, **options)
+    swin = read_swin(path)
     tensors = swin.tensors
     if name != "swin_tiny":
         patch = read_patch(PATCHES / f"{name}.safetensors")

@@ -3,15 +3,18 @@
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from transom.errors import FileError
 
 STEM = "patch_embed.proj.weight"
+_DRAWS = ("uniform_", "normal_", "kaiming_uniform_")
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -41,6 +44,15 @@ def load_whole(model: nn.Module, tensors: Mapping[str, Tensor], source: object) 
     if found:
         raise FileError(source, f"the tensors do not fit this model and its options: {'; '.join(found)}")
     model.load_state_dict(tensors)
+
+
+class Undrawn(TorchFunctionMode):
+    """Modules built under it skip their random initial weights, which take longer to draw than to load."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in _DRAWS:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 def adapt_stem(weight: Tensor, in_chans: int) -> Tensor:

@@ -1,0 +1,61 @@
+"""A model that needs no training: it finds the pure red and pure green pixels of an image."""
+
+import numpy as np
+import torch
+
+from transom.api.model import Model
+from transom.data.objects import encode_mask
+from transom.models.spec import ModelSpec
+from transom.tasks.predictions import LabelMap, Objects, Ranking, Tags
+
+CLASSES = ["=1+1", "猫 <b>", "no"]
+
+
+def painted(seed=0, height=45, width=61):
+    """Red covers a ring and a speck, and green a triangle. Gives the pixels and the two masks."""
+    shift = np.random.default_rng(seed).integers(0, 6, 2)
+    y, x = np.mgrid[:height, :width] - shift[:, None, None]
+    radius = np.hypot(y - 15, x - 14)
+    red, green = ((radius > 4) & (radius < 11)) | ((y == 33) & (x == 3)), (x > 32) & (y < 30) & (x - 32 < y * 0.7)
+    pixels = np.full((height, width, 3), 90, np.uint8)
+    pixels[red], pixels[green] = (255, 0, 0), (0, 255, 0)
+    return pixels, (red, green)
+
+
+def _box(mask):
+    ys, xs = mask.nonzero()
+    return [xs.min() + 0.25, ys.min(), xs.max() + 1, ys.max() + 0.625]
+
+
+class Scripted:
+    def __init__(self, name):
+        self.name, self.spec = name, ModelSpec(architecture="win_tiny", classes=CLASSES)
+
+    def prepare(self, image):
+        return (image[:2] > 200).numpy() & (image[2] < 60).numpy()
+
+    def predict_batch_size(self):
+        return 4
+
+    def answer(self, prediction, threshold=None):
+        return prediction
+
+    def predict(self, run, prepared):
+        return [self._one(masks) for masks in prepared]
+
+    def _one(self, masks):
+        labels = [label for label, mask in enumerate(masks) if mask.any()]
+        scores = [0.9, 0.6][: len(labels)]
+        if self.name == "classify":
+            return Ranking(labels or [2], scores or [0.2], unsure=not labels)
+        if self.name == "tag":
+            return Tags(labels, scores)
+        if self.name == "segment":
+            return LabelMap(np.select(list(masks), [0, 1], 2).astype(np.uint8))
+        boxes = np.array([_box(masks[label]) for label in labels]).reshape(-1, 4)
+        rles = [encode_mask(masks[label]) for label in labels] if self.name == "instances" else None
+        return Objects(boxes, np.array(labels, int), np.array(scores), rles)
+
+
+def scripted(name, **_):
+    return Model(Scripted(name), None, "fp32", lambda images: {"logits": torch.zeros(1)})
