@@ -5,7 +5,6 @@ Install the peer with `pip install --no-deps openvino`: its telemetry package re
 
 import argparse
 import shutil
-import time
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -20,6 +19,7 @@ from PIL import Image
 import transom
 from benchmarks.common import Targets
 from transom.data.listing import walk
+from transom.deploy.measure import take_turns
 from transom.fast import compile_kernels, cpu_has_bf16
 from transom.models.swin_weights import public_swin
 
@@ -55,13 +55,8 @@ def speed(targets, data, images, rounds):
             for precision in ("auto", "int8"):
                 jobs[name, precision] = partial(transom.load(name, device="cpu", precision=precision).predict, folder)
         compile_kernels()
-        rates = {name: [] for name in jobs}
-        for _ in range(1 + rounds):
-            for name, job in jobs.items():
-                start = time.perf_counter()
-                job()
-                rates[name].append(len(chosen) / (time.perf_counter() - start))
-    rates = {name: np.array(each[1:]) for name, each in rates.items()}  # the first round warms up
+        times = take_turns(jobs, rounds, torch.device("cpu"))
+    rates = {name: len(chosen) / np.array(each) for name, each in times.items()}
     print(*(f"{name}: {median(each):.1f} images/s" for name, each in rates.items()), sep="\n")
     peer = max((rates[name] for name in PEER_SETTINGS), key=median)
     for name, (floor, int8_floor) in FLOORS.items():
@@ -76,7 +71,9 @@ def accuracy(targets, data):
         exact = transom.evaluate(name, data, device="cpu", precision="fp32")["top1"]
         for precision, allowed in precisions.items():
             top1 = transom.evaluate(name, data, device="cpu", precision=precision)["top1"]
-            targets.check(f"{name}, top-1 {exact:.1f} in fp32, {top1:.1f} in {precision}", abs(top1 - exact), "<=", allowed)
+            targets.check(
+                f"{name}, top-1 {exact:.1f} in fp32, {top1:.1f} in {precision}", abs(top1 - exact), "<=", allowed
+            )
 
 
 if __name__ == "__main__":

@@ -58,7 +58,9 @@ def test_many_images_give_a_summary_and_a_threshold_makes_a_classifier_unsure(tr
     code, out, _ = call(capsys, "predict", model, tmp_path)
     assert code == 0 and out.split()[:8] == ["class", "images", "red", "20", "blue", "10", "30", "images"]
     lines = call(capsys, "predict", model, tmp_path, "--json")[1].splitlines()
-    assert [(each["width"], each["height"], each["unsure"]) for each in map(json.loads, lines)] == [(48, 40, False)] * 30
+    assert [(each["width"], each["height"], each["unsure"]) for each in map(json.loads, lines)] == [
+        (48, 40, False)
+    ] * 30
     grey = save(tmp_path / "grey.png", noise())
     assert call(capsys, "predict", model, grey, "--threshold", 1)[1].splitlines()[1].strip() == "unsure"
 

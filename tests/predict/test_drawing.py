@@ -50,7 +50,9 @@ def test_a_mask_stays_on_its_pixels_at_any_size(longest):
 def test_a_legend_goes_below_or_keeps_the_size():
     tall, kept = (draw(GREY, Tags([1], [0.8]), NAMES, keep_size=keep) for keep in (False, True))
     assert tall.height > 480 and kept.size == GREY.size and tall.crop((0, 0, 640, 480)) == GREY
-    assert all(ImageColor.getrgb(class_colour(1)) in dict(map(reversed, each.getcolors(1 << 16))) for each in (tall, kept))
+    assert all(
+        ImageColor.getrgb(class_colour(1)) in dict(map(reversed, each.getcolors(1 << 16))) for each in (tall, kept)
+    )
 
 
 def test_a_system_font_supplies_the_glyphs_that_the_default_lacks(tmp_path, monkeypatch):

@@ -144,7 +144,9 @@ def test_label_studio_tasks_fit_their_interface(task, photos, tmp_path):
             assert (region["from_name"], region["to_name"]) == (control.get("name"), image.get("name"))
             value = region["value"]
             if finding.mask:
-                assert np.array_equal(brush_pixels(value["rle"]).reshape(45, 61, 4)[..., 3] > 0, oracle.decode(finding.mask))
+                assert np.array_equal(
+                    brush_pixels(value["rle"]).reshape(45, 61, 4)[..., 3] > 0, oracle.decode(finding.mask)
+                )
             elif finding.box:
                 corners = [value["x"], value["y"], value["x"] + value["width"], value["y"] + value["height"]]
                 assert np.allclose(np.multiply(corners, (0.61, 0.45, 0.61, 0.45)), finding.box)

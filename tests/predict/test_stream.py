@@ -24,7 +24,9 @@ def folder(tmp_path_factory):
 
 
 def scores(results):
-    return np.array([[each["score"] for each in sorted(result.top, key=lambda row: row["index"])] for result in results])
+    return np.array(
+        [[each["score"] for each in sorted(result.top, key=lambda row: row["index"])] for result in results]
+    )
 
 
 @pytest.mark.parametrize("wrap", [lambda array: array, lambda array: torch.from_numpy(array).permute(2, 0, 1)])
