@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from transom.api.backbones import create_model, save_model
     from transom.api.bench import bench
     from transom.api.check import check
+    from transom.api.embed import embed
     from transom.api.evaluate import evaluate
     from transom.api.explain import explain
     from transom.api.export import export
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from transom.api.result import Result
     from transom.api.train import train
     from transom.fast import reference_path
+    from transom.server.run import serve
 
 __version__ = "0.1.0"
 
@@ -30,6 +32,7 @@ __all__ = [
     "check",
     "create_model",
     "demo",
+    "embed",
     "evaluate",
     "explain",
     "export",
@@ -39,6 +42,7 @@ __all__ = [
     "predict",
     "reference_path",
     "save_model",
+    "serve",
     "train",
 ]
 
@@ -51,6 +55,7 @@ _HOMES = {
     "load": "api.model",
     "reference_path": "fast",
     "save_model": "api.backbones",
+    "serve": "server.run",
 }
 
 if not TYPE_CHECKING:

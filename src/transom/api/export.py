@@ -1,43 +1,63 @@
 """`export`."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from transom.api.info import Size, parse_size
 from transom.api.predict import DEMO_PHOTO
 from transom.api.sources import is_onnx, open_network
 from transom.console import log
 from transom.data.images import read_image
-from transom.errors import FileError, require_extra
-from transom.tasks.base import Task
+from transom.data.loading import announce_problems, load_for_scoring
+from transom.engine.evaluation import measure_samples
+from transom.errors import FileError, InputError, require_extra
+from transom.files import write_atomically
+from transom.tasks.base import ClassMapping, Task
+
+_FIXED_SIDES = (32, 4096)
 
 
-def export(model: str | Path, out: str | Path, *, int8: bool = False) -> dict[str, Any]:
-    """Write one ONNX file for every image size, once it has matched PyTorch at sizes that were not traced."""
+def _at_fixed_size(task: Task, size: Size) -> Task:
+    shape = parse_size(size)
+    if not _FIXED_SIDES[0] <= min(shape) <= max(shape) <= _FIXED_SIDES[1]:
+        raise InputError(f"--size takes sides from {_FIXED_SIDES[0]} to {_FIXED_SIDES[1]}, not {size!r}")
+    preprocessing = task.spec.preprocessing.model_copy(update={"fixed_shape": shape, "tile": None})
+    return type(task)(task.spec.model_copy(update={"preprocessing": preprocessing}))
+
+
+def export(
+    model: str | Path,
+    out: str | Path,
+    *,
+    end_to_end: bool = False,
+    size: Size | None = None,
+    int8: bool = False,
+    data: str | Path | None = None,
+) -> dict[str, Any]:
+    """Write one ONNX file, once it has matched PyTorch. With `data`, score the model and the file on it."""
     require_extra("onnx", "onnx", "onnxruntime", "onnxscript")
-    from transom.deploy import graph, runtime, verify
+    from transom.deploy.build import build_file
+    from transom.deploy.metadata import was_exported
 
     out = Path(out)
     if not is_onnx(out) or out.is_dir():
         raise FileError(out, "--out must name a file that ends in .onnx")
+    if out.exists() and not was_exported(out):
+        raise FileError(out, "exists, and `transom export` did not write it; choose another --out")
     task, network = open_network(model)
-    photo, expected = read_image(DEMO_PHOTO), Task.runner(task, network)  # with every exported output
+    exported, spec = task if size is None else _at_fixed_size(task, size), task.spec
+    if data is not None:
+        dataset, split = load_for_scoring(
+            data, task.name, None, spec.held_out, **spec.data_flags, pixels=spec.preprocessing
+        )
+        announce_problems(dataset)
+        samples, mapping = dataset.splits[split], ClassMapping.of(dataset, split, spec)
+    log.info("tracing %s; this takes a few minutes", model)
+    content, run, result = build_file(exported, network, read_image(DEMO_PHOTO), int8, end_to_end)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
-        path = Path(scratch, "float.onnx")
-        log.info("tracing %s; this takes a few minutes", model)
-        graph.write_float(task, network, path)
-        difference = verify.largest_difference(task, expected, runtime.open_onnx(path)[1], photo)
-        if not difference <= verify.TOLERANCE:
-            raise FileError(
-                out, f"not written: its outputs differ from PyTorch's by {difference:.3g}, over {verify.TOLERANCE}"
-            )
-        result: dict[str, Any] = {"file": str(out), "task": task.name, "max_difference": difference}
-        if int8:
-            source, path = path, Path(scratch, "int8.onnx")
-            graph.write_int8(task, source, path)
-            run = runtime.open_onnx(path)[1]
-            result["int8_max_difference"] = verify.largest_difference(task, expected, run, photo)
-            result["int8_same_answers"] = verify.same_answers(task, expected, run, photo)
-        path.replace(out)
-    return result | {"megabytes": out.stat().st_size / 1e6}
+    write_atomically(out, content)
+    if data is not None:
+        for name, kind, runner in (("model", task, task.runner(network)), ("file", exported, run)):
+            scores = kind.summarise(samples, mapping, measure_samples(kind, runner, samples, mapping))
+            result[f"{name}_{task.score_key}"] = scores.metrics[task.score_key]
+    return {"file": str(out), "task": task.name, **result, "megabytes": len(content) / 1e6}

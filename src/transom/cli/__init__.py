@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 import transom
-from transom.cli import bench, check, demo, evaluate, explain, export, graft, info, predict, train
-from transom.cli.output import plain
+from transom.cli import bench, check, demo, embed, evaluate, explain, export, graft, info, predict, serve, train
+from transom.errors import plain
 
 app = App(
     name="transom",
-    help="Win Transformer and LGViT: predict, train, measure and export.",
+    help="Win Transformer and LGViT: predict, train, measure, export and serve.",
     version=transom.__version__,
     default_parameter=Parameter(negative=()),
     result_action="return_none",
 )
-for order, verb in enumerate((demo, predict, check, train, evaluate, export, explain, graft, info, bench)):
+_VERBS = (demo, predict, check, train, evaluate, export, serve, embed, explain, graft, info, bench)
+for order, verb in enumerate(_VERBS):
     app.command(verb.run, name="eval" if verb is evaluate else verb.__name__.rpartition(".")[2], sort_key=order)
 
 

@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from safetensors.torch import save
 from torch import Tensor
 
-from transom.errors import FileError
+from transom.errors import FileError, explain_invalid
 from transom.files import read_json, write_atomically, write_json
 from transom.models.architectures import ARCHITECTURES
 from transom.models.spec import ModelSpec, Preprocessing
 from transom.models.weights import STEM, read_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it only adds keys to version 1, whose defaults are what that version did
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _TIMM_KEYS = ("interpolation", "crop_pct", "crop_mode", "mean", "std")
 
@@ -45,8 +46,8 @@ def config_of(spec: ModelSpec) -> dict[str, Any]:
 def spec_of(config: Any, source: object) -> ModelSpec:
     """Read our config, or one that timm itself saved for one of our backbones."""
     try:
-        if (version := config.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise FileError(source, f"format version {version}; this transom reads {FORMAT_VERSION}, so upgrade it")
+        if (version := config.get("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
+            raise FileError(source, f"format version {version}; this transom reads up to {FORMAT_VERSION}: upgrade it")
         if config["architecture"] not in ARCHITECTURES:
             raise FileError(source, f"holds a {config['architecture']}, which is not one of transom's models")
         stored = config.get("pretrained_cfg", {})
@@ -66,6 +67,8 @@ def spec_of(config: Any, source: object) -> ModelSpec:
         )
     except FileError:
         raise
+    except ValidationError as error:
+        raise FileError(source, str(explain_invalid("key", error))) from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise FileError(source, f"not a model's config ({type(error).__name__}: {error})") from None
 

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo
 
-Side = Annotated[int, Field(ge=1, le=4096)]  # of a crop, a tile, or an image's short side
-LongSide = Annotated[int, Field(ge=1, le=16384)]
+Side = Annotated[int, Field(ge=1, le=8192)]  # of a crop, or an image's short side
 Scale = Annotated[float, Field(ge=1 / 64, le=8)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -26,13 +25,13 @@ class Preprocessing(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     size: Side | None = 224  # a classifier's crop, or else the short side; none multiplies the sides by `scale`
-    max_size: LongSide | None = None  # a limit on the long side
+    max_size: PositiveInt | None = None  # a limit on the long side
     scale: Scale = 1
     trained_sizes: TrainedSizes | None = None
     fixed_shape: tuple[Side, Side] | None = None  # the only height and width that an exported file takes
     crop_pct: float = Field(default=0.9, ge=0.1, le=1)  # a classifier's crop, as a share of the short side
     crop_mode: Literal["center", "squash"] = "center"  # "squash" first stretches the image to a square
-    tile: Side | None = None  # anything larger is worked through in tiles
+    tile: PositiveInt | None = None  # anything larger is worked through in tiles
     tile_overlap: NonNegativeInt = 0  # a detector's: an object of this size lies whole in some tile
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN

@@ -185,6 +185,11 @@ class Task(ABC):
         """How many images suit a CPU at a time."""
         return 1
 
+    @property
+    def threshold(self) -> float | list[float] | None:
+        """The model's own least score of an answer: one for all classes, one for each, or none."""
+        return None
+
     def answer(self, prediction: Any, threshold: float | None = None) -> Prediction:
         """What a user is told of `prediction`, at `threshold` or else at the model's own."""
         return prediction

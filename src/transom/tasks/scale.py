@@ -58,6 +58,8 @@ def working_sides(shape: Shape, preprocessing: Preprocessing, zoom: float = 1) -
 
 def working_shape(shape: Shape, preprocessing: Preprocessing, zoom: float = 1) -> Shape:
     height, width = working_sides(shape, preprocessing, zoom).long().tolist()
+    for side in (height, width):
+        torch._check(side > 0)  # a tracer cannot see that
     return height, width
 
 

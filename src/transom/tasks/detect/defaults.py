@@ -86,7 +86,7 @@ def preprocessing_for(settings: DetectSettings, objects: ObjectSizes) -> Preproc
     if not (settings.scale and settings.image_size):
         return Preprocessing(size=settings.image_size, max_size=settings.long_side, interpolation="bilinear")
     # GroupNorm's statistics span its input, so tiles stay near the size of the training crops.
-    tile = min(4096, 2 * settings.image_size)
+    tile = 2 * settings.image_size
     return Preprocessing(
         size=None,
         scale=settings.scale,

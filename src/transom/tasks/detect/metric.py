@@ -13,7 +13,6 @@ from transom.data.objects import outline_of, to_rle, turn_object
 from transom.tasks.base import ClassMapping
 from transom.tasks.predictions import Objects
 
-SHOWN_FROM = 0.3
 _UNDO_TURN = {6: 8, 8: 6}  # the other EXIF turns undo themselves
 
 

@@ -10,16 +10,13 @@ from faster_coco_eval.core import mask as coco_mask
 from torch import Tensor
 
 from transom.data.dataset import Annotation
-from transom.tasks.base import percent
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.metric import xywh
 from transom.tasks.predictions import Objects
+from transom.tasks.thresholds import THRESHOLDS, best_threshold, rates  # noqa: F401
 
-DEFAULT_THRESHOLD = 0.3  # of a model that has stored none
 SAME_OBJECT = 0.7  # boxes that overlap more than this show one object
-THRESHOLDS = [step / 100 for step in range(5, 100)]
 _MATCH = 0.5
-_SMOOTHING, _NEARLY_BEST = 0.04, 1.0  # in threshold, and in points of F1
 
 FALSE_ALARM, IN_CROWD = -1, -2
 
@@ -98,14 +95,6 @@ class Judged(NamedTuple):
         )
 
 
-def rates(found: int, reported: int, objects: int) -> dict[str, float]:
-    return {
-        "precision": percent(found, reported) or 0.0,
-        "recall": percent(found, objects) or 0.0,
-        "f1": percent(2 * found, reported + objects) or 0.0,
-    }
-
-
 def by_threshold(images: Sequence[Judged]) -> dict[str, list[Any]]:
     """Precision, recall and F1 over all classes, at each of THRESHOLDS."""
     scores, owners = np.concatenate([each.found.scores for each in images]), np.concatenate([e.owners for e in images])
@@ -115,12 +104,3 @@ def by_threshold(images: Sequence[Judged]) -> dict[str, list[Any]]:
         kept = owners[scores >= threshold]
         rows.append(rates(int((kept >= 0).sum()), int((kept != IN_CROWD).sum()), objects))
     return {"threshold": THRESHOLDS} | {key: [row[key] for row in rows] for key in rows[0]}
-
-
-def best_threshold(f1: Sequence[float]) -> float:
-    """The threshold with the best F1. Of near ties, the one whose neighbours do best holds up on new images."""
-    if not max(f1):
-        return DEFAULT_THRESHOLD
-    weights = np.exp(-0.5 * (np.subtract.outer(THRESHOLDS, THRESHOLDS) / _SMOOTHING) ** 2)
-    smoothed = weights @ f1 / weights.sum(1).max()
-    return THRESHOLDS[int(np.where(np.array(f1) >= max(f1) - _NEARLY_BEST, smoothed, -1).argmax())]

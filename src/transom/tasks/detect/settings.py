@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from transom.models.spec import LongSide, Scale, Share, Side
+from transom.models.spec import Scale, Share, Side
 from transom.tasks.base import Settings
 
 MOST_DETECTIONS = 5000
@@ -20,7 +20,7 @@ class DetectSettings(Settings):
     """What is none follows from the data."""
 
     image_size: Side | None = Field(ge=32)  # the short side; with `scale`, the side of a training crop
-    long_side: LongSide | None  # none is 5/3 of the short side
+    long_side: PositiveInt | None  # none is 5/3 of the short side
     scale: Scale | None = None  # train on crops and predict in tiles, at this multiple of the images' own size
     scale_range: tuple[Scale, Scale]  # of the size, in training
     flip: Share

@@ -41,6 +41,7 @@ from transom.tasks.grad_cam import local_heat, recorded_outputs
 from transom.tasks.pixels import Shape, scale_for, scaled, shape_of
 from transom.tasks.predictions import Objects, Prediction
 from transom.tasks.scale import sides_of, working_sides
+from transom.tasks.thresholds import DEFAULT_THRESHOLD, best_threshold, rates
 
 _WORST_SHOWN = 12
 
@@ -136,7 +137,7 @@ class Detect(DenseTask):
     @property
     def threshold(self) -> float:
         stored = self.spec.calibration.threshold
-        return operating_point.DEFAULT_THRESHOLD if stored is None else stored
+        return DEFAULT_THRESHOLD if stored is None else stored
 
     def _answer_rows(self, boxes: Tensor, scores: Tensor, threshold: float | None = None) -> Tensor:
         least = self.threshold if threshold is None else threshold
@@ -167,7 +168,7 @@ class Detect(DenseTask):
     def calibrated(
         self, samples: Sequence[Sample], mapping: ClassMapping, measures: Sequence[Objects]
     ) -> tuple[Self, Sequence[Objects]]:
-        threshold = operating_point.best_threshold(self._by_threshold(samples, mapping, measures)["f1"])
+        threshold = best_threshold(self._by_threshold(samples, mapping, measures)["f1"])
         return self.with_calibration(threshold=threshold), measures
 
     def summarise(self, samples: Sequence[Sample], mapping: ClassMapping, measures: Sequence[Objects]) -> Scores:
@@ -190,10 +191,10 @@ class Detect(DenseTask):
         return Scores(
             {key: value for kind, table in tables.items() for key, value in metric.summary(table, kind).items()}
             | {"threshold": self.threshold}
-            | operating_point.rates(*counts[:, :-1].sum(1)),
+            | rates(*counts[:, :-1].sum(1)),
             {
                 key: {kind: metric.mean_precision(table[:, :, label, 0]) for kind, table in tables.items()}
-                | operating_point.rates(*counts[:, label])
+                | rates(*counts[:, label])
                 | {"objects": int(counts[2, label])}
                 for label, key in enumerate(keys)
             },

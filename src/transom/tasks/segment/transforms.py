@@ -6,11 +6,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from transom.data.dataset import IGNORE
-from transom.models.spec import LongSide, Preprocessing, Scale, Side
+from transom.models.spec import Preprocessing, Scale, Side
 from transom.tasks.base import Settings
 from transom.tasks.pixels import jitter_colours, normalise, resize, scaled, shape_of
 from transom.tasks.scale import working_scale
@@ -21,9 +21,9 @@ _CROP_TRIES = 10
 class SegmentSettings(Settings):
     image_size: Side = Field(ge=32)  # of a training crop
     short_side: Side | None  # the working scale; none multiplies each image's own size by `scale`
-    long_side: LongSide | None
+    long_side: PositiveInt | None
     scale: Scale | None = None  # none is 2 where the classes are thin, and otherwise 1
-    tile: Side = Field(ge=64)
+    tile: int = Field(ge=64)
     scale_range: tuple[Scale, Scale]
     flip: float = Field(ge=0, le=1)
     photometric: NonNegativeFloat  # 1 is mmsegmentation's strength
