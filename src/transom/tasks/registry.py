@@ -5,8 +5,9 @@ from transom.tasks.base import Task
 from transom.tasks.classify.task import Classify
 from transom.tasks.detect.task import Detect, Instances
 from transom.tasks.segment.task import Segment
+from transom.tasks.tag.task import Tag
 
-TASKS: dict[str, type[Task]] = {"classify": Classify, "segment": Segment, "detect": Detect, "instances": Instances}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Tag, Segment, Detect, Instances)}
 
 
 def task_named(name: str) -> type[Task]:

@@ -1,0 +1,48 @@
+"""Measures of tags. `scores` are (images, classes) from 0 to 1, and `truth` is true where an image has a tag."""
+
+from typing import Any
+
+import numpy as np
+
+from transom.tasks.detect.operating_point import THRESHOLDS, best_threshold, rates
+
+DEFAULT_THRESHOLD = 0.5
+_SHARED_WEIGHT = 10  # in images of a tag: one with fewer mostly takes the threshold that suits all tags
+
+
+def precision_and_recall(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For one tag that some image has, at each distinct score from the highest down."""
+    order = np.argsort(-scores)
+    ends = np.flatnonzero(np.diff(scores[order], append=-1))  # tied images pass a threshold together
+    found = truth[order].cumsum()[ends]
+    return found / (ends + 1), found / found[-1]
+
+
+def average_precision(precision: np.ndarray, recall: np.ndarray) -> float:
+    return 100 * float(np.diff(recall, prepend=0) @ precision)
+
+
+def precision_curve(precision: np.ndarray, recall: np.ndarray) -> list[float]:
+    """The best precision that reaches each of the recalls 0, 0.01, ..., 1."""
+    return np.maximum.accumulate(precision[::-1])[::-1][recall.searchsorted(np.linspace(0, 1, 101))].tolist()
+
+
+def count(scores: np.ndarray, truth: np.ndarray, thresholds: Any) -> np.ndarray:
+    """(3, classes): how often each tag is found, is reported and is labelled."""
+    reported = scores >= thresholds
+    return np.stack([(reported & truth).sum(0), reported.sum(0), truth.sum(0)])
+
+
+def by_threshold(scores: np.ndarray, truth: np.ndarray) -> dict[str, list[Any]]:
+    """Precision, recall and F1 over all tags, if they shared one threshold."""
+    rows = [rates(*count(scores, truth, threshold).sum(1)) for threshold in THRESHOLDS]
+    return {"threshold": THRESHOLDS} | {key: [row[key] for row in rows] for key in rows[0]}
+
+
+def best_thresholds(scores: np.ndarray, truth: np.ndarray) -> list[float]:
+    """Each tag's threshold with the best F1. A few images cannot place one, so the F1 over all tags has a say too."""
+    found, reported, labelled = np.stack([count(scores, truth, threshold) for threshold in THRESHOLDS], 2)
+    own = 200 * found / (reported + labelled).clip(min=1)
+    shared = 200 * found.sum(0) / (reported + labelled).sum(0).clip(min=1)
+    blended = (labelled * own + _SHARED_WEIGHT * shared) / (labelled + _SHARED_WEIGHT)
+    return [best_threshold(f1) if f1.any() else DEFAULT_THRESHOLD for f1 in blended]
