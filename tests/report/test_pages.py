@@ -1,13 +1,19 @@
 import re
+from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import transom
-from tests.helpers import SHARED, class_folders, needs_real_data, noise, save, scene, train_tiny
+from tests.helpers import SHARED, needs_real_data, save, scene, write
 from transom.api.predict import DEMO_PHOTO
+from transom.data.dataset import Sample
+from transom.engine.trainer import Progress
 from transom.report.plots import line_plot
+from transom.report.training import write_report
+from transom.tasks.base import Scores
 
 
 def assert_self_contained(page):
@@ -23,15 +29,15 @@ def test_a_plot_spans_its_points_with_round_ticks(ys):
     assert plot.y.ticks[0] <= min(ys) and max(ys) <= plot.y.ticks[-1] and 3 <= len(plot.y.ticks) <= 7
 
 
-def test_names_stay_text_in_the_report(tmp_path):
-    names = ["<b>é 猫", "=1+1", "$a^{$ [red]"]
-    save(class_folders(tmp_path / "data", names=names) / "val/=1+1/<i>.png", noise(seed=99, colour=(220, 40, 40)))
-    result = train_tiny(tmp_path / "data", tmp_path / "run", epochs=4)
-    page = (tmp_path / "run/report.html").read_text("utf-8")
-    assert sorted(result["per_class"]) == sorted(names)
-    assert "&lt;b&gt;é 猫" in page and "&lt;i&gt;.png" in page and "<b>é" not in page and "<i>.png" not in page
-    assert "=1+1, taken for" in page and "Confusion matrix" in page
-    assert_self_contained(page)
+@pytest.mark.parametrize("evaluated", [False, True])
+def test_an_unfinished_runs_page_needs_no_model_and_no_image(evaluated, trained, tmp_path):
+    task, progress = transom.load(trained("classify")[1]).task, Progress(step=7)
+    if evaluated:
+        progress.history = [{"step": 5, "epoch": 1.0, "top1": 62.5}]
+        progress.best_step, progress.best = 5, asdict(Scores({"top1": 62.5}, {"red": {"top1": 50.0}}, [0]))
+    write_report(tmp_path / "report.html", task, None, [Sample("gone.png")], None, progress, {"lr": 0.1})
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "at step 7, before the run finished" in page and ("<b>62.5</b>" in page) == evaluated
 
 
 @pytest.mark.parametrize(
@@ -54,6 +60,18 @@ def test_explain_compares_models_of_any_task(trained, tmp_path):
     assert_self_contained(page)
     with pytest.raises(transom.InputError, match="inside the 80x64"):
         transom.explain(runs[0], image, out=tmp_path / "out", pixel="80,3")
+
+
+def test_explain_replaces_only_its_own_files_and_does_not_explain_them(trained, tmp_path):
+    run, out = trained("classify")[1], tmp_path / "why"
+    save(tmp_path / "a.png", scene(1)[0])
+    for _ in range(2):
+        (explanation,) = transom.explain(run, tmp_path, out=out)["explanations"]
+    for file in (Path(explanation["files"]["gradcam"]), out / "explain.html"):
+        write(file, "mine")
+        with pytest.raises(transom.InputError, match=file.name):
+            transom.explain(run, tmp_path / "a.png", out=out)
+        assert file.read_text() == "mine"
 
 
 @needs_real_data

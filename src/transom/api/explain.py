@@ -2,25 +2,28 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from transom.api.model import Model, list_images
+from transom.api.inputs import list_images
+from transom.api.model import Model
 from transom.api.sources import open_network
 from transom.data.images import image_from
 from transom.data.listing import text_name
 from transom.engine.devices import pick_device
 from transom.errors import InputError, unknown
-from transom.files import claim_folder, write_atomically
+from transom.fast import autocast
+from transom.files import OwnFiles
 from transom.models.spec import ModelSpec
-from transom.report.explain import explain_image
-from transom.report.gradcam import class_heat
-from transom.report.pages import encoded, write_page
+from transom.report.explain import Explanation, explain_image
+from transom.report.folder import output_folder
+from transom.report.gradcam import class_heat, predicted_class
+from transom.report.pages import encoded, render
 
 PAGE = "explain.html"
-_MARKER = ".explain"
 
 
 def _find_class(spec: ModelSpec, wanted: str | int | None) -> int | None:
@@ -57,8 +60,39 @@ def grad_cam(model: Model, image: Any, label: str | int | None = None) -> tuple[
     """The index of `label` or of the predicted class, and its heat (h, w) from 0 to 1 over the whole upright image."""
     if model.network is None:
         raise InputError("Grad-CAM needs gradients, which an ONNX file does not give; use the model folder")
-    spec = model.task.spec
-    return class_heat(model.task, model.network, image_from(image, spec.preprocessing), _find_class(spec, label))
+    task, network = model.task, model.network
+    pixels, index = image_from(image, task.spec.preprocessing), _find_class(task.spec, label)
+    with autocast(next(network.parameters()).device, model.precision):
+        index = predicted_class(task, network, pixels) if index is None else index
+        return index, class_heat(task, network, pixels, index)
+
+
+def _images_to_explain(images: Sequence[Any], out: Path) -> list[Any]:
+    """A folder of images may hold `out`, whose pictures are not input."""
+    earlier = OwnFiles(out.resolve(), "explain")
+
+    def is_output(image: Any) -> bool:
+        return (
+            isinstance(image, str | Path)
+            and (path := Path(image).resolve()).parent == earlier.folder
+            and earlier.wrote(path)
+        )
+
+    listed = [image for image in list_images(images) if not is_output(image)]
+    if not listed:
+        raise InputError("give at least one image")
+    for image in listed:
+        if isinstance(image, InputError):
+            raise image
+    return listed
+
+
+def _write_pictures(files: OwnFiles, prefix: str, found: Explanation) -> dict[str, str]:
+    paths = {}
+    for panel in chain(*found.rows.values()):
+        files.write(path := files.folder / f"{prefix}.{panel.stem}.png", encoded(panel.picture))
+        paths[panel.stem] = str(path)
+    return paths
 
 
 def explain(
@@ -74,43 +108,30 @@ def explain(
 
     `label` is the class to explain, by default the predicted one. `pixel` is (x, y), by default the centre.
     """
-    out, listed = Path(out), list_images(images)
+    out, listed = Path(out), _images_to_explain(images, Path(out))
     names = [model, *([compare] if isinstance(compare, str | Path) else compare)]
-    opened = [open_network(name) for name in names]
+    opened = [(task, network.to(pick_device(device))) for task, network in map(open_network, names)]
     labels = [_find_class(task.spec, label) for task, _ in opened]
-    if not listed:
-        raise InputError("give at least one image")
-    for image in listed:
-        if isinstance(image, InputError):
-            raise image
-        _point(pixel, *image_from(image).shape[1:])
+    points = [_point(pixel, *image_from(image, opened[0][0].spec.preprocessing).shape[1:]) for image in listed]
     sections, results = [], []
-    with claim_folder(out, _MARKER):
-        (out / _MARKER).touch()
-        for number, image in enumerate(listed, 1):
+    with output_folder(out, "explain") as files:
+        files.check(out / PAGE)
+        for number, (image, point) in enumerate(zip(listed, points, strict=True), 1):
             title = text_name(str(image)) if isinstance(image, str | Path) else f"image {number}"
             columns = []
             for place, (name, (task, network), wanted) in enumerate(zip(names, opened, labels, strict=True), 1):
-                pixels = image_from(image, task.spec.preprocessing)
-                found = explain_image(
-                    task, network.to(pick_device(device)), pixels, wanted, _point(pixel, *pixels.shape[1:])
-                )
-                prefix = f"{number}-{_slug(title)}.{place}-{_slug(name)}"
-                files = {
-                    panel.stem: (out / f"{prefix}.{panel.stem}.png", panel)
-                    for row in found.rows.values()
-                    for panel in row
-                }
-                for path, panel in files.values():
-                    write_atomically(path, encoded(panel.picture))
+                found = explain_image(task, network, image_from(image, task.spec.preprocessing), wanted, point)
                 columns.append({"name": text_name(Path(name).name), "rows": found.rows})
-                about = {
-                    "image": title,
-                    "model": str(name),
-                    "label": task.spec.classes[found.label],
-                    "index": found.label,
-                }
-                results.append(about | {"heat": found.heat.tolist(), "files": {k: str(v[0]) for k, v in files.items()}})
+                results.append(
+                    {
+                        "image": title,
+                        "model": str(name),
+                        "label": task.spec.classes[found.label],
+                        "index": found.label,
+                        "heat": found.heat.tolist(),
+                        "files": _write_pictures(files, f"{number}-{_slug(title)}.{place}-{_slug(name)}", found),
+                    }
+                )
             sections.append({"name": Path(title).name, "models": columns})
-        write_page(out / PAGE, "explain.html", title="What the model sees", images=sections)
+        files.write(out / PAGE, render("explain.html", title="What the model sees", images=sections))
     return {"page": str(out / PAGE), "explanations": results}

@@ -1,5 +1,28 @@
+from collections.abc import Mapping
+from typing import Any
+
 import transom
-from transom.cli.output import Device, Json, ModelName, print_scores, show
+from transom.cli.output import Device, Json, ModelName, Precision, print_scores, show, table
+from transom.errors import plain
+
+_WIDEST_MATRIX = 16
+_SHOWN_APART = {"by_threshold", "confusion", "reliability", "report", "image_rows", "label_mistakes"}
+
+
+def _print_evaluation(result: Mapping[str, Any]) -> None:
+    """The details come first, so that the scores stay on the screen."""
+    if curve := result.get("by_threshold"):
+        tenths = (row for row in zip(*curve.values(), strict=True) if round(100 * row[0]) % 10 == 0)
+        table([list(curve), *tenths])
+        print()
+    if (confusion := result.get("confusion")) and len(confusion["labels"]) <= _WIDEST_MATRIX:
+        rows = list(enumerate(zip(confusion["labels"], confusion["counts"], strict=True), 1))
+        heading = ["truth, by prediction", *(f"[{number}]" for number, _ in rows)]
+        table([heading, *([f"[{number}] {name}", *counts] for number, (name, counts) in rows)])
+        print()
+    print_scores({key: value for key, value in result.items() if key not in _SHOWN_APART})
+    if "report" in result:
+        print(f"\nreport: {plain(result['report'])}")
 
 
 def run(
@@ -7,23 +30,43 @@ def run(
     data: str,
     /,
     *,
+    out: str | None = None,
     split: str | None = None,
+    images: str | None = None,
+    labels: str | None = None,
+    column: str | None = None,
     multi_scale: bool = False,
     flip: bool = False,
     results: str | None = None,
     device: Device = "auto",
+    precision: Precision = "auto",
     json: Json = False,
 ) -> None:
     """Score a model on labelled images.
 
     Args:
         data: A folder, or its CSV, JSON, YAML or Parquet file.
+        out: A folder for the report, a row for each image, and the likely label mistakes.
         split: train, val or test. The default is val.
+        images: Where the images lie, relative to DATA: a file, a folder or a glob.
+        labels: Where the labels lie, likewise.
+        column: A table's label column.
         multi_scale: For a segmenter, average six scales from 0.5 to 1.75.
         flip: For a segmenter, average with the mirrored image.
         results: For a detector, a COCO results file to write.
     """
     scores = transom.evaluate(
-        model, data, split=split, multi_scale=multi_scale, flip=flip, results=results, device=device
+        model,
+        data,
+        out=out,
+        split=split,
+        images=images,
+        labels=labels,
+        column=column,
+        multi_scale=multi_scale,
+        flip=flip,
+        results=results,
+        device=device,
+        precision=precision,
     )
-    show(scores, json, print_scores)
+    show(scores, json, _print_evaluation)

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from transom.data.images import to_pil
 from transom.models.attention_probe import Look, look_from, recorded_qkv
-from transom.report.gradcam import class_heat, whole_input
+from transom.report.gradcam import class_heat, predicted_class, whole_input
 from transom.tasks.base import Task
 from transom.tasks.pixels import scaled, shape_of
 
-_DRAWN_AT, _CHANNELS_SHOWN = 448, 3
+_DRAWN_AT, _LONGEST_INPUT, _CHANNELS_SHOWN = 448, 896, 3
 
 
 class Panel(NamedTuple):
@@ -87,9 +87,11 @@ def explain_image(
     task: Task, network: nn.Module, image: Tensor, label: int | None, point: tuple[float, float]
 ) -> Explanation:
     """Explain the whole of `image` (3, H, W). `point` is x and y as shares of its width and height."""
-    backbone, shape, pixels = task.backbone_of(network), shape_of(image), whole_input(task, network, image)
+    backbone, shape, device = task.backbone_of(network), shape_of(image), next(network.parameters()).device
+    pixels = whole_input(image, task.spec.preprocessing, _LONGEST_INPUT).to(device).requires_grad_()
     photo = to_pil(image).resize(scaled(shape, _DRAWN_AT / max(shape))[::-1])
-    label, heat = class_heat(task, network, image, label)
+    label = predicted_class(task, network, image) if label is None else label
+    heat = class_heat(task, network, image, label)
     with torch.enable_grad(), recorded_qkv(backbone) as recorded:
         maps = backbone.forward_stages(pixels)
         (reach,) = torch.autograd.grad(maps[-1][(0, *_token_at(maps[-1], point))].square().sum(), pixels)

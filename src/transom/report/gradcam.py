@@ -1,31 +1,41 @@
-"""Grad-CAM: the parts of an image that speak for a class."""
+"""Grad-CAM over a whole image of any size."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from transom.models.spec import Preprocessing
 from transom.tasks.base import Task
 from transom.tasks.pixels import normalise, resize, scale_for, scaled, shape_of
+from transom.tasks.scale import working_shape
 
-_LONGEST_INPUT = 896
+_LONGEST_PIECE = 2048  # for a model that has no tiles of its own
+_STRIDE = 32
 
 
-def whole_input(task: Task, network: nn.Module, image: Tensor) -> Tensor:
-    """All of `image` (3, H, W) at the model's own scale: (1, 3, h, w), ready to take gradients."""
-    preprocessing, shape = task.spec.preprocessing, shape_of(image)
-    stretched = (max(shape), max(shape)) if preprocessing.crop_mode == "squash" else shape
-    seen = resize(image, scaled(stretched, scale_for(stretched, preprocessing.size, _LONGEST_INPUT)), preprocessing)
-    return normalise(seen, preprocessing)[None].to(next(network.parameters()).device).requires_grad_()
+def whole_input(image: Tensor, preprocessing: Preprocessing, longest: int | None) -> Tensor:
+    """All of `image` (3, H, W) at the model's own scale, unless that passes `longest`: (1, 3, h, w)."""
+    shape = shape_of(image)
+    shape = working_shape((max(shape), max(shape)) if preprocessing.crop_mode == "squash" else shape, preprocessing)
+    return normalise(resize(image, scaled(shape, scale_for(shape, None, longest)), preprocessing), preprocessing)[None]
+
+
+@torch.no_grad()
+def predicted_class(task: Task, network: nn.Module, image: Tensor) -> int:
+    (prediction,) = task.predict(task.runner(network), [task.prepare(image)])
+    return next(iter(prediction.answers()), 0)
 
 
 @torch.enable_grad()
-def class_heat(task: Task, network: nn.Module, image: Tensor, label: int | None) -> tuple[int, np.ndarray]:
-    """`label` or the predicted class, and its heat (h, w) from 0 to 1 over the whole of `image` (3, H, W)."""
-    width = task.backbone_of(network).num_features
-    last_norm = [m for m in network.modules() if isinstance(m, nn.LayerNorm) and m.normalized_shape == (width,)][-1]
-    maps: list[Tensor] = []
-    with last_norm.register_forward_hook(lambda _, __, out: maps.append(out)):
-        label, evidence = task.evidence(task.exported(network)(whole_input(task, network, image)), label)
-    (slope,) = torch.autograd.grad(evidence, maps[0])
-    heat = (maps[0][0].detach() * slope[0].mean((0, 1))).sum(2).relu()
-    return label, (heat / heat.max().clamp(min=1e-20)).cpu().numpy()
+def class_heat(task: Task, network: nn.Module, image: Tensor, label: int) -> np.ndarray:
+    """Where the evidence for `label` lies in `image` (3, H, W): a coarse map (h, w) from 0 to 1."""
+    preprocessing, device = task.spec.preprocessing, next(network.parameters()).device
+    pixels = whole_input(image, preprocessing, None if preprocessing.tile else _LONGEST_PIECE)
+    side = -(-(preprocessing.tile or _LONGEST_PIECE) // _STRIDE) * _STRIDE  # so that the pieces' maps join up
+    heat = np.block(
+        [
+            [task.grad_cam(network, piece.to(device), label)[1].float().cpu().numpy() for piece in row.split(side, 3)]
+            for row in pixels.split(side, 2)
+        ]
+    )
+    return heat / max(heat.max(), 1e-20)

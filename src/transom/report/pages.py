@@ -2,13 +2,10 @@
 
 import base64
 import io
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
-
-from transom.files import write_atomically
 
 
 def encoded(picture: Image.Image, format: str = "PNG") -> bytes:
@@ -31,5 +28,5 @@ _TEMPLATES = Environment(loader=PackageLoader("transom.report"), autoescape=True
 _TEMPLATES.filters |= {"data_url": data_url, "number": number}
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    write_atomically(path, _TEMPLATES.get_template(template).render(values).encode("utf-8", "replace"))
+def render(template: str, **values: Any) -> bytes:
+    return _TEMPLATES.get_template(template).render(values).encode("utf-8", "replace")

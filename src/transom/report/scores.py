@@ -8,11 +8,33 @@ from transom.tasks.base import Scores
 _CURVES_SHOWN = 12
 
 
+def _threshold_plot(scores: Scores) -> Plot:
+    thresholds, own = scores.by_threshold["threshold"], scores.metrics.get("threshold")
+    lines = {name: (thresholds, values) for name, values in scores.by_threshold.items() if name != "threshold"}
+    caption = "What each --threshold would give. Point at a line for its values."
+    if own is None:
+        return line_plot(lines, "threshold", "percent", caption)
+    return line_plot(
+        lines, "threshold", "percent", f"{caption} The dashes mark the model's own.", [(own, 0), (own, 100)]
+    )
+
+
+def _calibration_plot(scores: Scores) -> Plot:
+    line = scores.reliability["confidence"], scores.reliability["accuracy"]
+    caption = "Calibration: on the dashed line, answers given with 80% confidence are right 80% of the time."
+    sizes = f"From left to right, the points stand for {', '.join(map(str, scores.reliability['images']))} images."
+    return line_plot({"accuracy": line}, "confidence", "accuracy", f"{caption} {sizes}", [(0, 0), (100, 100)])
+
+
+def _precision_plot(scores: Scores) -> Plot:
+    lines = {name: (range(101), [100 * y for y in ys]) for name, ys in islice(scores.curves.items(), _CURVES_SHOWN)}
+    return line_plot(lines, "recall", "precision", "Precision and recall of the commonest classes.")
+
+
 def score_plots(scores: Scores) -> list[Plot]:
-    plots = []
-    if scores.curves:
-        curves = {
-            name: (range(101), [100 * y for y in ys]) for name, ys in islice(scores.curves.items(), _CURVES_SHOWN)
-        }
-        plots.append(line_plot(curves, "recall", "precision", "Precision and recall of the commonest classes."))
-    return plots
+    plots = (
+        (scores.by_threshold, _threshold_plot),
+        (scores.reliability, _calibration_plot),
+        (scores.curves, _precision_plot),
+    )
+    return [plot(scores) for values, plot in plots if values]

@@ -7,13 +7,12 @@ from typing import Any
 from transom.data.dataset import Sample
 from transom.data.listing import text_name
 from transom.engine.trainer import Progress
-from transom.report.cases import draw_case
-from transom.report.pages import write_page
+from transom.files import write_atomically
+from transom.report.cases import draw_cases
+from transom.report.pages import render
 from transom.report.plots import line_plot
 from transom.report.scores import score_plots
 from transom.tasks.base import ClassMapping, Runner, Scores, Task
-
-_PICTURE_SIZE = 720
 
 
 def write_report(
@@ -26,11 +25,10 @@ def write_report(
     recipe: dict[str, Any],
 ) -> None:
     """Without `run` this is the page of an unfinished run, which has no pictures and takes milliseconds."""
-    scores, history = progress.best and Scores(**progress.best), progress.history
+    scores, history = Scores(**progress.best) if progress.best else None, progress.history
     losses = [step for step, _ in progress.losses], [loss for _, loss in progress.losses]
     validation = [line["epoch"] for line in history], [line[task.score_key] for line in history]
-    write_page(
-        path,
+    page = render(
         "training.html",
         title=text_name(path.parent.resolve().name),
         task=task,
@@ -43,6 +41,7 @@ def write_report(
         ],
         scores=scores,
         plots=scores and score_plots(scores),
-        cases=run and scores and [draw_case(task, run, samples[i], mapping, _PICTURE_SIZE) for i in scores.worst],
+        cases=run and scores and draw_cases(task, run, samples, mapping, scores.worst),
         recipe=recipe,
     )
+    write_atomically(path, page)

@@ -11,14 +11,22 @@ from torch import Tensor, nn
 
 @contextmanager
 def recorded_outputs(module: nn.Module) -> Iterator[list[Any]]:
+    """Record what `module` gives, and take gradients only from there on: the backbone keeps its inference path."""
     outputs: list[Any] = []
-    with module.register_forward_hook(lambda _, __, output: outputs.append(output)):
+
+    def start_graph(_: nn.Module, __: Any, output: Tensor | list[Tensor]) -> None:
+        torch.set_grad_enabled(True)
+        for each in output if isinstance(output, list) else [output]:
+            each.requires_grad_()
+        outputs.append(output)
+
+    with torch.no_grad(), module.register_forward_hook(start_graph):
         yield outputs
 
 
 def pooled_heat(score: Tensor, features: Tensor) -> Tensor:
     """(1, H, W, C) -> (H, W). One weight for each channel suits a score that speaks of the whole image."""
-    (slope,) = torch.autograd.grad(score, features, retain_graph=True)
+    (slope,) = torch.autograd.grad(score, features)
     return (features[0].detach() * slope[0].mean((0, 1))).sum(2).relu()
 
 
@@ -27,7 +35,7 @@ def local_heat(score: Tensor, levels: Sequence[Tensor]) -> Tensor:
 
     An object's score comes from a few cells of one level, so each cell keeps its own weights.
     """
-    slopes = torch.autograd.grad(score, list(levels), retain_graph=True, materialize_grads=True)
+    slopes = torch.autograd.grad(score, list(levels), materialize_grads=True)
     rows, columns = levels[0].shape[2:]
     heat = levels[0].new_zeros(rows, columns)
     for index, (level, slope) in enumerate(zip(levels, slopes, strict=True)):

@@ -1,0 +1,59 @@
+"""What `eval --out` writes: a page, a row for each image, and the likely label mistakes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from transom.data.dataset import Sample
+from transom.data.listing import text_name
+from transom.files import OwnFiles
+from transom.report.cases import draw_cases
+from transom.report.pages import render
+from transom.report.scores import score_plots
+from transom.spreadsheet import BYTE_ORDER_MARK, csv_bytes, csv_lines
+from transom.tasks.base import ClassMapping, Runner, Scores, Task
+
+FILES = {"report": "report.html", "image_rows": "images.csv", "label_mistakes": "label-mistakes.csv"}
+_MISTAKES_SHOWN = 36
+
+
+def write_evaluation(
+    files: OwnFiles,
+    task: Task,
+    run: Runner,
+    samples: Sequence[Sample],
+    mapping: ClassMapping,
+    measures: Sequence[Any],
+    scores: Scores,
+    title: str,
+) -> dict[str, str]:
+    """Write `FILES`, and return their paths."""
+    reviews = [task.review(sample, mapping, measure) for sample, measure in zip(samples, measures, strict=True)]
+    ranking = sorted(range(len(reviews)), key=lambda index: (not reviews[index].reason, -reviews[index].doubt))
+    ranks = {index: rank for rank, index in enumerate(ranking, 1)}
+    rows = [
+        {"image": text_name(sample.name), **row, "rank": ranks[index], "doubt": doubt, "reason": reason}
+        for index, (sample, (row, doubt, reason)) in enumerate(zip(samples, reviews, strict=True))
+    ]
+    mistakes = [index for index in ranking if reviews[index].reason]
+    shown = mistakes[:_MISTAKES_SHOWN]
+    worst = [index for index in scores.worst if index not in shown]
+    cases = draw_cases(task, run, samples, mapping, shown + worst)
+    contents = {
+        "report": render(
+            "evaluation.html",
+            title=title,
+            task=task,
+            rows=rows,
+            files=FILES,
+            scores=scores,
+            plots=score_plots(scores),
+            mistake_count=len(mistakes),
+            mistakes={index: cases[index] for index in shown if index in cases},
+            worst={index: cases[index] for index in worst if index in cases},
+        ),
+        "image_rows": csv_bytes(rows),
+        "label_mistakes": BYTE_ORDER_MARK + csv_lines([rows[0].keys(), *(rows[index].values() for index in mistakes)]),
+    }
+    for key, content in contents.items():
+        files.write(files.folder / FILES[key], content)
+    return {key: str(files.folder / name) for key, name in FILES.items()}
