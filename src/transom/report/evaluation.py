@@ -10,10 +10,15 @@ from transom.report.cases import draw_cases
 from transom.report.pages import render
 from transom.report.scores import score_plots
 from transom.spreadsheet import BYTE_ORDER_MARK, csv_bytes, csv_lines
-from transom.tasks.base import ClassMapping, Runner, Scores, Task
+from transom.tasks.base import ClassMapping, Review, Runner, Scores, Task
 
 FILES = {"report": "report.html", "image_rows": "images.csv", "label_mistakes": "label-mistakes.csv"}
 _MISTAKES_SHOWN = 36
+
+
+def by_doubt(reviews: Sequence[Review]) -> list[int]:
+    """Their indices, with the likeliest label mistake first."""
+    return sorted(range(len(reviews)), key=lambda index: -reviews[index].doubt)
 
 
 def write_evaluation(
@@ -28,7 +33,7 @@ def write_evaluation(
 ) -> dict[str, str]:
     """Write `FILES`, and return their paths."""
     reviews = [task.review(sample, mapping, measure) for sample, measure in zip(samples, measures, strict=True)]
-    ranking = sorted(range(len(reviews)), key=lambda index: (not reviews[index].reason, -reviews[index].doubt))
+    ranking = by_doubt(reviews)
     ranks = {index: rank for rank, index in enumerate(ranking, 1)}
     rows = [
         {"image": text_name(sample.name), **row, "rank": ranks[index], "doubt": doubt, "reason": reason}

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from transom.tasks.detect.operating_point import THRESHOLDS, best_threshold, rates
+from transom.tasks.thresholds import THRESHOLDS, best_threshold, rates
 
 DEFAULT_THRESHOLD = 0.5
-_SHARED_WEIGHT = 10  # in images of a tag: one with fewer mostly takes the threshold that suits all tags
+_SHARED_WEIGHT = 30  # in images of a tag: one with fewer mostly takes the threshold that suits all tags
 
 
 def precision_and_recall(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,11 +12,11 @@ from transom.data.dataset import Sample
 from transom.tasks.base import ClassMapping, Outputs, Picture, Review, Runner, Scores, class_keys
 from transom.tasks.classify.transforms import ClassifySettings
 from transom.tasks.classify.whole_image import WholeImageTask
-from transom.tasks.detect.operating_point import rates
 from transom.tasks.pixels import Shape
 from transom.tasks.predictions import Prediction, Tags
 from transom.tasks.tag import metric
 from transom.tasks.tag.probe import fit_tags
+from transom.tasks.thresholds import rates
 
 _WORST_SHOWN = 24
 

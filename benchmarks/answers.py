@@ -1,0 +1,170 @@
+"""How good the answers are: thresholds, calibration, label mistakes, Grad-CAM and tags.
+
+DATA holds cells, pedestrians, clothing, trash and coco-sample, as docs/figures.md describes them. A set's model is
+RUNS/NAME, which is trained with the default recipe if it is not there.
+"""
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.multiclass import OneVsRestClassifier
+
+import transom
+from benchmarks.common import Targets
+from transom.api.explain import grad_cam
+from transom.data.loading import load_for_scoring, load_for_training
+from transom.engine.evaluation import measure_samples
+from transom.report.evaluation import by_doubt
+from transom.tasks.base import ClassMapping
+
+SEEDS = range(20)
+DETECTION_SETS = ("cells", "pedestrians")
+
+
+def validation(arguments, name):
+    """A set's model, its validation samples and their class mapping."""
+    if not (run := arguments.runs / name).exists():
+        transom.train(arguments.data / name, run)
+    model = transom.load(run)
+    data, split = load_for_scoring(arguments.data / name, model.task.name, "val", model.task.spec.held_out)
+    return model, data.splits[split], ClassMapping.of(data, split, model.task.spec)
+
+
+def scores_on_other_halves(model, samples, mapping):
+    """For each seed, calibrate on a random half of `samples`, and score the other. Each image is run once."""
+    images = [sample.image(model.task.spec.preprocessing) for sample in samples]
+    prepared = [model.task.prepare(image) for image in images]
+    with torch.no_grad():
+        outputs = [model.run(model.task.network_input(image)[None]) for image in images]
+
+    def measured(task, indices):
+        found = [task.predict(lambda _, i=i: dict(outputs[i]), [prepared[i]])[0] for i in indices]
+        return [samples[i] for i in indices], mapping, found
+
+    for seed in SEEDS:
+        fitting, scoring = np.array_split(np.random.default_rng(seed).permutation(len(samples)), 2)
+        task, _ = model.task.calibrated(*measured(model.task, fitting))
+        yield task.summarise(*measured(task, scoring))
+
+
+def thresholds(targets, arguments):
+    for name in DETECTION_SETS:
+        halves = list(scores_on_other_halves(*validation(arguments, name)))
+        gaps = [max(each.by_threshold["f1"]) - each.metrics["f1"] for each in halves]
+        print(f"{name}: F1 {np.mean([each.metrics['f1'] for each in halves]):.1f}, worst gap {max(gaps):.2f}")
+        targets.check(f"{name}, points of F1 below the best threshold's", np.mean(gaps), "<=", 2)
+
+
+def calibration(targets, arguments):
+    errors = [each.metrics["ece"] for each in scores_on_other_halves(*validation(arguments, "clothing"))]
+    print(f"clothing: worst calibration error {max(errors):.2f}")
+    targets.check("clothing, expected calibration error", np.mean(errors), "<=", 6)
+
+
+def label_mistakes(targets, arguments):
+    model, samples, mapping = validation(arguments, "trash")
+    measures, classes, shares = (
+        measure_samples(model.task, model.run, samples, mapping, model.device),
+        len(model.classes),
+        [],
+    )
+    for seed in SEEDS:
+        generator, noisy = np.random.default_rng(seed), list(samples)
+        changed = generator.choice(len(samples), len(samples) // 20, replace=False)
+        for index in changed:
+            noisy[index] = replace(
+                samples[index], label=(samples[index].label + generator.integers(1, classes)) % classes
+            )
+        ranking = by_doubt(
+            [model.task.review(sample, mapping, each) for sample, each in zip(noisy, measures, strict=True)]
+        )
+        shares.append(100 * np.isin(changed, ranking[: len(samples) // 10]).mean())
+    print(f"trash: at worst {min(shares):.0f}%")
+    targets.check("trash, % of changed labels in the first tenth of the ranking", np.mean(shares), ">=", 70)
+
+
+def heat(targets, arguments):
+    for name in DETECTION_SETS:
+        model, samples, mapping = validation(arguments, name)
+        shares = {label: [] for label in mapping.classes}
+        for sample in samples[: arguments.heat_images]:
+            for label in {each.label for each in sample.objects}:
+                inside = np.zeros(sample.shape, bool)
+                for x0, y0, x1, y1 in (map(round, each.box) for each in sample.objects if each.label == label):
+                    inside[y0:y1, x0:x1] = True
+                _, coarse = grad_cam(model, sample.file, mapping.classes[label])
+                fine = np.asarray(Image.fromarray(coarse).resize(sample.shape[::-1], Image.Resampling.BILINEAR))
+                shares[mapping.classes[label]].append((fine[inside].sum() / (fine.sum() or 1), inside.mean()))
+        for label, pairs in shares.items():
+            on_boxes, area = 100 * np.mean(pairs, 0)
+            what = f"{name}, % of the heat on {model.classes[label]} boxes, which cover {area:.0f}%"
+            targets.check(what, on_boxes, ">=", 50)
+
+
+def _coco_subset(source, folder, count):
+    """`source` with only `count` training images."""
+    (folder / "annotations").mkdir(parents=True)
+    for split in ("train", "val"):
+        (folder / split).symlink_to((source / split).resolve())
+        document = json.loads((source / f"annotations/instances_{split}.json").read_bytes())
+        if split == "train":
+            document["images"] = np.random.default_rng(0).permutation(document["images"])[:count].tolist()
+            kept = {image["id"] for image in document["images"]}
+            document["annotations"] = [each for each in document["annotations"] if each["image_id"] in kept]
+        (folder / f"annotations/instances_{split}.json").write_text(json.dumps(document))
+
+
+@torch.no_grad()
+def _pretrained_features(task, samples):
+    backbone = transom.create_model(task.spec.architecture, pretrained=True, num_classes=0).eval()
+    return torch.cat([backbone(task.prepare(sample.image())[None]) for sample in samples]).numpy()
+
+
+def tags(targets, arguments):
+    path, run = arguments.data / "coco-sample", arguments.runs / "coco-tags"
+    if arguments.tag_images:
+        source, path = path, arguments.runs / f"coco-{arguments.tag_images}"
+        if not path.exists():
+            _coco_subset(source, path, arguments.tag_images)
+    ours = transom.train(path, run, task="tag", epochs=arguments.tag_epochs)["map"]
+    model, data = transom.load(run), load_for_training(path, "tag")
+    train, val = data.splits["train"], data.splits["val"]
+    labels, truth = (np.array([np.isin(range(len(data.classes)), s.tags) for s in split]) for split in (train, val))
+
+    def mean_ap(scores):
+        return 100 * average_precision_score(truth[:, truth.any(0)], scores[:, truth.any(0)])
+
+    results = model.predict([sample.file for sample in val], threshold=0)
+    scores = np.array([[tag["score"] for tag in sorted(each.tags, key=lambda tag: tag["index"])] for each in results])
+    targets.check("coco-sample, mAP's distance from scikit-learn's", abs(ours - mean_ap(scores)), "<=", 0.01)
+    features, unseen = (_pretrained_features(model.task, split) for split in (train, val))
+    probes = {
+        strength: mean_ap(
+            OneVsRestClassifier(LogisticRegression(C=strength)).fit(features, labels).predict_proba(unseen)
+        )
+        for strength in (0.001, 0.01, 0.1, 1)
+    }
+    print("linear probes by C:", {strength: round(score, 2) for strength, score in probes.items()})
+    targets.check(f"coco-sample, mAP from {len(train)} images", ours, ">=", max(probes.values()))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (thresholds, calibration, label_mistakes, heat, tags)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--runs", type=Path, default=Path("runs/answers"))
+    parser.add_argument("--heat-images", type=int, help="the default is all validation images")
+    parser.add_argument("--tag-images", type=int, help="the default is all training images")
+    parser.add_argument("--tag-epochs", type=int, help="the default is the recipe's")
+    arguments = parser.parse_args()
+    with Targets() as targets:
+        for name in arguments.only:
+            parts[name](targets, arguments)
