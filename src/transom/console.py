@@ -72,3 +72,9 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
             yield advance
     else:
         yield _lines(title, total, done)
+
+
+def rough_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(2, seconds):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.1f} hours"

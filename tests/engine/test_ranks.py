@@ -7,18 +7,19 @@ import pytest
 import torch
 
 import transom
+from tests.engine.helpers import stop_with_sigterm
 from tests.helpers import class_folders, coco_set, mask_folders, run, train_command, train_tiny, weights, write
+from transom.engine.run_folder import RunFolder
 
 EXACT = {"precision": "fp32", "drop_path_rate": 0, "batch_size": 5, "lr": 1e-4, "device": "cpu"}
 
 
-@pytest.mark.parametrize("ranks, values", [(2, {"grad_checkpointing": True, "device_batch": 2}), (3, {})])
-def test_ranks_give_the_same_weights_and_count_7_images_once(ranks, values, tmp_path):
+def test_three_ranks_give_the_same_weights_and_count_7_images_once(tmp_path):
     data = class_folders(tmp_path / "data")
     for name in ("red", "blue"):
         (data / "val" / name / "0.png").unlink()
     alone = train_tiny(data, tmp_path / "one", **EXACT)
-    together = json.loads(run(train_command(data, tmp_path / "many", ranks, **EXACT, **values)).stdout)
+    together = json.loads(run(train_command(data, tmp_path / "many", 3, **EXACT, grad_checkpointing=True)).stdout)
     assert together == alone and alone["images"] == 7
     torch.testing.assert_close(weights(tmp_path / "one/last"), weights(tmp_path / "many/last"), atol=2e-5, rtol=0)
 
@@ -32,6 +33,38 @@ def test_dense_tasks_on_two_ranks_one_of_them_without_objects(make, tmp_path):
     again = transom.evaluate(tmp_path / "run", data)
     key = "miou" if "miou" in result else "box_ap"
     assert (result["steps"], result["images"], result[key]) == (3, 3, pytest.approx(again[key], abs=0.05))
+
+
+def test_sigterm_to_every_process_under_torchrun_leaves_a_checkpoint(tmp_path):
+    data, out = class_folders(tmp_path / "data"), tmp_path / "run"
+    stop_with_sigterm(train_command(data, out, 2, workers=1, epochs=5000, evaluations=1))
+    assert RunFolder(out).read_checkpoint()["progress"]["step"] > 0
+
+
+UNEVEN_RANKS = """
+import os, sys, torch
+from transom.cli import main
+from transom.engine import training_plan
+from transom.tasks.classify.task import Classify
+
+def cramped_loss(task, network, batch, settings, loss=Classify.loss):
+    if len(batch[0]) > 1:
+        raise torch.OutOfMemoryError
+    return loss(task, network, batch, settings)
+
+if os.environ["RANK"] == "1":
+    training_plan.load_for_training, Classify.loss = None, cramped_loss
+main(sys.argv[1:])
+"""
+
+
+def test_only_the_first_rank_scans_and_a_rank_that_runs_out_of_memory_keeps_in_step(tmp_path):
+    data, script = class_folders(tmp_path / "data"), write(tmp_path / "script.py", UNEVEN_RANKS)
+    command = train_command(data, tmp_path / "many", 2, **EXACT)
+    verb = command.index("train")
+    run([*command[: verb - 2], script, *command[verb:]])
+    train_tiny(data, tmp_path / "one", **EXACT)
+    torch.testing.assert_close(weights(tmp_path / "one/last"), weights(tmp_path / "many/last"), atol=2e-5, rtol=0)
 
 
 SHARED_STATISTICS = """

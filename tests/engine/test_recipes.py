@@ -1,11 +1,9 @@
 import json
 
 import pytest
-import torch
 
 import transom
 from tests.helpers import TINY, class_folders, coco_set, mask_folders, tiny, train_tiny, write
-from transom.engine.devices import training_precision
 from transom.engine.optimizer import build_optimizer, learning_rate, total_steps
 from transom.engine.recipe import build_recipe, read_recipe, with_defaults
 from transom.models.architectures import default_options
@@ -16,8 +14,7 @@ def resolved(name, images=100_000, **changes):
     values = read_recipe(name) | changes
     kind, model = task_named(values.pop("task")), values.pop("model", "win_tiny")
     recipe = build_recipe(kind, model, with_defaults(kind, values, values.pop("from_scratch", False)))
-    recipe.resolve(images, 1, set(changes))
-    return recipe
+    return recipe.sized_for(images, 1, changes)
 
 
 IMAGENET = {
@@ -146,14 +143,40 @@ def test_a_bad_recipe_is_an_error_and_leaves_nothing(text, cause, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    "setting, limit",
+    [
+        ("depths=1,1,100000,1", "depths"),
+        ("image_size=22400", "4096"),
+        (f"evaluations={10**12}", "10000"),
+        (f"epochs={10**12}", "100000"),
+        (f"batch_size={10**9}", "65536"),
+        ("workers=100000", "256"),
+        ("threads=100000", "1024"),
+        ("frozen_stages=5", "4"),
+        ("minutes=0", "greater than 0"),
+        ("drop_rate=5", "drop_rate"),
+        ("head_width=1000000", "head_width"),
+        ("seed=a", "seed"),
+        ("bands=a,b", "bands"),
+    ],
+)
+def test_a_setting_past_its_limit_is_refused_before_the_data_is_read(setting, limit, tmp_path):
+    with pytest.raises(transom.InputError, match=limit) as error:
+        transom.train(tmp_path / "absent", tmp_path / "run", set=[setting])
+    assert "absent" not in str(error.value) and not (tmp_path / "run").exists()
+
+
+def test_a_recipe_whose_aliases_multiply_gets_a_short_error(tmp_path):
+    levels = ", ".join(f"&a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12))
+    with pytest.raises(transom.InputError, match="milestones") as error:
+        transom.train(
+            tmp_path, tmp_path / "run", recipe=write(tmp_path / "r.yaml", f"milestones: [[&a0 [1], {levels}]]")
+        )
+    assert len(str(error.value)) < 500
+
+
 def test_a_runs_recipe_repeats_it(tmp_path):
     first = train_tiny(class_folders(tmp_path / "data"), tmp_path / "a")
     assert transom.train(tmp_path / "data", tmp_path / "b", recipe=tmp_path / "a/recipe.yaml") == first
     assert (tmp_path / "a/last/model.safetensors").read_bytes() == (tmp_path / "b/last/model.safetensors").read_bytes()
-
-
-@pytest.mark.parametrize("has_bf16, precision", [(True, "bf16"), (False, "fp32")])
-def test_bf16_only_where_the_cpu_has_it(has_bf16, precision, monkeypatch):
-    monkeypatch.setattr("transom.ops.dispatch.CPU_HAS_BF16", has_bf16)
-    assert training_precision(torch.device("cpu")) == precision
-    assert training_precision(torch.device("mps")) == "fp32"

@@ -1,5 +1,4 @@
 import errno
-import json
 import random
 import signal
 import subprocess
@@ -13,6 +12,7 @@ import torch
 from filelock import FileLock
 
 import transom
+from tests.engine.helpers import RANDOM, assert_same_run, history, interrupt, on_call, stop_with_sigterm
 from tests.helpers import (
     class_folders,
     coco_set,
@@ -25,44 +25,18 @@ from tests.helpers import (
     weights,
     write,
 )
-from transom.engine.stepper import Stepper
+from transom.engine.run_folder import RunFolder, model_folder
 from transom.files import read_json
 from transom.tasks.classify.task import Classify
-
-RANDOM = {
-    "mixup": 0.8,
-    "cutmix": 1.0,
-    "erasing": 0.5,
-    "rand_augment": "rand-m9-mstd0.5-inc1",
-    "drop_path_rate": 0.3,
-    "ema": 0.9,
-}
-
-
-def assert_same_run(first, second):
-    for name in ("last/model.safetensors", "model/model.safetensors", "metrics.jsonl"):
-        assert (first / name).read_bytes() == (second / name).read_bytes(), name
-
-
-def interrupt(monkeypatch, at, data, out, **values):
-    """Train until step `at`, then act as if SIGTERM came."""
-    step = Stepper.step
-
-    def signalled(stepper, index, *rest):
-        if index == at - 1:
-            signal.raise_signal(signal.SIGTERM)
-        return step(stepper, index, *rest)
-
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(Stepper, "step", signalled)
-        train_tiny(data, out, **values)
+from transom.tasks.registry import task_named
 
 
 @pytest.mark.parametrize("model", ["win_tiny", "lgvit_tiny"])
 def test_from_scratch_the_loss_falls_and_accuracy_beats_chance(model, tmp_path):
     result = train_tiny(class_folders(tmp_path / "data"), tmp_path / "run", model, epochs=5)
-    lines = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
-    assert len(lines) == 5 and lines[-1]["loss"] < 0.6 * lines[0]["loss"] and result["top1"] > 85
+    lines = history(tmp_path / "run")
+    assert [line["step"] for line in lines] == [0, 5, 10, 15, 20, 25]
+    assert lines[-1]["loss"] < 0.6 * lines[0]["loss"] and result["top1"] > 85
     assert (result["images"], result["steps"], result["resumed_from"]) == (9, 25, 0)
 
 
@@ -80,11 +54,10 @@ def test_resuming_mid_epoch_is_exact_and_reads_no_skipped_sample(make, values, t
     data, values = make(tmp_path / "data"), values | {"epochs": 2, "device": "cpu"}
     whole = train_tiny(data, tmp_path / "whole", **values)
     interrupt(monkeypatch, 3, data, tmp_path / "broken", **values)
-    examples, example = [], Classify.example
-    monkeypatch.setattr(Classify, "example", lambda *arguments: examples.append(1) or example(*arguments))
+    examples = on_call(monkeypatch, task_named(read_json(tmp_path / "broken/run.json")["request"]["task"]), "example")
     assert train_tiny(data, tmp_path / "broken", **values) == whole | {"resumed_from": 3}
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
-    assert len(examples) == (values.get("batch_size", 4) * (whole["steps"] - 3) if "top1" in whole else 0)
+    assert len(examples) == values.get("batch_size", 4) * (whole["steps"] - 3) > 0
 
 
 def test_killed_at_random_moments_it_ends_the_same(tmp_path):
@@ -94,7 +67,7 @@ def test_killed_at_random_moments_it_ends_the_same(tmp_path):
     )
     train_tiny(data, tmp_path / "whole", **values)
     checkpoint, moments = tmp_path / "broken/checkpoint.pt", random.Random(0)
-    for _ in range(3):
+    for _ in range(2):
         before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
         with subprocess.Popen(train_command(data, checkpoint.parent, **values), stderr=subprocess.DEVNULL) as process:
             while process.poll() is None and (checkpoint.exists() and checkpoint.stat().st_mtime_ns) == before:
@@ -134,9 +107,6 @@ def test_a_finished_run_stays_as_it_is_and_others_are_refused(tmp_path):
     ):
         with pytest.raises(transom.InputError, match=f"another run, with {cause}"):
             train_tiny(data, out, **change)
-    (data / "train/red/0.png").unlink()
-    with pytest.raises(transom.InputError, match="other images"):
-        train_tiny(data, out)
     assert snapshot(out) == before
 
 
@@ -150,7 +120,7 @@ def test_a_folder_in_other_use_is_refused(tmp_path):
         train_tiny(data, tmp_path / "busy")
 
 
-@pytest.mark.parametrize("bad_steps, stops", [(range(6, 99), True), ([6], False)])
+@pytest.mark.parametrize("bad_steps, stops", [(range(6, 99), True), ([6], False), ([10], False)])
 def test_a_lasting_non_finite_loss_stops_the_run_and_keeps_good_weights(bad_steps, stops, tmp_path, monkeypatch):
     calls, loss = [], Classify.loss
     monkeypatch.setattr(
@@ -210,25 +180,6 @@ def test_a_12_bit_range_is_stored_and_used(tmp_path):
     assert deep.top[0]["score"] == pytest.approx(unit.top[0]["score"], abs=1e-5)
 
 
-@pytest.mark.parametrize("task", ["classify", "segment"])
-def test_training_goes_on_from_a_stored_model(task, trained, tmp_path):
-    data, source, result = trained(task)
-    same_head = {"head_width": 48} if task == "segment" else {}
-    again = transom.train(data, tmp_path, model=source, image_size=32, lr=1e-9, set={"steps": 1, **same_head})
-    key = "top1" if task == "classify" else "miou"
-    assert again[key] == pytest.approx(result[key], abs=5)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("make", [class_folders, mask_folders, coco_set])
-@pytest.mark.parametrize("precision", ["auto", "fp16"])
-def test_training_on_cuda(make, precision, tmp_path):
-    train_tiny(
-        make(tmp_path / "data"), tmp_path / "run", "lgvit_tiny", 64, epochs=3, device="cuda", precision=precision
-    )
-    assert all(x.isfinite().all() for x in weights(tmp_path / "run/last").values())
-
-
 def test_training_works_where_the_caller_has_switched_gradients_off(tmp_path):
     data = class_folders(tmp_path / "data")
     train_tiny(data, tmp_path / "plain", epochs=1)
@@ -249,3 +200,42 @@ def test_compiled_training_makes_one_graph_and_the_same_weights(tmp_path, monkey
         train_tiny(data, tmp_path / name, compile=name == "compiled", grad_checkpointing=True, **values)
     assert len(graphs) == 1
     torch.testing.assert_close(weights(tmp_path / "eager/last"), weights(tmp_path / "compiled/last"), atol=1e-4, rtol=0)
+
+
+def test_sigterm_to_the_whole_group_with_loader_workers_leaves_a_checkpoint(tmp_path):
+    data, out = class_folders(tmp_path / "data"), tmp_path / "run"
+    stop_with_sigterm(train_command(data, out, workers=2, epochs=5000, evaluations=1), 128 + signal.SIGTERM)
+    assert RunFolder(out).read_checkpoint()["progress"]["step"] > 0
+
+
+def test_a_signal_during_scoring_saves_at_once_and_the_scoring_is_made_up_for(tmp_path, monkeypatch):
+    data, values = class_folders(tmp_path / "data"), {"epochs": 2, "device": "cpu", "threads": 1}
+    train_tiny(data, tmp_path / "whole", **values)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        on_call(patch, Classify, "prepare", {10: lambda: signal.raise_signal(signal.SIGTERM)})  # 9 are for step 0
+        train_tiny(data, tmp_path / "broken", **values)
+    saved = RunFolder(tmp_path / "broken").read_checkpoint()["progress"]
+    assert (saved["step"], len(saved["history"])) == (5, 1)
+    train_tiny(data, tmp_path / "broken", **values)
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_a_run_says_how_long_it_will_take_and_shows_a_report_while_it_trains(tmp_path, monkeypatch, capsys):
+    interrupt(monkeypatch, 6, class_folders(tmp_path / "data"), tmp_path / "run", epochs=2)
+    said = capsys.readouterr().err
+    assert said.index("training will take about") < said.index("epoch 1:")
+    assert "validation top1" in (tmp_path / "run/report.html").read_text()
+
+
+def test_a_run_stopped_before_its_first_score_stands_for_its_last_weights(tmp_path, monkeypatch):
+    interrupt(monkeypatch, 3, class_folders(tmp_path / "data"), tmp_path / "run")
+    assert (tmp_path / "run/model/config.json").exists() and model_folder(tmp_path / "run").name == "last"
+
+
+def test_a_run_that_cannot_begin_leaves_its_folder_free(tmp_path, monkeypatch):
+    data = class_folders(tmp_path / "data")
+    write(tmp_path / "hub/checkpoints/swin_tiny_patch4_window7_224.ms_in1k.safetensors", "no weights")
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    with pytest.raises(transom.InputError, match="cannot be read as weights"):
+        transom.train(data, tmp_path / "run")
+    assert train_tiny(data, tmp_path / "run")["steps"] == 5

@@ -8,7 +8,7 @@ def run(
     /,
     *,
     to: str,
-    photos: str,
+    photos: list[str],
     out: str,
     start: list[str] | None = None,
     set: Settings = None,
@@ -20,7 +20,7 @@ def run(
     Args:
         swin: A timm name such as swin_small_patch4_window7_224.ms_in1k, or a checkpoint.
         to: The backbone to make, such as win_small.
-        photos: A folder of varied, unlabelled photos.
+        photos: A folder of varied, unlabelled photos. May be repeated.
         out: The model folder to write.
         start: An earlier graft's folder or patch, to fit further. Several are averaged.
     """

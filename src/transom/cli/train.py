@@ -10,8 +10,12 @@ def run(
     out: str,
     model: str | None = None,
     task: TaskName = None,
+    images: str | None = None,
+    labels: str | None = None,
+    column: str | None = None,
     recipe: str | None = None,
     epochs: int | None = None,
+    minutes: float | None = None,
     batch_size: int | None = None,
     image_size: int | None = None,
     lr: float | None = None,
@@ -29,8 +33,12 @@ def run(
         data: A folder, or its CSV, JSON, YAML or Parquet file.
         out: The run folder.
         model: A name, a model folder or a run folder to start from. The default is win_tiny.
+        images: Where the images lie within DATA: a file, a folder or a glob.
+        labels: Where the labels lie within DATA: a file, a folder or a glob.
+        column: A table's label column.
         recipe: A YAML file, or one of win-imagenet, win-ade20k, win-coco and the same three for lgvit.
         epochs: By default, suited to the size of the data.
+        minutes: End in about this time. It picks the length, and which stages to freeze.
         batch_size: The total over all devices.
         image_size: The side of a training crop; for a detector, the short side.
         lr: The peak learning rate.
@@ -38,7 +46,7 @@ def run(
         workers: Loader processes for each device.
         from_scratch: Start from random weights.
         compile: Use torch.compile on the backbone.
-        device: auto, cuda, mps or cpu.
+        device: auto, cuda, cuda:N, mps or cpu.
     """
     keep_freed_memory()
     result = transom.train(
@@ -46,8 +54,12 @@ def run(
         out,
         model=model,
         task=task,
+        images=images,
+        labels=labels,
+        column=column,
         recipe=recipe,
         epochs=epochs,
+        minutes=minutes,
         batch_size=batch_size,
         image_size=image_size,
         lr=lr,

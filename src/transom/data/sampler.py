@@ -5,11 +5,14 @@ from torch import Tensor
 
 
 class Sampler:
-    """Full batches, each from one group where it can be. An epoch's last batch is filled from its first samples."""
+    """Full batches, each from one group where it can be. An epoch's last batch is filled from its first samples.
 
-    def __init__(self, groups: Tensor, batch_size: int, seed: int) -> None:
+    `epoch_steps` keeps an epoch's length where a resumed run has lost a few samples.
+    """
+
+    def __init__(self, groups: Tensor, batch_size: int, seed: int, epoch_steps: int | None = None) -> None:
         self.groups, self.batch_size, self.seed = groups, batch_size, seed
-        self.epoch_steps = -(-len(groups) // batch_size)
+        self.epoch_steps = epoch_steps or -(-len(groups) // batch_size)
         self._epoch, self._batches = -1, np.empty(0)
 
     def batch(self, step: int) -> np.ndarray:
@@ -18,8 +21,6 @@ class Sampler:
             generator = np.random.default_rng([self.seed, epoch])
             order = generator.permutation(len(self.groups))
             order = order[np.argsort(self.groups.numpy()[order], kind="stable")]
-            self._epoch, self._batches = (
-                epoch,
-                generator.permutation(np.resize(order, (self.epoch_steps, self.batch_size))),
-            )
+            self._epoch = epoch
+            self._batches = generator.permutation(np.resize(order, (self.epoch_steps, self.batch_size)))
         return self._batches[position]

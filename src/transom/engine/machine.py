@@ -1,69 +1,62 @@
-"""The processes and hardware that a run uses."""
+"""How a run uses the machine that it finds itself on."""
 
 import os
-import signal
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from importlib.metadata import version
 from typing import Any
 
 import torch
-from accelerate import Accelerator
-from accelerate.state import AcceleratorState
 
 from transom.console import log
-from transom.engine.devices import pick_device, training_precision
+from transom.engine.devices import training_precision
+from transom.engine.ranks import Ranks
 from transom.engine.recipe import Running
+from transom.fast import compile_kernels
+
+
+def hardware_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"cpu {torch.backends.cpu.get_cpu_capability()}" if device.type == "cpu" else device.type
+
+
+def suit_to_machine(running: Running, device: torch.device, before: dict[str, Any]) -> Running:
+    """Fill in the precision, threads and workers. `before` describes the machine that the run last had, if any."""
+    cores = os.cpu_count() or 1
+    spare = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1
+    chosen = {
+        "precision": training_precision(device),
+        "threads": before["threads"] if before and before["threads"] <= cores else torch.get_num_threads(),
+        "workers": 0 if device.type == "cpu" else max(0, min(8, spare)),
+    }
+    return running.model_copy(update={k: v for k, v in chosen.items() if getattr(running, k) in (None, "auto")})
+
+
+def describe_machine(running: Running, ranks: Ranks) -> dict[str, Any]:
+    """All that a bit-for-bit repeat depends on."""
+    return running.model_dump(include={"precision", "threads", "device_batch", "compile"}) | {
+        "device": hardware_name(ranks.device),
+        "processes": ranks.count,
+        "torch": str(torch.__version__),
+        "transom": version("transom"),
+    }
+
+
+def announce_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
+    if changes := [f"{key} {value} -> {now[key]}" for key, value in before.items() if value != now[key]]:
+        log.warning("warning: the run goes on, but no longer bit for bit: %s", ", ".join(changes))
 
 
 @contextmanager
-def accelerator_for(running: Running) -> Iterator[Accelerator]:
-    """Join `torchrun`'s processes, if any. Precision is applied by the trainer, since a resumed run may change it."""
+def using_machine(running: Running, device: torch.device) -> Iterator[None]:
+    """Set the threads and the current card for a run, and give the caller's back afterwards."""
     threads = torch.get_num_threads()
-    AcceleratorState._reset_state(reset_partial_state=True)  # or an earlier run in this process would fix the device
-    accelerator = Accelerator(cpu=pick_device(running.device).type == "cpu", mixed_precision="no")
+    torch.set_num_threads(running.threads or threads)
     try:
-        yield accelerator
+        if device.type == "cpu":
+            compile_kernels()  # or the last bits of a result would depend on whether they were cached
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), torch.enable_grad():
+            yield
     finally:
         torch.set_num_threads(threads)
-    accelerator.end_training()
-
-
-def settle(running: Running, accelerator: Accelerator, before: dict[str, Any] | None) -> dict[str, Any]:
-    """Fill in what `running` leaves to the machine, and describe all that a bit-for-bit repeat depends on."""
-    device, cores = accelerator.device, os.cpu_count() or 1
-    if running.precision == "auto":
-        running.precision = training_precision(device)  # type: ignore[assignment]
-    if running.threads is None:
-        running.threads = before["threads"] if before and before["threads"] <= cores else torch.get_num_threads()
-    torch.set_num_threads(running.threads)
-    if running.workers is None:
-        spare = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1
-        running.workers = 0 if device.type == "cpu" else max(0, min(8, spare))
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    now = running.model_dump(include={"precision", "threads", "device_batch", "compile"}) | {
-        "device": f"{hardware} {torch.backends.cpu.get_cpu_capability()}" if device.type == "cpu" else hardware,
-        "processes": accelerator.num_processes,
-        "torch": str(torch.__version__),
-    }
-    if changes := [f"{key} {before[key]} -> {now[key]}" for key in now if before and before[key] != now[key]]:
-        log.warning("warning: the run goes on, but no longer bit for bit: %s", ", ".join(changes))
-    return now
-
-
-@contextmanager
-def caught_signals() -> Iterator[list[int]]:
-    """Yield a list that gains the first SIGTERM or Ctrl-C, so that the step can end. A second one acts at once."""
-    caught: list[int] = []
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-
-    def note(number: int, _: Any) -> None:
-        caught.append(number)
-        signal.signal(number, before[number])
-
-    before: dict[int, Any] = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield caught
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

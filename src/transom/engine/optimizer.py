@@ -20,7 +20,7 @@ def build_optimizer(network: nn.Module, backbone: Pyramid, training: Training) -
     )
     inner = {id(parameter): name for name, parameter in backbone.named_parameters() if not name.startswith("head.")}
     groups = defaultdict(list)
-    for parameter in network.parameters():
+    for parameter in (each for each in network.parameters() if each.requires_grad):
         name = inner.get(id(parameter))
         scale = training.layer_decay ** max(0, deepest - depth_of[name]) if name else training.head_lr_scale
         groups[scale, parameter.ndim > 1 and name not in exempt].append(parameter)

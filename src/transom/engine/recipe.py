@@ -1,30 +1,39 @@
 """Recipes: flat YAML files whose keys belong to the engine, to the task or to the model."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, ValidationError
 
-from transom.errors import FileError, InputError, check_choice, explain_invalid, unknown
+from transom.errors import FileError, check_choice, explain_invalid, unknown
 from transom.models.architectures import check_options, default_options
 from transom.tasks.base import Settings, Task
 
+S = TypeVar("S", bound=BaseModel)
+LENGTHS = ("epochs", "steps", "minutes")
 RECIPES = Path(__file__).parent / "recipes"
 _SET_BY_THE_TASK = ("num_classes", "in_chans", "global_pool")
 _STEPS_BEFORE_GROWING, _MOST_DOUBLINGS = 400, 4
 
 
-class Training(Settings):
+Epochs = Annotated[int, Field(ge=1, le=100_000)]
+Steps = Annotated[int, Field(ge=1, le=100_000_000)]
+BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+
+
+class Training(Settings, frozen=True):
     """What decides the weights, whatever the task."""
 
-    epochs: PositiveInt | None
-    steps: PositiveInt | None  # takes the place of epochs
-    samples: PositiveInt  # with neither: whole epochs that show about this many images,
-    epoch_range: tuple[PositiveInt, PositiveInt]  # but no fewer or more than these
-    batch_size: PositiveInt  # over all devices
+    epochs: Epochs | None
+    steps: Steps | None  # takes the place of epochs
+    minutes: float | None = Field(default=None, gt=0, le=100_000)  # with neither: as many steps as fit in this time
+    samples: int = Field(ge=1, le=10**10)  # with none of them: whole epochs that show about this many images,
+    epoch_range: tuple[Epochs, Epochs]  # but no fewer or more than these
+    batch_size: BatchSize  # over all devices
     grow_batch: bool  # on large data, double the batch up to four times, and raise the rate by its square root
     lr: PositiveFloat
     head_lr_scale: PositiveFloat
@@ -32,56 +41,67 @@ class Training(Settings):
     weight_decay: NonNegativeFloat
     schedule: Literal["cosine", "linear", "step"]
     min_lr: NonNegativeFloat
-    milestones: list[PositiveInt]  # the epochs after which `step` divides the rate by 10
+    milestones: list[Epochs] = Field(max_length=100)  # the epochs after which `step` divides the rate by 10
     warmup_epochs: NonNegativeFloat  # the longest of the three warm-ups counts, up to half of the run
     warmup_steps: NonNegativeInt
     warmup_share: float = Field(ge=0, le=0.5)
     warmup_lr: NonNegativeFloat
     clip: PositiveFloat | None
     ema: float | None = Field(gt=0, lt=1)
-    evaluations: PositiveInt  # evenly spread, and at most one an epoch
-    seed: NonNegativeInt = 0
+    frozen_stages: int = Field(default=0, ge=0, le=4)  # with the stem
+    cached_epochs: int | None = Field(default=None, ge=0, le=100_000)  # of frozen features; none is as many as pay
+    graft_steps: int = Field(default=80, ge=0, le=1_000_000)  # where no weights ship for the model and its options
+    evaluations: int = Field(ge=1, le=10_000)  # after step 0; evenly spread, and at most one an epoch
+    evaluation_share: float | None = Field(default=None, gt=0, le=1)  # fewer, if they cost more of training's work
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
 
-class Running(Settings):
+class Running(Settings, frozen=True):
     """How a run uses its machine. These may change when it is resumed."""
 
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    threads: PositiveInt | None = None
-    workers: NonNegativeInt | None = None
-    device_batch: PositiveInt = 32  # a device takes this many images at a time, and accumulates the rest
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    workers: int | None = Field(default=None, ge=0, le=256)
+    device_batch: BatchSize | None = None  # a device takes this many images at a time; none is as many as fit
     grad_checkpointing: bool = False
     compile: bool = False
     checkpoint_minutes: NonNegativeFloat = 2
     tensorboard: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
 class Recipe:
+    """All that decides the weights."""
+
     training: Training
-    running: Running
-    settings: Settings  # the task's
+    settings: Any  # the task's
     options: dict[str, Any]  # the model's
 
     def flat(self) -> dict[str, Any]:
-        groups = (self.training, self.settings, self.running)
-        return {key: value for group in groups for key, value in group.model_dump(mode="json").items()} | self.options
+        return self.training.model_dump(mode="json") | self.settings.model_dump(mode="json") | self.options
 
-    def resolve(self, images: int, ranks: int, chosen: set[str]) -> None:
-        """Fix the batch and the length for `images` training images. Fields in `chosen` are the user's, and stay."""
+    def with_training(self, **changes: Any) -> "Recipe":
+        return replace(self, training=self.training.model_copy(update=changes))
+
+    def sized_for(self, images: int, ranks: int, chosen: Collection[str]) -> "Recipe":
+        """With the batch and the length for `images` training images. Keys in `chosen` are the user's, and stay."""
         training = self.training
+        batch_size, lr, epochs = training.batch_size, training.lr, training.epochs
         if training.grow_batch and "batch_size" not in chosen:
-            epoch = images / training.batch_size
-            growth = 2 ** min(_MOST_DOUBLINGS, max(0, math.ceil(math.log2(epoch / _STEPS_BEFORE_GROWING))))
-            training.batch_size = max(training.batch_size * growth, ranks)
-            training.lr *= 1 if "lr" in chosen else growth**0.5
-        if training.batch_size < ranks:
-            raise InputError(f"--batch-size is the total over all {ranks} processes, so it must be at least {ranks}")
-        training.batch_size, training.grow_batch = max(ranks, min(training.batch_size, images)), False
-        if training.steps is None and training.epochs is None:
-            fewest, most = training.epoch_range
-            training.epochs = min(most, max(fewest, round(training.samples / images)))
+            doublings = math.ceil(math.log2(images / batch_size / _STEPS_BEFORE_GROWING))
+            growth = 2 ** min(_MOST_DOUBLINGS, max(0, doublings))
+            batch_size = max(batch_size * growth, ranks)
+            lr *= 1 if "lr" in chosen else growth**0.5
+        batch_size = min(batch_size, max(ranks, images))
+        if not (training.steps or epochs or training.minutes):
+            epochs = usual_epochs(training, images)
+        return self.with_training(batch_size=batch_size, grow_batch=False, lr=lr, epochs=epochs)
+
+
+def usual_epochs(training: Training, images: int) -> int:
+    fewest, most = training.epoch_range
+    return min(most, max(fewest, round(training.samples / images)))
 
 
 def recipe_names() -> list[str]:
@@ -94,7 +114,7 @@ def read_recipe(name_or_file: str | Path) -> dict[str, Any]:
         raise unknown("recipe (no such name or file)", str(name_or_file), recipe_names())
     try:
         values = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise FileError(path, f"not valid YAML ({' '.join(str(error).split())})") from None
     if not isinstance(values, dict):
         raise FileError(path, "a recipe is lines of `key: value`")
@@ -102,10 +122,10 @@ def read_recipe(name_or_file: str | Path) -> dict[str, Any]:
 
 
 def overlay(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers win, and a length in epochs displaces an earlier one in steps."""
+    """Later layers win, and a length in one unit displaces an earlier one in another."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        merged |= ({"steps": None} if layer.get("epochs") else {}) | layer
+        merged |= (dict.fromkeys(LENGTHS) if any(map(layer.get, LENGTHS)) else {}) | layer
     return merged
 
 
@@ -114,15 +134,23 @@ def with_defaults(task: type[Task], values: dict[str, Any], from_scratch: bool) 
     return {key: value for key, value in merged.items() if key != "task"}
 
 
-def build_recipe(task: type[Task], architecture: str, values: dict[str, Any]) -> Recipe:
-    """Check `values`, and share them out among their owners."""
-    options = [key for key in default_options(architecture) if key not in _SET_BY_THE_TASK]
-    groups = (Training, Running, task.settings_type)
-    for key in values:
-        check_choice("recipe key", key, [*(name for group in groups for name in group.model_fields), *options])
+def settings_from(group: type[S], values: Mapping[str, Any], kind: str = "recipe key") -> S:
+    """Those of `values` that belong to `group`, checked."""
     try:
-        parts: list[Any] = [group(**{k: v for k, v in values.items() if k in group.model_fields}) for group in groups]
+        return group(**{key: value for key, value in values.items() if key in group.model_fields})
     except ValidationError as error:
-        raise explain_invalid("recipe key", error) from None
-    chosen = {key: values[key] for key in options if values.get(key) is not None}
-    return Recipe(parts[0], parts[1], parts[2], check_options(architecture, chosen))
+        raise explain_invalid(kind, error) from None
+
+
+def option_names(architecture: str) -> list[str]:
+    return [key for key in default_options(architecture) if key not in _SET_BY_THE_TASK]
+
+
+def build_recipe(task: type[Task], architecture: str, values: Mapping[str, Any]) -> Recipe:
+    """Check `values`, and share them out among their owners. Those of `Running` are left out."""
+    options = option_names(architecture)
+    known = [*Training.model_fields, *Running.model_fields, *task.settings_type.model_fields, *options]
+    for key in values:
+        check_choice("recipe key", key, known)
+    chosen = check_options(architecture, {key: values[key] for key in options if values.get(key) is not None})
+    return Recipe(settings_from(Training, values), settings_from(task.settings_type, values), chosen)

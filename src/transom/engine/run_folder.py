@@ -1,60 +1,85 @@
-"""The run folder. The checkpoint is the truth; everything else in it is written again from that."""
+"""The folder of a run or a graft. The checkpoint is the truth; the models in it are written again from that."""
 
+import gzip
 import json
+import pickle
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-from torch import Tensor
+import torch
 
-from transom.engine.checkpoint import CHECKPOINT
 from transom.errors import FileError
-from transom.files import read_json, write_atomically, write_json
-from transom.models.folder import write_folder
-from transom.models.spec import ModelSpec
+from transom.files import atomic_file, read_json, write_atomically, write_json
 
-FORMAT_VERSION = 1
-RECORD, RECIPE, METRICS, REPORT = "run.json", "recipe.yaml", "metrics.jsonl", "report.html"
-BEST, LAST = "model", "last"
-
-
-def read_record(folder: Path) -> dict[str, Any] | None:
-    """`request`, `recipe`, `machine` and, once the run is finished, `result`."""
-    if not (folder / RECORD).is_file():
-        return None
-    record = read_json(folder / RECORD)
-    if (version := record.get("format_version") if isinstance(record, dict) else None) != FORMAT_VERSION:
-        raise FileError(folder / RECORD, f"run format version {version}; this transom reads {FORMAT_VERSION}")
-    return record
+FORMAT_VERSION = 2
+CHECKPOINT, INPUTS = "checkpoint.pt", "inputs.json.gz"
+RECIPE, METRICS, REPORT = "recipe.yaml", "metrics.jsonl", "report.html"
+BEST, LAST, GRAFT = "model", "last", "graft"
 
 
-def write_record(folder: Path, record: dict[str, Any]) -> None:
-    write_json(folder / RECORD, {"format_version": FORMAT_VERSION, **record})
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    kind: str = "run"  # or "graft"
 
+    @property
+    def record(self) -> Path:
+        return self.path / f"{self.kind}.json"
 
-def write_recipe(folder: Path, values: dict[str, Any]) -> None:
-    write_atomically(folder / RECIPE, yaml.safe_dump(values, sort_keys=False, default_flow_style=None).encode())
+    def read_record(self) -> dict[str, Any]:
+        """The `request`, what it was resolved to and, once finished, the `result`. Empty where there is no run."""
+        if not self.record.is_file():
+            return {}
+        record = read_json(self.record)
+        if not (isinstance(record, dict) and "request" in record):
+            raise FileError(self.record, f"is not the record of a transom {self.kind}; choose another folder")
+        if (version := record.setdefault("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
+            raise FileError(self.record, f"format version {version}; this transom reads up to {FORMAT_VERSION}")
+        return record
 
+    def write_record(self, record: Mapping[str, Any]) -> None:
+        write_json(self.record, {"format_version": FORMAT_VERSION, **record})
 
-def publish(folder: Path, spec: ModelSpec, weights: Mapping[str, Tensor], history: list[Any], is_best: bool) -> None:
-    if is_best:
-        write_folder(folder / BEST, spec, weights)
-    write_folder(folder / LAST, spec, weights)
-    if history:
-        write_atomically(folder / METRICS, "".join(json.dumps(line) + "\n" for line in history).encode())
+    def read_inputs(self) -> dict[str, list[str]] | None:
+        """Each input's fingerprint by name, unless the list has been lost."""
+        try:
+            return json.loads(gzip.decompress((self.path / INPUTS).read_bytes()))
+        except (OSError, EOFError):
+            return None
 
+    def write_inputs(self, files: Mapping[str, Any]) -> None:
+        write_atomically(self.path / INPUTS, gzip.compress(json.dumps(files).encode(), compresslevel=1, mtime=0))
 
-def finish(folder: Path, record: dict[str, Any], result: dict[str, Any]) -> None:
-    write_record(folder, record | {"result": result})
-    (folder / CHECKPOINT).unlink(missing_ok=True)
+    def read_checkpoint(self) -> dict[str, Any] | None:
+        path = self.path / CHECKPOINT
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
+        except (RuntimeError, pickle.UnpicklingError, EOFError, OSError):
+            raise FileError(path, "is damaged; restore it from a copy, or choose another --out") from None
+
+    def write_checkpoint(self, state: dict[str, Any]) -> None:
+        try:
+            with atomic_file(self.path / CHECKPOINT) as file:
+                torch.save(state, file)
+        except (OSError, RuntimeError) as error:  # torch wraps a failed write in a RuntimeError
+            cause = error.__context__ if isinstance(error.__context__, OSError) else error
+            mend = "The last one is whole: free some space and run again"
+            raise FileError(self.path / CHECKPOINT, f"cannot be written ({cause}). {mend}") from None
+
+    def holds_another(self, detail: str) -> FileError:
+        mend = "Repeat its command on the same files to resume it, or choose another --out"
+        return FileError(self.path, f"holds another {self.kind}, with {detail}. {mend}")
 
 
 def model_folder(path: Path) -> Path:
     """The model that a model folder or a run folder stands for."""
-    if read_record(path) is None:
+    if not RunFolder(path).read_record():
         return path
-    found = next((path / name for name in (BEST, LAST) if (path / name / "config.json").exists()), None)
+    # Until the first score after step 0, the best model is only the untrained one.
+    order = (BEST, LAST) if (path / METRICS).exists() else (LAST, BEST)
+    found = next((path / name for name in order if (path / name / "config.json").exists()), None)
     if found is None:
         raise FileError(path, "this run has saved no model yet; repeat its `train` command to go on with it")
     return found

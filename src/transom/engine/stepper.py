@@ -1,95 +1,123 @@
 """One optimiser step: accumulation, mixed precision, clipping and the moving average."""
 
-import copy
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from statistics import fmean
 from typing import Any
 
 import torch
-from accelerate import Accelerator
-from accelerate.utils import broadcast, send_to_device
-from torch import nn
+import torch.distributed as dist
+from timm.utils import ModelEmaV3
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
-from transom.engine.devices import autocast
-from transom.engine.loader import NETWORK
+from transom.engine.frozen import FeatureCache, frozen_layers
+from transom.engine.loader import NETWORK, MicroBatch
 from transom.engine.optimizer import build_optimizer
-from transom.engine.recipe import Recipe
+from transom.engine.ranks import Ranks
+from transom.engine.recipe import Recipe, Running
+from transom.fast import autocast
 from transom.tasks.base import Task
 from transom.tasks.pixels import seed_everything
 
 
 class Stepper:
-    def __init__(self, task: Task, network: nn.Module, recipe: Recipe, accelerator: Accelerator) -> None:
-        self.task, self.recipe, self.accelerator = task, recipe, accelerator
-        self.network = network.to(accelerator.device)
-        self.average = copy.deepcopy(network).requires_grad_(False) if recipe.training.ema else None
+    def __init__(self, task: Task, network: nn.Module, recipe: Recipe, running: Running, ranks: Ranks) -> None:
+        self.task, self.recipe, self.precision, self.ranks = task, recipe, running.precision, ranks
+        self.network, training = network.to(ranks.device), recipe.training
+        self.average = ModelEmaV3(network).requires_grad_(False) if training.ema else None
         backbone = task.backbone_of(network)
-        backbone.set_grad_checkpointing(recipe.running.grad_checkpointing)
-        if recipe.running.compile:  # the heads' data-dependent steps would only break the graph
+        backbone.set_grad_checkpointing(running.grad_checkpointing)
+        self.frozen = frozen_layers(backbone, training.frozen_stages).requires_grad_(False)
+        self.cache: FeatureCache | None = None
+        if training.frozen_stages and training.cached_epochs:
+            self.cache = FeatureCache(network, backbone, training.frozen_stages)
+            backbone.forward_stages = self.cache  # type: ignore[method-assign]
+        elif running.compile:  # the heads' data-dependent steps would only break the graph
             backbone.forward_stages = torch.compile(backbone.forward_stages)  # type: ignore[method-assign]
-        self.optimizer = build_optimizer(network, backbone, recipe.training)
-        self.scaler = torch.amp.GradScaler(accelerator.device.type, enabled=recipe.running.precision == "fp16")
-        self.parallel = accelerator.prepare_model(network)
+        self.optimizer = build_optimizer(network, backbone, training)
+        self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.precision == "fp16")
+        # Ranks may cut a step into different numbers of passes, so a pass must exchange nothing of its own.
+        self.parallel = DistributedDataParallel(network, broadcast_buffers=False) if ranks.count > 1 else network
+        self._shares_statistics = ranks.count > 1 and any(isinstance(m, nn.BatchNorm2d) for m in network.modules())
+        self.can_repeat = False  # after `step` has raised: whether this rank can take it again on its own
 
     @property
     def result(self) -> nn.Module:
         """The weights to evaluate and to hand out."""
-        return self.network if self.average is None else self.average
+        return self.network if self.average is None else self.average.module
 
-    def share_weights(self) -> None:
-        """Make every rank's weights, and their average, equal to the first rank's weights."""
-        broadcast([parameter.data for parameter in self.network.parameters()])
-        if self.average is not None:
-            self.average.load_state_dict(self.network.state_dict())
+    def frozen_seconds(self) -> float:
+        """What the cache saves on a micro-batch that it holds."""
+        return fmean(self.cache.seconds) if self.cache and self.cache.seconds else 0.0
 
-    def step(self, index: int, pieces: Iterator[tuple[int, Any]], count: int, lr: float) -> float:
-        """Train on the next `count` pieces, and return the loss over all ranks. A non-finite step changes nothing."""
-        buffers = [buffer.clone() for buffer in self.network.buffers()]
-        loss = self.accelerator.reduce(self._accumulate(index, pieces, count), "sum").item()
-        self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.training.clip or math.inf)
-        if not (self.scaler.is_enabled() or norm.isfinite()):  # with fp16, an overflow is the scaler's to handle
-            loss = math.nan
-        if math.isfinite(loss):
-            for group in self.optimizer.param_groups:
-                group["lr"] = lr * group["scale"]
-            self.scaler.step(self.optimizer)
-            self._update_average(index)
-        else:
-            for buffer, before in zip(self.network.buffers(), buffers, strict=True):
-                buffer.copy_(before)
-        self.scaler.update()
-        self.optimizer.zero_grad()
-        return loss
+    def forget_maps(self) -> None:
+        if self.cache:
+            self.cache.maps.clear()
 
-    def _accumulate(self, index: int, pieces: Iterator[tuple[int, Any]], count: int) -> torch.Tensor:
-        accelerator, training = self.accelerator, self.recipe.training
-        total = torch.zeros((), device=accelerator.device)
+    def step(self, index: int, batches: Iterator[MicroBatch], count: int, lr: float) -> float:
+        """Train on the next `count` micro-batches, and give the loss over all ranks.
+
+        A step whose loss is not finite changes nothing, and nor does one that fails in its passes.
+        """
+        buffers, applied = [buffer.clone() for buffer in self.network.buffers()], False
+        try:
+            total = self.accumulate(index, batches, count)
+            if self.ranks.count > 1:
+                dist.all_reduce(total)
+            self.scaler.unscale_(self.optimizer)
+            norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.training.clip or math.inf)
+            # With fp16, an overflow of the gradients is the scaler's to handle.
+            loss = (total if self.scaler.is_enabled() else total.where(norm.isfinite(), math.nan)).item()
+            if applied := math.isfinite(loss):
+                self._apply(index, lr)
+            self.scaler.update()
+            return loss
+        finally:
+            self.optimizer.zero_grad()
+            if not applied:
+                for buffer, before in zip(self.network.buffers(), buffers, strict=True):
+                    buffer.copy_(before)
+
+    def accumulate(self, index: int, batches: Iterator[MicroBatch], count: int) -> Tensor:
+        """Add up the gradients, and give this rank's part of the loss. Nothing here waits for the device."""
+        ranks, total = self.ranks, torch.zeros((), device=self.ranks.device)
         self.parallel.train()
-        for piece in range(count):
-            images, batch = next(pieces)
-            seed_everything(training.seed, NETWORK, index, accelerator.process_index, piece)
-            if accelerator.device.type != "cpu":
-                torch.get_device_module(accelerator.device).manual_seed(torch.initial_seed())
-            with nullcontext() if piece == count - 1 else accelerator.no_sync(self.parallel):
-                with autocast(accelerator.device, self.recipe.running.precision):
-                    batch = send_to_device(batch, accelerator.device, non_blocking=accelerator.device.type == "cuda")
-                    share = self.task.loss(self.parallel, batch, self.recipe.settings) * (images / training.batch_size)
-                self.scaler.scale(share * accelerator.num_processes).backward()  # the ranks' gradients get averaged
+        self.frozen.eval()
+        self.can_repeat = not self._shares_statistics
+        for part in range(count):
+            micro_batch, exchanges = next(batches), ranks.count > 1 and part == count - 1
+            seed_everything(self.recipe.training.seed, NETWORK, index, ranks.index, part)
+            if ranks.device.type in ("cuda", "mps"):
+                torch.get_device_module(ranks.device).manual_seed(torch.initial_seed())
+            holds_back = isinstance(self.parallel, DistributedDataParallel) and not exchanges
+            with self.parallel.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
+                share = self._loss(micro_batch) * (micro_batch.images / self.recipe.training.batch_size)
+                self.can_repeat &= not exchanges
+                self.scaler.scale(share * ranks.count).backward()  # the ranks' gradients get averaged
             total += share.detach()
+        self.can_repeat = False
         return total
 
-    @torch.no_grad()
-    def _update_average(self, index: int) -> None:
+    def _loss(self, micro_batch: MicroBatch) -> Tensor:
+        device = self.ranks.device
+        batch = tree_map_only(Tensor, lambda x: x.to(device, non_blocking=device.type == "cuda"), micro_batch.batch)
+        with autocast(device, self.precision), self.cache.using(micro_batch.key) if self.cache else nullcontext():
+            return self.task.loss(self.parallel, batch, self.recipe.settings)
+
+    def _apply(self, index: int, lr: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group["scale"]
+        self.scaler.step(self.optimizer)
         if self.average is not None:
-            decay = min(self.recipe.training.ema or 0, (1 + index) / (10 + index))  # forget the start early on
-            for kept, new in zip(self.average.state_dict().values(), self.network.state_dict().values(), strict=True):
-                kept.copy_(kept.lerp(new, 1 - decay) if kept.is_floating_point() else new)
+            self.average.decay = min(self.recipe.training.ema or 0, (1 + index) / (10 + index))  # forget the start
+            self.average.update(self.network)
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"network": self.network, "average": self.average, "optimizer": self.optimizer, "scaler": self.scaler}
-        return {name: part for name, part in parts.items() if part is not None}
+        parts = {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
+        return parts if self.average is None else parts | {"average": self.average.module}
 
     def state_dict(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._parts().items()}

@@ -1,23 +1,25 @@
 """TensorBoard, where the extra is installed and the recipe asks for it."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from transom.engine.trainer import Tracker
 
+class Tracker:
+    def __init__(self, out: Path, enabled: bool) -> None:
+        self._folder, self._enabled = out / "tensorboard", enabled
+        self._writer: Any = None  # opened on first use, once the run holds its folder
 
-@contextmanager
-def tracker(out: Path, enabled: bool) -> Iterator[Tracker]:
-    if not enabled:
-        yield lambda values, step: None
-        return
-    from torch.utils.tensorboard import SummaryWriter
+    def track(self, group: str, values: Mapping[str, float | None], step: int) -> None:
+        if not self._enabled:
+            return
+        from torch.utils.tensorboard import SummaryWriter
 
-    with closing(SummaryWriter(str(out / "tensorboard"))) as writer:
+        self._writer = self._writer or SummaryWriter(str(self._folder))
+        for key, value in values.items():
+            if value is not None:
+                self._writer.add_scalar(f"{group}/{key}", value, step)
 
-        def track(values: dict[str, float], step: int) -> None:
-            for key, value in values.items():
-                writer.add_scalar(key, value, step)
-
-        yield track
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()

@@ -1,33 +1,39 @@
-"""The training loop: when to evaluate, when to save, and when to stop."""
+"""Training, as a job of the run lifecycle."""
 
+import json
 import math
-import signal
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.utils import gather_object
+import yaml
+from torch import nn
 
-from transom.console import log, progress
+from transom.console import log
 from transom.data.dataset import Sample
-from transom.engine import run_folder
-from transom.engine.checkpoint import read_checkpoint, write_checkpoint
-from transom.engine.evaluation import interleave, measure_samples
-from transom.engine.loader import MicroBatches, load_pieces
-from transom.engine.machine import caught_signals
+from transom.engine.devices import is_out_of_memory
+from transom.engine.lifecycle import Job
+from transom.engine.machine import hardware_name
 from transom.engine.optimizer import evaluation_steps, learning_rate, total_steps
+from transom.engine.pacing import Pace, fit_to_minutes, with_schedule
+from transom.engine.ranks import Ranks
+from transom.engine.run_folder import BEST, LAST, METRICS, RECIPE, REPORT
+from transom.engine.start import random_network
 from transom.engine.stepper import Stepper
-from transom.errors import FileError
-from transom.tasks.base import ClassMapping
+from transom.engine.tracking import Tracker
+from transom.engine.training_plan import TrainingPlan
+from transom.engine.validation import uncompiled, validate
+from transom.engine.warm_start import starting_network
+from transom.files import write_atomically
+from transom.models.folder import read_spec, read_weights, write_folder
+from transom.models.spec import Calibration
+from transom.models.weights import load_whole
+from transom.tasks.base import ClassMapping, Runner, Scores, Task
 
-_PATIENCE = 10  # non-finite steps in a row
-_SHORT_EPOCH_SECONDS = 30  # epochs shorter than this share a checkpoint
-
-Tracker = Callable[[dict[str, float], int], None]
+_LOSS_POINTS = 200
 
 
 @dataclass
@@ -35,119 +41,198 @@ class Progress:
     step: int = 0
     loss_sum: float = 0.0  # since the last evaluation
     loss_steps: int = 0
-    losses: list[tuple[int, float]] = field(default_factory=list)  # at most about 200 points, for the report
+    losses: list[tuple[int, float]] = field(default_factory=list)  # the report's curve
+    recent: list[float] = field(default_factory=list)  # since that curve's last point
     history: list[dict[str, Any]] = field(default_factory=list)
     best_step: int = 0
     best: dict[str, Any] | None = None  # the best model's `Scores`
+    calibration: dict[str, Any] | None = None  # from the last evaluation
 
 
-class Trainer:
+# The page's path, the task, the best model if the run is finished, the validation images, and the recipe's values.
+WriteReport = Callable[[Path, Task, Runner | None, Sequence[Sample], ClassMapping, Progress, dict[str, Any]], None]
+
+
+class Trainer(Job):
+    title = "training"
+    rate_mend = "a lower --lr"
+    plan: TrainingPlan
+    stepper: Stepper
+
     def __init__(
         self,
-        stepper: Stepper,
-        pieces: MicroBatches,
-        validation: Sequence[Sample],
-        mapping: ClassMapping,
-        out: Path,
-        track: Tracker,
+        plan: TrainingPlan,
+        ranks: Ranks,
+        write_report: WriteReport,
+        as_result: Callable[[Scores, int], dict[str, Any]],
     ) -> None:
-        self.stepper, self.pieces, self.validation, self.mapping = stepper, pieces, validation, mapping
-        self.out, self.track = out, track
-        self.task, self.recipe, self.accelerator = stepper.task, stepper.recipe, stepper.accelerator
-        self.epoch_steps = pieces.sampler.epoch_steps
-        self.total = total_steps(self.recipe.training, self.epoch_steps)
-        self.progress = Progress()
+        super().__init__(plan, ranks, plan.epoch_steps)
+        self.write_report, self.as_result = write_report, as_result
+        self.out, self.progress = plan.folder.path, Progress()
+        self.tracker = Tracker(self.out, ranks.first and plan.running.tensorboard)
+        self._scoring_seconds = 0.0
 
-    def resume(self) -> None:
-        if saved := read_checkpoint(self.out):
-            self.stepper.load_state_dict(saved)
-            self.progress = Progress(**saved["progress"])
-            log.info("resuming from step %d of %d", self.progress.step, self.total)
-            self._publish()
-        self.accelerator.wait_for_everyone()
+    @property
+    def step(self) -> int:
+        return self.progress.step
 
-    def start_head(self) -> None:
-        with self._uncompiled():
-            self.task.start_head(self.stepper.network, self.pieces.samples, self.mapping, self.recipe.settings)
-        self.stepper.share_weights()
+    @property
+    def total(self) -> int:
+        return total_steps(self.plan.recipe.training, self.epoch_steps)
 
-    def _uncompiled(self) -> AbstractContextManager[Any]:
-        """Inference would otherwise be compiled too, for each shape."""
-        return torch.compiler.set_stance("force_eager") if self.recipe.running.compile else nullcontext()
+    @property
+    def memory_mend(self) -> str:
+        smaller = (self.plan.running.device_batch or 1) // 2
+        first = f"--set device_batch={smaller}" if smaller else "--set grad_checkpointing=true"
+        return f"run the command again with {first}, or start a new run with a smaller --image-size"
 
-    def run(self) -> None:
-        state, running, device = self.progress, self.recipe.running, self.accelerator.device
-        evaluate_at = evaluation_steps(self.recipe.training, self.epoch_steps)
-        pieces = load_pieces(self.pieces, range(state.step, self.total), running.workers or 0, device.type == "cuda")
-        saved_at, failures = time.monotonic(), 0
-        recent: list[float] = []
-        with caught_signals() as caught, progress("training", self.total, state.step) as advance:
-            while state.step < self.total:
-                lr = learning_rate(self.recipe.training, state.step, self.epoch_steps)
-                loss = self.stepper.step(state.step, pieces, self.pieces.per_step, lr)
-                state.step += 1
-                failures = 0 if math.isfinite(loss) else failures + 1
-                if failures >= _PATIENCE or (failures and state.step == self.total):
-                    raise FileError(
-                        self.out,
-                        f"stopped at step {state.step}: the loss is non-finite. What was saved before is kept; "
-                        "start a new run with a lower --lr",
-                    )
-                advance(note=f"loss {loss:.3f}")
-                if not failures:
-                    self._note_loss(loss, lr, recent)
-                waited = time.monotonic() - saved_at
-                epoch_ended = state.step % self.epoch_steps == 0 and waited > _SHORT_EPOCH_SECONDS
-                due, stopping = self._anywhere(epoch_ended or waited > 60 * running.checkpoint_minutes, bool(caught))
-                evaluating = state.step in evaluate_at and not failures
-                if evaluating:
-                    self._evaluate(lr)
-                if (evaluating or due or stopping) and not failures:
-                    self._save()
-                    saved_at = time.monotonic()
-                if stopping:
-                    log.info("stopped at step %d; the same command resumes", state.step)
-                    self.accelerator.wait_for_everyone()
-                    raise KeyboardInterrupt if signal.SIGINT in caught else SystemExit(128 + signal.SIGTERM)
+    def begin(self) -> None:
+        plan = self.plan
+        self._announce()
+        network = starting_network(plan, self.ranks, self.skipped)
+        self._score(network)
+        if self.ranks.first:
+            self._write_model(BEST, network)
+        recipe = plan.recipe
+        if not self.total:
+            recipe = fit_to_minutes(plan, network, self._scoring_seconds, self.ranks, self.skipped)
+        self.plan = replace(plan, recipe=with_schedule(plan, recipe, network))
+        self._take_up(network)
 
-    def _anywhere(self, *flags: bool) -> list[bool]:
-        """Clocks and signals differ between ranks, but all must act together."""
-        votes = torch.tensor(flags, dtype=torch.float32, device=self.accelerator.device)
-        return (self.accelerator.reduce(votes, "sum") > 0).tolist()
+    def resume(self, state: dict[str, Any]) -> None:
+        self._announce()
+        self._take_up(random_network(self.plan.task, self.plan.recipe.options))
+        self.stepper.load_state_dict(state)
+        self.progress = Progress(**state["progress"])
 
-    def _note_loss(self, loss: float, lr: float, recent: list[float]) -> None:
+    def _announce(self) -> None:
+        plan, steps = self.plan, f"{self.total} steps" if self.total else "steps"
+        what = f"{plan.request.start.name}, {plan.task.name}: {len(plan.samples)} images"
+        where = f"{plan.running.precision} on {hardware_name(self.ranks.device)}"
+        log.info("%s, %s of %d, %s", what, steps, plan.recipe.training.batch_size, where)
+
+    def _take_up(self, network: nn.Module) -> None:
+        plan = self.plan
+        self.stepper = Stepper(plan.task, network, plan.recipe, plan.running, self.ranks)
+        self._batches = plan.micro_batches(self.ranks)
+        self._scored_at = evaluation_steps(plan.recipe.training, self.epoch_steps)
+        if self.ranks.first:
+            recipe = yaml.safe_dump(plan.as_recipe(), sort_keys=False, default_flow_style=None)
+            write_atomically(self.out / RECIPE, recipe.encode())
+
+    def _rate(self, step: int) -> float:
+        return learning_rate(self.plan.recipe.training, step, self.epoch_steps)
+
+    def advance(self) -> float:
+        while (loss := self._try_step()) is None:
+            self._halve_device_batch()
         state = self.progress
+        state.step += 1
+        if math.isfinite(loss):
+            self._note_loss(loss)
+        return loss
+
+    def _try_step(self) -> float | None:
+        """The loss, or `None` where the step ran out of memory and can be taken again in smaller parts."""
+        try:
+            return self.stepper.step(
+                self.step, self.stream(self._batches), self._batches.per_step, self._rate(self.step)
+            )
+        except RuntimeError as error:
+            if is_out_of_memory(error) and self.stepper.can_repeat and self._batches.largest > 1:
+                return None
+            raise
+
+    def _halve_device_batch(self) -> None:
+        smaller = self._batches.largest // 2
+        log.warning("warning: %s ran out of memory, and now takes %d images at a time", self.ranks.device, smaller)
+        self.plan = replace(self.plan, running=self.plan.running.model_copy(update={"device_batch": smaller}))
+        self.close_stream()
+        self._batches = self.plan.micro_batches(self.ranks)
+        self.stepper.forget_maps()
+        torch.cuda.empty_cache()
+
+    def _note_loss(self, loss: float) -> None:
+        state = self.progress
+        if state.history and state.history[0]["loss"] is None:
+            state.history[0]["loss"] = loss  # the first batch met the weights of step 0
         state.loss_sum, state.loss_steps = state.loss_sum + loss, state.loss_steps + 1
-        recent.append(loss)
-        if state.step % -(-self.total // 200) == 0:
-            state.losses.append((state.step, sum(recent) / len(recent)))
-            recent.clear()
-        self.track({"train/loss": loss, "train/lr": lr}, state.step)
+        state.recent.append(loss)
+        if state.step % math.ceil(self.total / _LOSS_POINTS) == 0:
+            state.losses.append((state.step, sum(state.recent) / len(state.recent)))
+            state.recent.clear()
+        self.tracker.track("train", {"loss": loss, "lr": self._rate(state.step - 1)}, state.step)
 
-    def _evaluate(self, lr: float) -> None:
-        state, task = self.progress, self.task
-        share = self.validation[self.accelerator.process_index :: self.accelerator.num_processes]
-        with self._uncompiled():
-            measures = measure_samples(task, task.runner(self.stepper.result.eval()), share, self.mapping)
-        shares = gather_object([measures])
-        if not self.accelerator.is_main_process:
-            return
-        scores = task.summarise(self.validation, self.mapping, interleave(shares))
-        line = {"step": state.step, "epoch": state.step / self.epoch_steps, "loss": state.loss_sum / state.loss_steps}
-        state.history.append(line | {"lr": lr, "images": len(self.validation)} | scores.metrics)
-        state.loss_sum, state.loss_steps = 0.0, 0
-        score = scores.metrics[task.score_key]
-        if state.best is None or score >= state.best["metrics"][task.score_key]:
-            state.best, state.best_step = asdict(scores), state.step
-        self.track({f"val/{key}": value for key, value in scores.metrics.items() if value is not None}, state.step)
-        log.info("epoch %.4g: loss %.3f, %s %.2f", line["epoch"], line["loss"], task.score_key, score)
+    def review(self, stopping: Callable[[], bool]) -> bool:
+        is_scored = any(line["step"] == self.step for line in self.progress.history[-1:])
+        return self.step in self._scored_at and not is_scored and self._score(self.stepper.result, stopping)
 
-    def _save(self) -> None:
-        if self.accelerator.is_main_process:
-            write_checkpoint(self.out, self.stepper.state_dict() | {"progress": asdict(self.progress)})
-        self._publish()
+    def _score(self, network: nn.Module, stopping: Callable[[], bool] = lambda: False) -> bool:
+        started, state, key = time.monotonic(), self.progress, self.plan.task.score_key
+        if (validated := validate(self.plan, network, self.ranks, self.skipped, stopping)) is None:
+            return False
+        self._scoring_seconds, metrics = time.monotonic() - started, validated.scores.metrics
+        loss = state.loss_sum / state.loss_steps if state.loss_steps else None
+        line = {"step": state.step, "epoch": state.step / self.epoch_steps, "loss": loss}
+        line |= {"lr": self._rate(state.step - 1) if state.step else 0.0, "images": validated.images}
+        state.history.append(line | metrics)
+        state.loss_sum, state.loss_steps, state.calibration = 0.0, 0, validated.calibration.model_dump()
+        if state.best is None or metrics[key] >= state.best["metrics"][key]:
+            state.best, state.best_step = asdict(validated.scores), state.step
+        self.tracker.track("val", metrics, state.step)
+        log.info(
+            "epoch %.4g: %s%s %.2f", line["epoch"], "" if loss is None else f"loss {loss:.3f}, ", key, metrics[key]
+        )
+        return True
 
-    def _publish(self) -> None:
-        if self.accelerator.is_main_process:
-            state, weights = self.progress, self.stepper.result.state_dict()
-            run_folder.publish(self.out, self.task.spec, weights, state.history, state.best_step == state.step)
+    def seconds_left(self, step_seconds: float) -> float:
+        pace = Pace(step_seconds, self.stepper.frozen_seconds() * self._batches.per_step, self._scoring_seconds)
+        return pace.seconds_from(self.step, self.plan.recipe.training, self.epoch_steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.stepper.state_dict() | {"progress": asdict(self.progress)}
+
+    def _write_model(self, name: str, network: nn.Module) -> None:
+        spec, calibration = self.plan.task.spec, self.progress.calibration
+        spec = spec.model_copy(update={"calibration": Calibration(**calibration)}) if calibration else spec
+        write_folder(self.out / name, spec, network.state_dict())
+
+    def _report(self, task: Task, run: Runner | None, samples: Sequence[Sample]) -> None:
+        self.write_report(
+            self.out / REPORT, task, run, samples, self.plan.mapping, self.progress, self.plan.as_recipe()
+        )
+
+    def publish(self) -> None:
+        state = self.progress
+        if state.best_step == state.step:
+            self._write_model(BEST, self.stepper.result)
+        self._write_model(LAST, self.stepper.result)
+        if any(line["step"] for line in state.history):
+            write_atomically(self.out / METRICS, "".join(json.dumps(line) + "\n" for line in state.history).encode())
+        self._report(self.plan.task, None, self.plan.validation)
+
+    def conclude(self) -> dict[str, Any]:
+        state, network = self.progress, self.stepper.result.eval()
+        load_whole(network, read_weights(self.out / BEST), self.out / BEST)
+        scored = next(line["images"] for line in state.history if line["step"] == state.best_step)
+        if not state.best_step:
+            log.info("no evaluation beat step 0, so the model that this run started from is kept")
+
+        def report_on(samples: Sequence[Sample]) -> dict[str, Any]:
+            if len(samples) != scored:  # some were lost after the best model was scored
+                self._rescore_best(network)
+            task = type(self.plan.task)(read_spec(self.out / BEST))
+            with uncompiled(self.plan.running):
+                self._report(task, task.runner(network), samples)
+            return self.as_result(Scores(**state.best or {}), len(samples))
+
+        return self.skipped.around(report_on, self.plan.validation)
+
+    def _rescore_best(self, network: nn.Module) -> None:
+        if validated := validate(self.plan, network, Ranks(self.ranks.device), self.skipped):
+            self.progress.best, self.progress.calibration = asdict(validated.scores), validated.calibration.model_dump()
+            self._write_model(BEST, network)
+
+    def close(self) -> None:
+        super().close()
+        self.tracker.close()

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +11,17 @@ import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from torch import Tensor
 
+from transom.console import log
 from transom.errors import FileError, InputError
 from transom.models.weights import read_tensors
 
 _FILE = "model.safetensors"
+_PINNED = {  # the revision and SHA-256 that the shipped patches were fitted to
+    "swin_tiny_patch4_window7_224.ms_in1k": (
+        "4cc3a7275b50b53a7bec45f32c236ebe64227cff",
+        "fb01861f793143135fa0d6cd97b1631e4b33eaa3ee162bbea9e62de1c76ebac1",
+    )
+}
 
 
 class SwinWeights(NamedTuple):
@@ -26,20 +34,44 @@ def public_swin(architecture: str) -> str:
     return f"swin_{architecture.rpartition('_')[2]}_patch4_window7_224.ms_in1k"
 
 
+@cache
+def _sha256_of_version(path: Path, size: int, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _sha256(path: Path) -> str:
+    status = path.stat()
+    return _sha256_of_version(path, status.st_size, status.st_ctime_ns)
+
+
+def _is_sound(path: Path, sha256: str | None) -> bool:
+    """The Hub's cache links each file to a blob that is named by its SHA-256, where the system has links."""
+    blob = path.resolve().name
+    return _sha256(path) == (sha256 or blob) or not (sha256 or len(blob) == 64)
+
+
 def _download(name: str, cache_dir: str | Path | None) -> Path:
-    repo = f"timm/{name}"
+    repo, (revision, sha256) = f"timm/{name}", _PINNED.get(name, ("main", None))
     placed = Path(torch.hub.get_dir(), "checkpoints", f"{name}.safetensors")
     if placed.is_file():
         return placed
-    if isinstance(cached := try_to_load_from_cache(repo, _FILE, cache_dir=cache_dir), str):
-        return Path(cached)
+    cached = try_to_load_from_cache(repo, _FILE, cache_dir, revision)
+    if isinstance(cached, str):
+        if _is_sound(Path(cached), sha256):
+            return Path(cached)
+        log.warning("warning: %s is damaged, so it is fetched again", cached)
     try:
-        return Path(hf_hub_download(repo, _FILE, cache_dir=cache_dir))
-    except OSError:
-        raise InputError(
-            f"Swin's weights are not cached and could not be downloaded. "
-            f"Download https://huggingface.co/{repo}/resolve/main/{_FILE} and save it as {placed}"
-        ) from None
+        path = Path(hf_hub_download(repo, _FILE, revision=revision, cache_dir=cache_dir, force_download=bool(cached)))
+        if _is_sound(path, sha256):
+            return path
+        cause = "what arrived was another file"
+    except Exception as error:  # the Hub's clients share no base class for dropped lines and proxy errors
+        cause = type(error).__name__
+    raise InputError(
+        f"Swin's weights are not cached and could not be downloaded ({cause}). "
+        f"Download https://huggingface.co/{repo}/resolve/{revision}/{_FILE} and save it as {placed}"
+    )
 
 
 def find_swin(source: str | Path, cache_dir: str | Path | None = None) -> Path:
@@ -72,5 +104,4 @@ def read_swin(path: Path) -> SwinWeights:
         tensors[name] = tensor.float().contiguous()
     if "layers.0.blocks.0.attn.pos.table" not in tensors or "head.fc.weight" not in tensors:
         raise FileError(path, "not the checkpoint of a Swin classifier")
-    with path.open("rb") as file:
-        return SwinWeights(tensors, hashlib.file_digest(file, "sha256").hexdigest())
+    return SwinWeights(tensors, _sha256(path))

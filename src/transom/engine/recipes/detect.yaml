@@ -7,7 +7,8 @@ samples: 1200
 epoch_range: [3, 60]
 batch_size: 2
 grow_batch: true
-evaluations: 2
+evaluations: 8
+evaluation_share: 0.1
 
 lr: 1.5e-4
 head_lr_scale: 6

@@ -6,6 +6,7 @@ steps: 160000
 batch_size: 16
 grow_batch: false
 evaluations: 10
+evaluation_share: null
 
 lr: 1.0e-4
 head_lr_scale: 1

@@ -7,7 +7,8 @@ samples: 3200
 epoch_range: [3, 200]
 batch_size: 4
 grow_batch: true
-evaluations: 2
+evaluations: 8
+evaluation_share: 0.1
 
 lr: 2.0e-4
 head_lr_scale: 16

@@ -6,6 +6,7 @@ steps: 160000
 batch_size: 16
 grow_batch: false
 evaluations: 10
+evaluation_share: null
 
 lr: 6.0e-5
 head_lr_scale: 1

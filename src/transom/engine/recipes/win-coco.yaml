@@ -6,6 +6,7 @@ epochs: 36
 batch_size: 16
 grow_batch: false
 evaluations: 36
+evaluation_share: null
 
 lr: 1.0e-4
 head_lr_scale: 1
@@ -30,6 +31,8 @@ photometric: 0
 head_width: 256
 head_convs: 4
 group_norm: false
+anchor_size: 32
+detections: 100
 box_loss: l1
 proposals: 1000
 regions: 512

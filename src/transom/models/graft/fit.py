@@ -1,34 +1,21 @@
 """Fitting a patch end to end, so that the student's maps and logits match the teacher's."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.func import functional_call
 
 from transom.backbones.pyramid import Pyramid
 from transom.models.attention_probe import recorded_pooled_shares
+from transom.models.graft.dino import DinoMatch
 from transom.models.graft.patch import apply_patch
+from transom.models.graft.settings import FitSettings
 
-
-class FitSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    steps: NonNegativeInt = 1200
-    batch_size: PositiveInt = 8
-    image_size: PositiveInt = 224
-    lr: PositiveFloat = 1.2e-3  # relative to each tensor's own scale
-    matrix_lr: PositiveFloat = 1e-3
-    rank: PositiveInt = 32
-    inner_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1, 0.15)  # of the inner maps' loss, first and last
-    logit_weight: NonNegativeFloat = 0.25
-    pooled_share: float = Field(default=0.1, ge=0, lt=1)  # of a GSA layer's attention; less is penalised
-    max_aspect: float = Field(default=4 / 3, ge=1)  # how far a crop may be stretched
-    seed: NonNegativeInt = 0
+_READOUT_LR = 2e-3
 
 
 def _run(model: Pyramid, photos: Tensor, state: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
@@ -47,6 +34,24 @@ def _map_error(student: Tensor, teacher: Tensor) -> Tensor:
     student, teacher = (F.layer_norm(x.float(), x.shape[-1:]).flatten(0, 2) for x in (student, teacher))
     variance = teacher.square().mean(0) - teacher.mean(0).square()
     return ((student - teacher).square().mean(0) / (variance + variance.median())).mean()
+
+
+@torch.no_grad()
+def closest_patch(
+    student: Pyramid,
+    teacher: Pyramid,
+    copied: Mapping[str, Tensor],
+    patches: Sequence[dict[str, Tensor]],
+    photos: Tensor,
+) -> dict[str, Tensor]:
+    """The one of `patches` whose last map is nearest to the teacher's on `photos` (B, 3, H, W)."""
+    wanted = _run(teacher.eval(), photos, {})[0][-1]
+
+    def error(patch: dict[str, Tensor]) -> float:
+        last = _run(student.eval(), photos, apply_patch(copied, patch))[0][-1]
+        return float(_map_error(last, wanted).nan_to_num(math.inf))
+
+    return min(patches, key=error)
 
 
 def _step_scale(name: str, tensor: Tensor, patch: Mapping[str, Tensor]) -> float:
@@ -71,7 +76,9 @@ class Fit:
         copied: Mapping[str, Tensor],
         patch: Mapping[str, Tensor],
         settings: FitSettings,
+        dino: DinoMatch | None = None,
     ) -> None:
+        self.dino = dino
         self.student, self.teacher, self.copied, self.settings = student.eval(), teacher.eval(), copied, settings
         self.patch = {name: tensor.detach().clone().requires_grad_() for name, tensor in patch.items()}
         self.step, patch = 0, {name: tensor.detach() for name, tensor in patch.items()}
@@ -82,44 +89,51 @@ class Fit:
                 factors.append({"params": [tensor], "peak": settings.matrix_lr * (size if name.endswith("up") else 1)})
             else:
                 small.append({"params": [tensor], "peak": settings.lr * _step_scale(name, patch[name], patch)})
+        if dino:
+            small.append({"params": list(dino.readouts.parameters()), "peak": _READOUT_LR})
         self.optimizers = [
             torch.optim.Adam(small, betas=(0.9, 0.99)),
             torch.optim.Muon(factors, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
         ]
 
     def advance(self, photos: Tensor) -> float:
-        """One step on `photos` (B, 3, H, W), under the caller's autocast. Returns the loss."""
+        """One step on `photos` (B, 3, H, W), under the caller's autocast. Gives the loss, or NaN and no change."""
         done = self.step / self.settings.steps
         with torch.no_grad():
             wanted_maps, wanted_logits = _run(self.teacher, photos, {})
         with recorded_pooled_shares(self.student) as shares:
             maps, logits = _run(self.student, photos, apply_patch(self.copied, self.patch))
+        second = self.settings.dino_weight * self.dino(photos, maps[-1]) if self.dino else 0
         with torch.autocast(photos.device.type, enabled=False):
             *inner, last = (_map_error(*pair) for pair in zip(maps, wanted_maps, strict=True))
             divergence = F.kl_div(logits.log_softmax(1), wanted_logits.softmax(1), reduction="batchmean")
             # The inner maps guide the start; later only the output matters much.
             early, late = self.settings.inner_weights
             guidance = late + (early - late) * math.exp(-8 * done)
-            loss = guidance * sum(inner) + 2 * last + self.settings.logit_weight * divergence
+            loss = guidance * sum(inner) + 2 * last + self.settings.logit_weight * divergence + second
             # Swin has no global keys, so the closest fit would all but switch the pooled ones off.
-            shortfalls = [self.settings.pooled_share / share for share in shares.values() if share > 0]
+            shortfalls = [self.settings.pooled_share / share.clamp(min=1e-12) for share in shares.values()]
             loss = loss + 0.1 * sum(shortfall.clamp(min=1).log() for shortfall in shortfalls)
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(self.patch.values(), 1.0)
+            norm = torch.nn.utils.clip_grad_norm_(self.patch.values(), 1.0)
+            value = loss.detach().where(norm.isfinite(), math.nan).item()
             for optimizer in self.optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = group["peak"] * min(1, (self.step + 1) / 20) * (1 - done)
-                optimizer.step()
+                if math.isfinite(value):
+                    optimizer.step()
                 optimizer.zero_grad()
         self.step += 1
-        return loss.item()
+        return value
 
     def state_dict(self) -> dict[str, Any]:
-        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
-        return {"step": self.step, "patch": self.patch, "optimizers": optimizers}
+        state = {"step": self.step, "patch": self.patch, "optimizers": [each.state_dict() for each in self.optimizers]}
+        return state | ({"readouts": self.dino.readouts.state_dict()} if self.dino else {})
 
     def load_progress(self, state: Mapping[str, Any]) -> None:
-        """Take the step and the optimisers from `state_dict()`; its patch goes to the constructor."""
+        """Take up all of `state_dict()` but its patch, which goes to the constructor."""
         self.step = state["step"]
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
+        if self.dino:
+            self.dino.readouts.load_state_dict(state["readouts"])

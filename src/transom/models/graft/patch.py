@@ -46,6 +46,14 @@ def average_patches(patches: Sequence[Patch]) -> dict[str, Tensor]:
     return {name: torch.stack([each.tensors[name].float() for each in patches]).mean(0) for name in patches[0].tensors}
 
 
+def borrowing(patch: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
+    """`patch` with the tensors that it shares with one fitted for other options: all, and all outside attention."""
+    factors = (":up", ":down")  # of any rank
+    shared = {k: x for k, x in other.items() if k in patch and (k.endswith(factors) or x.shape == patch[k].shape)}
+    choices = shared, {name: x for name, x in shared.items() if ".attn." not in name}
+    return [{**patch, **{name: x.to(patch[name]) for name, x in choice.items()}} for choice in choices]
+
+
 def for_storage(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The patch as it ships, with the low-rank factors in half precision."""
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}

@@ -1,0 +1,74 @@
+"""What recipe keys do to the weights, against the arithmetic that defines them."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.engine.helpers import history, on_call
+from tests.helpers import class_folders, mask_folders, train_tiny, weights
+from transom.engine.stepper import Stepper
+from transom.tasks.segment.task import Segment
+
+PLAIN = {"epochs": None, "warmup_share": 0, "weight_decay": 0, "clip": None, "precision": "fp32", "device": "cpu"}
+
+
+@pytest.fixture
+def states(monkeypatch):
+    """The trained network's state before the first step, and after each."""
+    seen, step = [], Stepper.step
+
+    def recorded(stepper, *arguments, **keywords):
+        if not seen:
+            seen.append({name: x.clone() for name, x in stepper.network.state_dict().items()})
+        loss = step(stepper, *arguments, **keywords)
+        seen.append({name: x.clone() for name, x in stepper.network.state_dict().items()})
+        return loss
+
+    monkeypatch.setattr(Stepper, "step", recorded)
+    return seen
+
+
+def test_layer_decay_and_head_lr_scale_set_each_layers_rate(states, tmp_path):
+    """Adam's first step moves a weight by its rate."""
+    values = PLAIN | {"steps": 1, "lr": 1e-2, "layer_decay": 0.5, "head_lr_scale": 3}
+    train_tiny(class_folders(tmp_path / "data"), tmp_path / "run", **values)
+    blocks = ["layers.3.blocks.0", "layers.2.blocks.0", "layers.1.blocks.0", "layers.0.blocks.1", "layers.0.blocks.0"]
+    rates = {f"{block}.mlp.fc2.weight": 1e-2 * 0.5**above for above, block in enumerate(blocks)}
+    rates |= {"patch_embed.proj.weight": 1e-2 / 32, "norm.weight": 1e-2, "head.fc.weight": 3e-2}
+    moved = {name: float((states[1][name] - states[0][name]).abs().max()) for name in rates}
+    assert moved == pytest.approx(rates, rel=1e-2)
+
+
+def test_with_ema_the_saved_weights_are_the_moving_average(states, tmp_path):
+    train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **PLAIN, steps=4, ema=0.2, head_width=16)
+    average = {name: x.double() for name, x in states[0].items() if x.is_floating_point()}
+    for decay, state in zip((1 / 10, 2 / 11, 0.2, 0.2), states[1:], strict=True):
+        average = {name: decay * x + (1 - decay) * state[name] for name, x in average.items()}
+    saved = {name: x.double() for name, x in weights(tmp_path / "run/last").items() if name in average}
+    torch.testing.assert_close(saved, average, atol=1e-6, rtol=1e-5)
+    assert not torch.allclose(saved["head.fuse.0.weight"], states[-1]["head.fuse.0.weight"].double(), atol=1e-6)
+
+
+def test_class_weights_weigh_each_pixels_loss(tmp_path, monkeypatch):
+    outputs, loss = [], Segment.loss
+
+    def watched(task, network, batch, settings):
+        with network.register_forward_hook(lambda _, __, out: outputs.append(out[0].detach())):
+            return loss(task, network, batch, settings)
+
+    monkeypatch.setattr(Segment, "loss", watched)
+    calls = on_call(monkeypatch, Segment, "loss")
+    values = PLAIN | {"steps": 1, "head_width": 16, "auxiliary_weight": 0, "dice_weight": 0, "class_weights": [1, 9, 0]}
+    train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **values)
+    ids, logits = calls[0][2][1].long(), F.interpolate(outputs[0], scale_factor=4, mode="bilinear")
+    each = F.cross_entropy(logits, ids, ignore_index=255, reduction="none")
+    expected = (each[ids == 0].sum() + 9 * each[ids == 1].sum()) / (ids != 255).sum()
+    assert history(tmp_path / "run")[1]["loss"] == pytest.approx(float(expected), rel=1e-4)
+
+
+@pytest.mark.parametrize("stages", range(5))
+def test_frozen_stages_stay_as_they_were_and_the_rest_trains(stages, states, tmp_path):
+    train_tiny(class_folders(tmp_path / "data"), tmp_path / "run", epochs=None, steps=2, frozen_stages=stages)
+    parts = ["patch_embed", *(f"layers.{stage}" for stage in range(4)), "norm", "head"]
+    changed = [name for name, x in states[0].items() if not torch.equal(x, states[-1][name])]
+    assert [part for part in parts if any(name.startswith(part) for name in changed)] == parts[stages + bool(stages) :]
