@@ -33,6 +33,11 @@ def test_labels_leave_crowded_objects_in_view_and_name_every_class(written):
     assert all(any(text.startswith(name) for text in written) for name in NAMES)
 
 
+def test_labels_do_not_swamp_tiny_objects():
+    boxes = [(x, y, x + 4, y + 4) for x in range(10, 600, 90) for y in range(20, 470, 20)]
+    assert (np.asarray(draw(GREY, objects(boxes), NAMES)) != 90).any(2).mean() < 0.04
+
+
 def test_objects_with_room_get_their_name_and_score_even_at_an_edge(written):
     draw(GREY, objects([(0, 0, 200, 150), (560, 400, 640, 480)]), NAMES)
     assert written == ["black bishop 0.99", "white queen 0.40"]

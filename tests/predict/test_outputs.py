@@ -112,10 +112,16 @@ def test_a_data_sets_own_images_are_labelled_in_place(tmp_path):
     for name in ("a.png", "deep/b.png", "c.png", "c.bmp"):
         photo(tmp_path / "images" / name)
     mine = write(tmp_path / "labels/a.txt", "")
-    with pytest.raises(transom.InputError, match=r"would share its labels with c\.bmp"):
+    with pytest.raises(transom.InputError, match=r"c\.bmp: would share its labels"):
         transom.predict("detect", tmp_path / "images", out=tmp_path, format="yolo")
     assert len(visible(tmp_path / "images")) == 4 and mine.read_text() == ""
     assert len((tmp_path / "labels/deep/b.txt").read_text().splitlines()) == 2
+
+
+def test_a_copy_never_takes_the_stem_of_an_image_that_is_there(tmp_path):
+    photo(tmp_path / "out/images/A.JPG")
+    transom.predict("detect", photo(tmp_path / "a.png"), out=tmp_path / "out", format="yolo")
+    assert [path.name for path in (tmp_path / "out/labels").iterdir()] == ["a-2.txt"]
 
 
 @pytest.mark.parametrize("stem, kept", [("x" * 100, 100), ("😀" * 60, 59), ("{0}%s", 5)])

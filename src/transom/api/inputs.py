@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
+from io import IOBase
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,7 @@ def _in_folder(folder: str | Path, is_output: IsOutput) -> list[Any]:
 def _is_one(value: Any) -> bool:
     if isinstance(value, np.ndarray | Tensor):
         return value.ndim != 4
-    return isinstance(value, str | bytes | Image.Image) or not isinstance(value, Iterable)
+    return isinstance(value, str | bytes | bytearray | IOBase | Image.Image) or not isinstance(value, Iterable)
 
 
 def _flattened(images: Any, is_output: IsOutput) -> Iterator[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from transom.api.inputs import Input, Inputs, list_images  # noqa: F401
+from transom.api.inputs import Input, Inputs
 from transom.api.result import Result, Results, UnreadableImages, gather
 from transom.api.sources import is_onnx, open_network
 from transom.engine.devices import pick_device
@@ -38,7 +38,7 @@ class Model:
     @property
     def threshold(self) -> float | list[float] | None:
         """The model's own least score of an object, or of each tag."""
-        return getattr(self.task, "threshold", None)
+        return self.task.threshold
 
     @property
     def device(self) -> torch.device:
@@ -139,7 +139,7 @@ def load(
         require_extra("onnx", "onnxruntime")
         from transom.deploy.runtime import open_onnx
 
-        spec, run = open_onnx(Path(model))
+        spec, run = open_onnx(Path(model), device)
         return Model(task_named(spec.task)(spec).with_views(multi_scale, flip), None, precision, run)
     place = pick_device(device)
     precision = resolve_precision(precision, place)

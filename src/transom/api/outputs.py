@@ -1,6 +1,7 @@
 """`predict --out`: each result gets a name in the folder, and goes to the writer of each format."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from transom.api.result import Result
 from transom.console import log
+from transom.data.listing import walk
 from transom.deploy.writers import WRITERS
 from transom.deploy.writers.base import Place, Writer
 from transom.deploy.writers.folder import IMAGES, Folder
@@ -27,6 +29,10 @@ class Outputs(ExitStack):
         self.writers = {name: WRITERS[name](folder, classes) for name in formats}
         self.images = Images(folder, classes)
         self.copies_images = any(writer.needs_images for writer in self.writers.values())
+        # Labels are matched to images by stem, so an image of any type takes its stem.
+        found = walk(folder.path / IMAGES) if self.copies_images and (folder.path / IMAGES).is_dir() else ()
+        self.stems = Counter(Path(file).relative_to(folder.path / IMAGES).with_suffix("").as_posix() for file in found)
+        folder.reserve(self.stems)
 
     def _in_place(self, result: Result) -> Path | None:
         """An image that already lies among the folder's images is labelled where it is."""
@@ -34,14 +40,17 @@ class Outputs(ExitStack):
         is_file = source.name is not None and not source.moment
         return self.folder.among_images(result.image) if is_file and self.copies_images else None
 
-    def convert(self, result: Result) -> tuple[Result, Converted]:
+    def convert(self, result: Result) -> tuple[Result, Converted] | FileError:
         """The slow part of writing, for the worker threads."""
         for name, writer in self.writers.items():
             if result.prediction.form not in writer.forms:
                 fitting = ", ".join(name for name, each in WRITERS.items() if result.prediction.form in each.forms)
                 raise InputError(f"the {name} format holds boxes and masks, which this model lacks; use {fitting}")
         copier = [self.images] if self.copies_images and not self._in_place(result) else []
-        return result, {writer: writer.convert(result) for writer in [*copier, *self.writers.values()]}
+        try:
+            return result, {writer: writer.convert(result) for writer in [*copier, *self.writers.values()]}
+        except FileError as error:  # the image has gone since it was read
+            return error
 
     def _claim(self, result: Result, patterns: list[str]) -> str:
         source = real_path(result)
@@ -52,10 +61,8 @@ class Outputs(ExitStack):
 
     def _place(self, result: Result, converted: Converted, patterns: list[str]) -> Place:
         if inner := self._in_place(result):
-            name, image = inner.with_suffix("").as_posix(), self.folder.path / IMAGES / inner
-            namesakes = self.folder.paths(name, self.images.patterns(result))
-            if twin := next((path for path in namesakes if path.exists() and not path.samefile(image)), None):
-                raise FileError(result.image, f"would share its labels with {twin.name}; rename one of the two")
+            if self.stems[name := inner.with_suffix("").as_posix()] > 1:
+                raise FileError(result.image, "would share its labels with another image of that stem; rename it")
             return Place(name, f"{IMAGES}/{inner.as_posix()}")
         name = self._claim(result, patterns) if patterns else ""
         return Place(name, f"{IMAGES}/{name}{converted[self.images][0]}" if self.copies_images else "")
@@ -68,7 +75,8 @@ class Outputs(ExitStack):
                 writer.start(result.prediction.form)
             for writer in self.writers.values():
                 self.callback(writer.close)
-        patterns = [pattern for writer in converted for pattern in writer.patterns(result)]
+        own_files = {writer: writer.patterns(result, content) for writer, content in converted.items()}
+        patterns = [pattern for each in own_files.values() for pattern in each]
         try:
             place = self._place(result, converted, patterns)
         except FileError as error:
@@ -77,6 +85,6 @@ class Outputs(ExitStack):
         if kept := next((path for path in present if not self.folder.own.wrote(path)), None):
             log.warning("warning: %s is not as `predict` left it, so that image's files are kept", kept)
         for writer, content in converted.items():
-            if not (kept and writer.patterns(result)):
+            if not (kept and own_files[writer]):
                 writer.write(result, content, place)
         return result

@@ -1,5 +1,6 @@
 """Printing results. Names are printed as plain text, never as markup or terminal codes."""
 
+import io
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -34,7 +35,8 @@ def table(rows: Iterable[Sequence[Any]]) -> None:
         grid.add_column(justify="right" if index else "left")
     for row in cells:
         grid.add_row(*row)
-    Console(width=_NEVER_WRAP, markup=False, emoji=False, highlight=False).print(grid)
+    Console(file=(text := io.StringIO()), width=_NEVER_WRAP, markup=False, emoji=False, highlight=False).print(grid)
+    print(text.getvalue(), end="")
 
 
 def show(result: Mapping[str, Any], as_json: bool, as_text: Callable[[Any], None]) -> None:

@@ -31,7 +31,7 @@ class _Summary:
 
     def print(self, out: str | None) -> None:
         commonest = self.answers.most_common(_MOST_LISTED)
-        rows = [["class", "images", "objects"], *([self.classes[i], self.images[i], count] for i, count in commonest)]
+        rows = [("class", "images", "objects"), *((self.classes[i], self.images[i], count) for i, count in commonest)]
         if commonest:
             table(row[: 2 if self.answers == self.images else 3] for row in rows)
         if others := len(self.answers) - len(commonest):

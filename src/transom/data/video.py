@@ -105,6 +105,7 @@ class Video:
                 if stream is None or stream.codec_context is None:
                     raise FileError(self.source, "holds no video that can be decoded")
                 self._check_size(stream.codec_context.width, stream.codec_context.height)
+                stream.thread_type = "SLICE" if self.live else "AUTO"  # threads over frames would add delay
                 yield stream
         except FileError:
             raise

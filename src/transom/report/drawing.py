@@ -11,16 +11,13 @@ from transom.data.dataset import IGNORE
 from transom.data.objects import decode_mask
 from transom.report.fonts import text_width, write_text
 from transom.report.labels import LabelPlacer
-from transom.tasks.palette import VERDICT_COLOURS, class_colour  # noqa: F401
-from transom.tasks.predictions import LabelMap, Legend, Prediction, Rle
+from transom.tasks.palette import class_colour
+from transom.tasks.predictions import Legend, Prediction, Rle
 
 _LEGEND_ENTRIES = 24
 _LONGEST_NAME = 40
 _SMALLEST_TEXT = 10
-
-
-def shown_classes(ids: np.ndarray) -> dict[int, float]:
-    return LabelMap(ids).shares()
+_LUMA = (0.299, 0.587, 0.114)
 
 
 def _short(name: str) -> str:
@@ -86,7 +83,7 @@ class _Canvas:
             for text, insist in ((whole, False), (name, index in firsts)):
                 if spot := placer.place(index, text_width(text, size) + size // 3, round(size * 1.25), insist):
                     pen.rectangle(spot, colour)
-                    ink = "black" if sum(ImageColor.getrgb(colour)) > 360 else "white"
+                    ink = "black" if np.dot(ImageColor.getrgb(colour), _LUMA) > 120 else "white"
                     write_text(pen, spot[0] + size // 6, (spot[1] + spot[3]) / 2, text, size, ink)
                     break
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 _MOST_HIDDEN = 0.12  # of any object's box, by all labels together
+_MOST_OUTSIZED = 0.02  # of the picture, under labels that are larger than their objects
 
 
 def _overlaps(spots: np.ndarray, boxes: np.ndarray) -> np.ndarray:
@@ -19,6 +20,7 @@ class LabelPlacer:
         self.areas = (boxes[:, 2:] - boxes[:, :2]).clip(min=1).prod(1)
         self.hidden = np.zeros(len(boxes))
         self.taken = np.zeros((0, 4))
+        self.room_for_outsized = _MOST_OUTSIZED * size[0] * size[1]
 
     def _spots(self, index: int, width: int, height: int) -> np.ndarray:
         """Above the box, inside its top, below it, then beside it; all within the picture."""
@@ -28,7 +30,10 @@ class LabelPlacer:
         return np.hstack([inside, inside + np.array([width, height])])
 
     def place(self, index: int, width: int, height: int, insist: bool = False) -> list[float] | None:
-        """The box of a label for object `index`. Where there is no room it is `None`, or with `insist` the least bad."""
+        """The box of a label for object `index`. With no room it is `None`, or with `insist` the least bad."""
+        outsized = width * height if width * height > self.areas[index] else 0
+        if outsized > max(0, self.room_for_outsized) and not insist:
+            return None
         spots = self._spots(index, width, height)
         covered = _overlaps(spots, self.boxes) / self.areas
         clashes = _overlaps(spots, self.taken).sum(1) / (width * height)
@@ -36,6 +41,7 @@ class LabelPlacer:
         if not (free.any() or insist):
             return None
         best = free.argmax() if free.any() else (covered.sum(1) + 100 * clashes).argmin()
+        self.room_for_outsized -= outsized
         self.hidden += covered[best]
         self.taken = np.vstack([self.taken, spots[best]])
         return spots[best].tolist()

@@ -237,7 +237,7 @@ class Objects(Prediction):
         return self.labels.tolist()
 
     def findings(self) -> list[Finding]:
-        masks = self.masks or [None] * len(self.boxes)
+        masks: Sequence[Rle | None] = self.masks or [None for _ in self.boxes]
         return list(map(Finding, self.labels.tolist(), self.scores.tolist(), self.boxes.tolist(), masks))
 
     def legend(self, classes: Classes) -> Legend:

@@ -60,7 +60,7 @@ class Writer(ABC):
         """Called before the first result is written."""
         return
 
-    def patterns(self, result: Answer) -> Sequence[str]:
+    def patterns(self, result: Answer, converted: Any) -> Sequence[str]:
         """The image's own files, with {} for its name."""
         return ()
 

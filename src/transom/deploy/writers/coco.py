@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from transom.deploy.writers.base import Answer, Place, Writer
 from transom.deploy.writers.folder import Folder
 from transom.deploy.writers.outlines import cropped
@@ -11,16 +13,13 @@ from transom.files import read_json
 from transom.tasks.predictions import Finding
 
 Entry = dict[str, Any]
+Labelled = tuple[Entry, list[tuple[str, Entry]]]  # an image, and each of its objects with its class
 
 
 def _annotation(finding: Finding) -> Entry:
-    if finding.mask:
-        pixels, left, top = cropped(finding.mask)
-        x0, y0, x1, y1 = finding.box or (left, top, left + pixels.shape[1], top + pixels.shape[0])
-        area: float = int(pixels.sum())
-    else:
-        x0, y0, x1, y1 = finding.box or ()
-        area = (x1 - x0) * (y1 - y0)
+    pixels, left, top = cropped(finding.mask) if finding.mask else (np.zeros((0, 0)), 0, 0)
+    x0, y0, x1, y1 = finding.box or (left, top, left + pixels.shape[1], top + pixels.shape[0])
+    area = int(pixels.sum()) or (x1 - x0) * (y1 - y0)
     entry = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": area, "segmentation": finding.mask or [], "iscrowd": 0}
     return entry | ({} if finding.score is None else {"score": finding.score})
 
@@ -31,7 +30,7 @@ class Coco(Writer):
 
     def __init__(self, folder: Folder, classes: Sequence[str]) -> None:
         super().__init__(folder, classes)
-        self.images: dict[str, tuple[Entry, list[tuple[str, Entry]]]] = {}  # by file, with each object's class
+        self.images: dict[str, Labelled] = {}  # by file
 
     def convert(self, result: Answer) -> list[tuple[str, Entry]]:
         return [(self.classes[each.label], _annotation(each)) for each in result.prediction.findings()]
@@ -48,7 +47,9 @@ class Coco(Writer):
 
     def _merged(self, earlier: dict[str, list[Entry]]) -> dict[str, Any]:
         """Earlier runs' other images stay, and with them their classes."""
-        kept = {each["id"]: (each, []) for each in earlier["images"] if each["file_name"] not in self.images}
+        kept: dict[int, Labelled] = {
+            each["id"]: (each, []) for each in earlier["images"] if each["file_name"] not in self.images
+        }
         names = {each["id"]: each["name"] for each in earlier["categories"] if kept}
         for each in earlier["annotations"]:
             if each["image_id"] in kept:

@@ -54,6 +54,9 @@ class Folder:
         inner = self.among_images(file)
         return bool(inner and not self.among_images(searched / "any") and self.own.wrote(self.path / IMAGES / inner))
 
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(name.casefold() for name in names)
+
     def claim(self, stem: str, source: str | None, patterns: Sequence[str]) -> str:
         """The name that `source` has had here, or else the first like `stem` for which no pattern is a file."""
         self.path.mkdir(parents=True, exist_ok=True)
@@ -62,7 +65,7 @@ class Folder:
             for line in listed:
                 name, owner = json.loads(line)
                 self._names[owner] = name
-                self._taken.add(name.casefold())
+                self.reserve([name])
             self._listed = listed.tell()
             name = source and self._names.get(source)
             if not name or not self._is_usable(name, patterns):

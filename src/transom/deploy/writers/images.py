@@ -11,9 +11,8 @@ _COPIED = {"JPEG": ".jpg", "PNG": ".png", "WEBP": ".webp", "BMP": ".bmp", "TIFF"
 
 
 class Images(Writer):
-    def patterns(self, result: Answer) -> Sequence[str]:
-        """Labels are matched by stem, so an image of any type takes the name."""
-        return [f"{IMAGES}/{{}}{spelling}" for suffix in SUFFIXES for spelling in (suffix, suffix.upper())]
+    def patterns(self, result: Answer, converted: tuple[str, bytes]) -> Sequence[str]:
+        return [f"{IMAGES}/{{}}{converted[0]}"]
 
     def convert(self, result: Answer) -> tuple[str, bytes]:
         """A suffix and the content. Tools disagree about EXIF turns, so a turned image is saved upright."""

@@ -71,6 +71,7 @@ class LabelStudio(Writer):
     def convert(self, result: Answer) -> dict[str, Any]:
         findings, kind = result.prediction.findings(), _CONTROLS[result.prediction.form].lower()
         names, common = [self.classes[each.label] for each in findings], {"from_name": "label", "to_name": "image"}
+        regions: list[dict[str, Any]]
         if kind == "choices":
             regions = [common | {"type": kind, "value": {kind: names}}] if names else []
         else:

@@ -34,7 +34,7 @@ class Labelme(Writer):
     def start(self, form: Form) -> None:
         self.folder.pin("labels.txt", "".join(f"{name}\n" for name in self.classes).encode())
 
-    def patterns(self, result: Answer) -> Sequence[str]:
+    def patterns(self, result: Answer, converted: Any) -> Sequence[str]:
         return [_LABELS]
 
     def convert(self, result: Answer) -> dict[str, Any]:

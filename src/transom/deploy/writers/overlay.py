@@ -27,7 +27,7 @@ class Overlay(Writer):
         super().__init__(folder, classes)
         self.open_files = ExitStack()
 
-    def patterns(self, result: Answer) -> Sequence[str]:
+    def patterns(self, result: Answer, converted: Any) -> Sequence[str]:
         return () if result.source.moment else (_RECORD, _OVERLAY, "{}.mask.png")
 
     def convert(self, result: Answer) -> Any:

@@ -30,7 +30,7 @@ class Yolo(Writer):
         settings = {"train": IMAGES, "val": IMAGES, "names": dict(enumerate(self.classes))}
         self.folder.pin("data.yaml", yaml.safe_dump(settings, encoding="utf-8", allow_unicode=True, sort_keys=False))
 
-    def patterns(self, result: Answer) -> Sequence[str]:
+    def patterns(self, result: Answer, converted: bytes) -> Sequence[str]:
         return [_LABELS]
 
     def convert(self, result: Answer) -> bytes:
