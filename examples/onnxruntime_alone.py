@@ -1,4 +1,7 @@
-"""Classify with an exported file, without torch: python onnxruntime_alone.py model.onnx photo.jpg"""
+"""Run a file from `transom export --end-to-end`, of any task, without torch or transom.
+
+python onnxruntime_alone.py model.onnx photo.jpg
+"""
 
 import json
 import sys
@@ -8,15 +11,16 @@ import onnxruntime
 from PIL import Image, ImageOps
 
 session = onnxruntime.InferenceSession(sys.argv[1])
-metadata = session.get_modelmeta().custom_metadata_map
-names, steps = json.loads(metadata["label_names"]), json.loads(metadata["preprocessing"])
+image = np.asarray(ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB"))
+outputs = dict(zip([output.name for output in session.get_outputs()], session.run(None, {"image": image}), strict=True))
+names = json.loads(session.get_modelmeta().custom_metadata_map["label_names"])
 
-image, size = ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB"), steps["size"]
-short = int(size / steps["crop_pct"])
-sides = (1, 1) if steps["crop_mode"] == "squash" else image.size
-image = image.resize([int(short * side / min(sides)) for side in sides], Image.Resampling.BICUBIC)
-left, top = (round((side - size) / 2) for side in image.size)
-pixels = (np.asarray(image.crop((left, top, left + size, top + size))) / 255 - steps["mean"]) / steps["std"]
-
-(logits,) = session.run(None, {"images": pixels.transpose(2, 0, 1)[None].astype(np.float32)})
-print(names[logits.argmax()])
+if "boxes" in outputs:
+    for label, score, box in zip(outputs["labels"], outputs["scores"], outputs["boxes"], strict=True):
+        print(f"{names[label]} {score:.2f} {box.round().tolist()}")
+elif "ids" in outputs:
+    for label, pixels in zip(*np.unique(outputs["ids"], return_counts=True), strict=True):
+        print(f"{names[label]} {pixels} pixels")
+else:
+    for label in outputs.get("tags", [outputs["scores"].argmax()]):
+        print(f"{names[label]} {outputs['scores'][label]:.2f}")

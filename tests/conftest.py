@@ -7,7 +7,7 @@ from hypothesis import settings
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before Triton is first imported
 
-from tests.helpers import class_folders, coco_set, mask_folders, train_tiny
+from tests.helpers import class_folders, coco_set, mask_folders, striped_set, train_tiny
 from transom.fast import compile_kernels
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -37,6 +37,7 @@ def trained(tmp_path_factory):
     """`trained(task)` gives the data, run folder and result of a small model that has learnt that task."""
     plans = {
         "classify": (class_folders, {"epochs": 6}),
+        "tag": (striped_set, {"task": "tag", "epochs": 10, "lr": 3e-4}),
         "segment": (
             mask_folders,
             {"model": "lgvit_tiny", "image_size": 64, "epochs": 20, "head_width": 48, "lr": 2e-3, "head_lr_scale": 10},

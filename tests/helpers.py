@@ -108,6 +108,30 @@ def coco_set(root, edit=lambda document, split: None, counts=(("train", 6), ("va
     return root
 
 
+def tags_of(index):
+    return [label for label in range(3) if index >> label & 1]
+
+
+def striped_set(root):
+    """An image has a stripe of each colour that its number has a bit for. They are given as boxes."""
+    for split, count in (("train", 24), ("val", 8)):
+        document = {
+            "images": [],
+            "annotations": [],
+            "categories": [{"id": i, "name": n} for i, n in enumerate(COLOURS)],
+        }
+        for index in range(count):
+            pixels = noise(48, 48, seed=[count, index])
+            for label in tags_of(index):
+                pixels[16 * label : 16 * label + 16] = list(COLOURS.values())[label]
+                box = {"image_id": index, "category_id": label, "bbox": [0, 16 * label, 48, 16]}
+                document["annotations"].append(box | {"id": len(document["annotations"])})
+            save(root / split / f"{index}.png", pixels)
+            document["images"].append({"id": index, "file_name": f"{index}.png", "height": 48, "width": 48})
+        write(root / "annotations" / f"instances_{split}.json", document)
+    return root
+
+
 def train_tiny(data, out, model="win_tiny", image_size=32, epochs=1, batch_size=4, seed=None, **values):
     flags = {"model": model, "image_size": image_size, "epochs": epochs, "batch_size": batch_size, "seed": seed}
     return transom.train(data, out, from_scratch=True, set=TINY | values, **flags)

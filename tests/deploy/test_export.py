@@ -1,4 +1,7 @@
+import json
+import shutil
 import sys
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -7,8 +10,11 @@ import pytest
 import torch
 
 import transom
-from tests.helpers import ROOT, noise, run, scene, tiny
-from transom.deploy import graph
+from tests.helpers import ROOT, noise, run, save, scene, tiny
+from transom.data.objects import decode_mask
+from transom.deploy import end_to_end, graph
+
+TASKS = ["classify", "tag", "segment", "detect", "instances"]
 
 
 @pytest.fixture(scope="module")
@@ -24,11 +30,55 @@ def exported(trained, tmp_path_factory):
     return get
 
 
-@pytest.mark.parametrize("task", ["classify", "segment", "detect", "instances"])
+def traced_as(path):
+    """Tracing a backbone for every size takes most of a minute, so further exports take the graph of the first."""
+    return mock.patch.object(graph, "network_graph", lambda *_: onnx.load(path))
+
+
+def with_preprocessing(run_folder, path, **changes):
+    config = json.loads((shutil.copytree(run_folder / "model", path) / "config.json").read_text())
+    config["preprocessing"] |= changes
+    (path / "config.json").write_text(json.dumps(config))
+    return path
+
+
+def metadata_of(path):
+    return {entry.key: entry.value for entry in onnx.load(path).metadata_props}
+
+
+def assert_same_answer(outputs, result):
+    """An end-to-end file's outputs, by name, against `predict`'s result."""
+    found = result.prediction
+    if "ids" in outputs:
+        assert (outputs["ids"] == found.ids).mean() > 0.995
+    elif "boxes" in outputs:
+        assert outputs["labels"].tolist() == found.labels.tolist()
+        np.testing.assert_allclose(outputs["boxes"], found.boxes, atol=1)
+        np.testing.assert_allclose(outputs["scores"], found.scores, atol=0.02)
+        for mask, rle in zip(outputs.get("masks", ()), found.masks or (), strict=True):
+            assert (mask == decode_mask(rle, mask.shape)).mean() > 0.995
+    else:
+        np.testing.assert_allclose(outputs["scores"][found.labels], found.scores, atol=0.02)
+        assert sorted(outputs.get("tags", found.labels)) == sorted(found.labels)
+
+
+def assert_answers_as(model, path, images):
+    session = onnxruntime.InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+    for image, result in zip(images, transom.load(model, precision="fp32").predict(images), strict=True):
+        assert_same_answer(dict(zip(names, session.run(None, {"image": image}), strict=True)), result)
+
+
+PICTURES = [scene(3)[0], scene(4)[0].repeat(5, 0).repeat(5, 1), scene(5, 301, 133)[0], noise(33, 47), noise(1, 1)]
+
+
+@pytest.mark.parametrize("task", TASKS)
 def test_the_file_predicts_and_scores_as_pytorch_does(task, trained, exported):
     data, folder, result = trained(task)
     images = [scene(3)[0], scene(4, 300, 700)[0], noise(33, 47)]
-    for ours, theirs in zip(*(transom.load(model).predict(images) for model in (folder, exported(task))), strict=True):
+    for ours, theirs in zip(
+        *(transom.load(model, precision="fp32").predict(images) for model in (folder, exported(task))), strict=True
+    ):
         for name, value in vars(ours.prediction).items():
             other = getattr(theirs.prediction, name)
             if name == "ids":
@@ -44,7 +94,7 @@ def test_the_file_predicts_and_scores_as_pytorch_does(task, trained, exported):
 @pytest.mark.parametrize("shape", [(1, 3, 32, 32), (5, 3, 129, 97), (1, 3, 401, 613)])
 @torch.no_grad()
 def test_first_output_is_the_logits_at_any_batch_and_size(task, shape, trained, exported):
-    model, images = transom.load(trained(task)[1], device="cpu"), torch.randn(shape)
+    model, images = transom.load(trained(task)[1], device="cpu", precision="fp32"), torch.randn(shape)
     logits = onnxruntime.InferenceSession(exported(task)).run(None, {"images": images.numpy()})[0]
     assert logits.shape == (shape[0], 3, *(shape[2:] if task == "segment" else ()))
     np.testing.assert_allclose(logits, model.task.exported(model.network)(images)[0], atol=1e-3)
@@ -64,10 +114,11 @@ def test_no_detections_then_some_and_a_batch_of_one(task, layer, exported):
     assert [each.shape for each in outputs] == [(0, 4), (0,), (0,), (0, 28, 28)][: len(outputs)]
 
 
-def test_int8_is_smaller_close_and_cannot_saturate(trained, exported, tmp_path, monkeypatch):
+def test_int8_is_smaller_close_and_cannot_saturate(trained, exported, tmp_path):
     (data, folder, result), source = trained("classify"), exported("classify")
-    monkeypatch.setattr(graph, "write_float", lambda _, __, path: path.write_bytes(source.read_bytes()))
-    report = transom.export(folder, path := tmp_path / "int8.onnx", int8=True)
+    with traced_as(source):
+        report = transom.export(folder, path := tmp_path / "int8.onnx", int8=True, data=data)
+    assert report["model_top1"] == report["file_top1"] == result["top1"]
     assert report["max_difference"] < report["int8_max_difference"] < 0.5
     assert path.stat().st_size < 0.4 * source.stat().st_size
     matrices = [each for each in onnx.load(path).graph.initializer if each.data_type == onnx.TensorProto.INT8]
@@ -79,19 +130,89 @@ def test_int8_is_smaller_close_and_cannot_saturate(trained, exported, tmp_path, 
 
 
 def test_a_file_that_differs_is_not_written(trained, exported, tmp_path, monkeypatch):
-    source = exported("classify")
-    monkeypatch.setattr(graph, "write_float", lambda _, __, path: path.write_bytes(source.read_bytes()))
     other = transom.save_model(tiny("win_tiny", num_classes=3), tmp_path / "other")
-    with pytest.raises(transom.InputError, match="differ"):
-        transom.export(other, tmp_path / "out" / "model.onnx")
-    assert list((tmp_path / "out").iterdir()) == []
+    with traced_as(exported("classify")):
+        with pytest.raises(transom.InputError, match="differ"):
+            transom.export(other, tmp_path / "model.onnx")
+        honest = end_to_end._Before.forward
+        monkeypatch.setattr(end_to_end._Before, "forward", lambda self, picture: honest(self, picture.flip(2)))
+        with pytest.raises(transom.InputError, match="end-to-end values"):
+            transom.export(trained("classify")[1], tmp_path / "model.onnx", end_to_end=True)
+    assert list(tmp_path.iterdir()) == [other]
 
 
-def test_onnxruntime_alone(trained, exported):
+def test_export_replaces_only_its_own_files(trained, exported, tmp_path):
+    foreign = onnx.load(exported("classify"))
+    del foreign.metadata_props[:]
+    for content in (foreign.SerializeToString(), b"not a model at all"):
+        (path := tmp_path / "theirs.onnx").write_bytes(content)
+        with pytest.raises(transom.InputError, match="did not write it"):
+            transom.export(trained("classify")[1], path)
+        assert path.read_bytes() == content
+    with traced_as(own := shutil.copy(exported("classify"), tmp_path / "own.onnx")):
+        transom.export(trained("classify")[1], own, int8=True)
+    assert metadata_of(own)["precision"] == "int8"
+
+
+def test_metadata_holds_only_what_applies(exported):
+    detector, classifier = metadata_of(exported("detect")), metadata_of(exported("classify"))
+    assert not any(word in json.dumps(detector) for word in ("crop_pct", "temperature", "held_out"))
+    assert not any(word in json.dumps(classifier) for word in ("tile", "threshold"))
+    assert 0 < json.loads(detector["calibration"])["threshold"] < 1 and "crop_pct" in classifier["preprocessing"]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_an_end_to_end_file_gives_predicts_answers_without_torch(task, trained, exported, tmp_path):
+    data, folder, result = trained(task)
+    with traced_as(exported(task)):
+        transom.export(folder, path := tmp_path / "whole.onnx", end_to_end=True)
+    onnx.checker.check_model(path)
+    assert_answers_as(folder, path, PICTURES)
+    assert "preprocessing" not in metadata_of(path)
+    key = transom.load(path).task.score_key
+    assert transom.evaluate(path, data)[key] == pytest.approx(result[key], abs=0.05)
     script = str(ROOT / "examples/onnxruntime_alone.py")
-    code = f"import runpy, sys\nsys.modules['torch'] = None\nrunpy.run_path({script!r})"
-    image = trained("classify")[0] / "val/green/0.png"
-    assert run([sys.executable, "-c", code, exported("classify"), image]).stdout.strip() == "green"
+    code = f"import runpy, sys\nsys.modules.update(torch=None, transom=None, onnx=None)\nrunpy.run_path({script!r})"
+    image = {"classify": data / "val/green/0.png", "tag": data / "val/2.png"}.get(task)
+    assert "green" in run([sys.executable, "-c", code, path, image or save(tmp_path / "a.png", PICTURES[0])]).stdout
+
+
+def test_an_end_to_end_file_takes_the_centre_crop(trained, exported, tmp_path):
+    model = with_preprocessing(trained("classify")[1], tmp_path / "model", crop_mode="center", crop_pct=0.875)
+    with traced_as(exported("classify")):
+        transom.export(model, path := tmp_path / "whole.onnx", end_to_end=True)
+    assert_answers_as(model, path, [*PICTURES, scene(1, 64, 900)[0]])
+
+
+@pytest.mark.parametrize("task, size", [("classify", "32x32"), ("segment", "64x80")])
+def test_a_fixed_size_leaves_no_arithmetic_on_sizes_or_indices(task, size, trained, tmp_path):
+    data, folder, result = trained(task)
+    transom.export(folder, path := tmp_path / "fixed.onnx", size=size)
+    model = onnx.load(path)
+    onnx.checker.check_model(model)
+    shapes = [
+        [axis.dim_value for axis in x.type.tensor_type.shape.dim] for x in (*model.graph.input, *model.graph.output)
+    ]
+    assert shapes[0] == [1, 3, *map(int, size.split("x"))] and all(map(all, shapes))
+    assert not {node.op_type for node in model.graph.node} & {"Shape", "Range", "Mod", "If", "NonZero", "Equal", "Less"}
+    assert {node.domain for node in model.graph.node} == {""}
+    key = transom.load(path).task.score_key
+    assert transom.evaluate(path, data)[key] == pytest.approx(result[key], abs=0.05)
+
+
+def test_a_fixed_detector_fits_any_picture_inside_its_input(trained, tmp_path):
+    transom.export(trained("instances")[1], path := tmp_path / "fixed.onnx", size="64x96", end_to_end=True)
+    assert_answers_as(path, path, PICTURES)
+    (small, large) = (each.prediction for each in transom.load(path).predict([scene(4)[0], PICTURES[1]]))
+    np.testing.assert_allclose(small.boxes[small.labels.argsort()] * 5, large.boxes[large.labels.argsort()], atol=10)
+    assert len(small.boxes) > 0
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:1", "mps"])
+def test_a_device_that_the_runtime_lacks_is_an_error(device, exported, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    with pytest.raises(transom.InputError, match=device):
+        transom.load(exported("classify"), device=device)
 
 
 @pytest.mark.parametrize(

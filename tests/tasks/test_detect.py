@@ -7,13 +7,15 @@ import pytest
 import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from torchvision.models.detection._utils import BoxCoder
+from torch.utils._python_dispatch import TorchDispatchMode
+from torchvision import ops
+from torchvision.models.detection._utils import BoxCoder, Matcher
 
 import transom
-from tests.helpers import coco_set, tiny
+from tests.helpers import coco_set, scene, tiny
 from transom.data.dataset import Annotation
 from transom.data.loading import load_for_training
-from transom.data.objects import decode_mask
+from transom.data.objects import decode_mask, encode_mask
 from transom.models.spec import ModelSpec
 from transom.tasks.base import ClassMapping
 from transom.tasks.detect import boxes as B
@@ -33,6 +35,11 @@ def target(boxes=(), crowds=(), size=64):
     boxes = torch.tensor(boxes).float().view(-1, 4)
     masks = torch.ones(len(boxes), size, size, dtype=torch.uint8)
     return B.Target(boxes, torch.zeros(len(boxes), dtype=torch.long), torch.tensor(crowds).float().view(-1, 4), masks)
+
+
+def random_boxes(count):
+    corners = torch.rand(count, 2) * 30
+    return torch.cat([corners, corners + 8 + torch.rand(count, 2) * 25], 1)
 
 
 def test_anchors_keep_their_stride_and_float32():
@@ -84,6 +91,84 @@ def test_any_batch_gives_every_parameter_a_finite_gradient(kind, box_loss, each)
     network = kind(tiny("win_tiny"), 2, width=16, convs=1, group_norm=True).train()
     network(torch.randn(1, 3, 64, 64), [each], box_loss).backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("high, low, rescue", [(0.5, 0.4, True), (0.7, 0.3, True), (0.5, 0.5, False)])
+def test_matching_and_its_loss_are_torchvisions(high, low, rescue):
+    anchors, boxes = B.grid_anchors(torch.zeros(1, 1, 8, 8), 8, [3, 4]), random_boxes(5)
+    matched = B.match(anchors, target(boxes.tolist()), high, low, rescue)
+    assert torch.equal(matched, Matcher(high, low, rescue)(ops.box_iou(boxes, anchors)))
+    deltas, others = torch.randn(5, 4) / 3, random_boxes(5)
+    expected = 2 * ops.generalized_box_iou_loss(B.decode(deltas, others), boxes)
+    torch.testing.assert_close(B.box_loss(deltas, others, boxes, "giou"), expected)
+
+
+@pytest.mark.parametrize("positives, background, expected", [(50, 90, (4, 12)), (2, 90, (2, 14)), (3, 5, (3, 5))])
+def test_sampling_takes_a_share_of_positives_then_background(positives, background, expected):
+    matched = torch.tensor([B.IGNORED] * 20 + [B.BACKGROUND] * background + [7] * positives)
+    chosen, kinds = B.sample_matches(matched, 16, 0.25)
+    assert kinds.tolist() == [7] * expected[0] + [B.BACKGROUND] * expected[1] + [B.IGNORED] * (16 - sum(expected))
+    assert len(set(chosen.tolist())) == 16 and torch.equal(matched[chosen][: sum(expected)], kinds[: sum(expected)])
+
+
+def test_mask_targets_equal_roi_align_and_pasting_equals_grid_sample():
+    masks, boxes = (torch.rand(3, 64, 70) > 0.5).byte(), random_boxes(6)
+    regions = torch.cat([torch.arange(6)[:, None] % 3, boxes], 1)
+    expected = ops.roi_align(masks[:, None].float(), regions, 28, 1, 2, aligned=True)[:, 0] >= 0.5
+    assert (mask_targets(masks, torch.arange(6) % 3, boxes, 28) != expected).float().mean() < 1e-3
+    for box in (*boxes, torch.tensor([0.0, 0, 70, 64])):
+        for patch in (torch.rand(28, 28), torch.ones(28, 28), torch.zeros(28, 28)):
+            xs, ys = ((torch.arange(n) + 0.5 - box[i]) / (box[i + 2] - box[i]) * 2 - 1 for i, n in enumerate((70, 64)))
+            grid = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)[None]
+            expected = torch.nn.functional.grid_sample(patch[None, None], grid, align_corners=False)[0, 0] >= 0.5
+            assert pasted_rle(patch, box, (64, 70)) == encode_mask(expected.numpy())
+
+
+class HostWaits(TorchDispatchMode):
+    """Counts the operations whose result, or its size, a GPU would have to send to the host."""
+
+    def __init__(self, monkeypatch):
+        super().__init__()
+        self.seen, tolist = [], torch.Tensor.tolist
+        monkeypatch.setattr(torch.Tensor, "tolist", lambda x: self.seen.append("tolist") or tolist(x))
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        name = op.overloadpacket.__name__
+        by_mask = (
+            name.startswith("index")
+            and isinstance(args[1], list | tuple)
+            and any(x is not None and x.dtype == torch.bool for x in args[1])
+        )
+        if (
+            by_mask
+            or name in ("nonzero", "_local_scalar_dense", "masked_select", "nms", "bincount")
+            or "unique" in name
+        ):
+            self.seen.append(name)
+        return op(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("kind, waits", [(RetinaNet, []), (MaskRCNN, ["nms", "nms", "tolist", "tolist", "tolist"])])
+def test_a_training_step_seldom_waits_on_the_host(kind, waits, monkeypatch):
+    network = kind(tiny("win_tiny"), 2, width=16, convs=1, group_norm=True).train()
+    targets = [target(random_boxes(3).tolist(), [[0, 0, 30, 30]]), target(random_boxes(2).tolist())]
+    with transom.reference_path(), HostWaits(monkeypatch) as counter:
+        network(torch.randn(2, 3, 64, 64), targets, "giou").backward()
+    assert counter.seen == waits
+
+
+@pytest.mark.parametrize("task", ["detect", "instances"])
+@torch.no_grad()
+def test_images_of_one_size_share_a_batch_and_keep_their_own_results(task, trained):
+    model, batches = transom.load(trained(task)[1], device="cpu", precision="fp32"), []
+    images = [
+        torch.from_numpy(scene(seed, *size)[0]).permute(2, 0, 1)
+        for seed, size in enumerate([(64, 80), (70, 70), (64, 80)])
+    ]
+    together = model.task.predict(lambda batch: batches.append(len(batch)) or model.run(batch), images)
+    assert batches == [2, 1]
+    for image, found in zip(images, together, strict=True):
+        np.testing.assert_allclose(found.boxes, model.task.predict(model.run, [image])[0].boxes, atol=0.01)
 
 
 def oracle_ap(annotations, results):

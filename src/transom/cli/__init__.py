@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 import transom
 from transom.cli import bench, check, demo, embed, evaluate, explain, export, graft, info, predict, serve, train
+from transom.cli.startup import import_torch
 from transom.errors import plain
 
 app = App(
@@ -16,7 +17,6 @@ app = App(
     help="Win Transformer and LGViT: predict, train, measure, export and serve.",
     version=transom.__version__,
     default_parameter=Parameter(negative=()),
-    result_action="return_none",
 )
 _VERBS = (demo, predict, check, train, evaluate, export, serve, embed, explain, graft, info, bench)
 for order, verb in enumerate(_VERBS):
@@ -28,7 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        app(arguments, exit_on_error=False)
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
+        if command in [verb.run for verb in _VERBS if verb is not check]:  # `check` needs no timm
+            import_torch()
+        command(*bound.args, **bound.kwargs)
     except CycloptsError:
         sys.exit(2)
     except BrokenPipeError:  # as under `| head`

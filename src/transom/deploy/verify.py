@@ -1,4 +1,4 @@
-"""Comparing an exported graph with the code that it came from. All of it runs on the CPU: TF32 alone would differ more."""
+"""Comparing an exported graph with the code that it came from. It runs on the CPU: TF32 alone would differ more."""
 
 from collections.abc import Iterator
 

@@ -198,19 +198,18 @@ class Task(ABC):
     def embed(self, network: nn.Module, prepared: Sequence[Any]) -> Tensor:
         """(B, C): the mean of each image's last normalised map."""
 
-    def evidence(self, outputs: Sequence[Tensor], label: int | None) -> tuple[int, Tensor]:
-        """From one image's exported outputs: `label` or the predicted class, and a score for it."""
-        label = int(outputs[0].argmax()) if label is None else label
-        return label, outputs[0][0, label]
+    def evidence(self, outputs: Sequence[Tensor], label: int) -> Tensor:
+        """A score for the class `label`, from one image's exported outputs."""
+        return outputs[0][0, label]
 
-    def grad_cam(self, network: nn.Module, images: Tensor, label: int | None) -> tuple[int, Tensor]:
-        """The class, and where the evidence for it lies in `images` (1, 3, H, W), as a coarse map (h, w) from 0 up.
-
-        It runs the network once, and keeps the graph. Gradients must be on, and `images` must require one.
-        """
+    def class_heat(self, network: nn.Module, images: Tensor, label: int) -> Tensor:
+        """Grad-CAM: where the evidence for `label` lies in `images` (1, 3, H, W), as a coarse map (h, w) from 0 up."""
         with recorded_outputs(last_norm(network)) as maps:
-            label, score = self.evidence(self.exported(network)(images), label)
-        return label, pooled_heat(score, maps[0])
+            score = self.evidence(self.exported(network)(images), label)
+        return pooled_heat(score, maps[0])
+
+    def grad_cam(self, network: nn.Module, images: Tensor, label: int) -> tuple[int, Tensor]:
+        return label, self.class_heat(network, images, label)
 
     # Measuring
 

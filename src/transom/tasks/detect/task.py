@@ -147,14 +147,13 @@ class Detect(DenseTask):
         boxes, scores = torch.from_numpy(prediction.boxes).float(), torch.from_numpy(prediction.scores).float()
         return prediction.select(np.isin(np.arange(len(scores)), self._answer_rows(boxes, scores, threshold)))
 
-    def grad_cam(self, network: Any, images: Tensor, label: int | None) -> tuple[int, Tensor]:
+    def class_heat(self, network: Any, images: Tensor, label: int) -> Tensor:
         """The evidence is the class's reported objects, or if there are none its best candidate."""
         with recorded_outputs(network.neck) as levels:
             _, scores, labels, *_ = network(images)
-        label = int(labels[:1].sum()) if label is None else label
-        own = scores[labels == label]
-        reported = own[: max(1, int((own >= self.threshold).sum()))]
-        return label, local_heat(reported.logit(1e-6).sum(), levels[0])
+            own = scores[labels == label]
+            evidence = own[: max(1, int((own >= self.threshold).sum()))].logit(1e-6).sum()
+        return local_heat(evidence, levels[0])
 
     def _judged(self, sample: Sample, mapping: ClassMapping, found: Objects, threshold: float | None = None) -> Judged:
         return Judged.of(self.answer(found, threshold), metric.objects_of(sample, mapping))

@@ -139,10 +139,9 @@ class Segment(DenseTask):
     def exported(self, network: nn.Module) -> nn.Module:
         return _FullAndCoarse(network)
 
-    def evidence(self, outputs: Sequence[Tensor], label: int | None) -> tuple[int, Tensor]:
+    def evidence(self, outputs: Sequence[Tensor], label: int) -> Tensor:
         logits = outputs[1][0]
-        label = int(logits.argmax(0).flatten().cpu().bincount().argmax()) if label is None else label
-        return label, (logits[label] * logits.softmax(0)[label].detach()).sum()
+        return (logits[label] * logits.softmax(0)[label].detach()).sum()
 
     def runner(self, network: nn.Module) -> Runner:
         device = next(network.parameters()).device
