@@ -114,12 +114,6 @@ class Task(ABC):
     def resolve_settings(cls, settings: Any, data: DataSet) -> Resolved:
         """Fill in what `settings` leaves to the data. Settings that it gave come back the same."""
 
-    @classmethod
-    def resolve(cls, settings: Any, data: DataSet) -> dict[str, Any]:
-        resolved = cls.resolve_settings(settings, data)._asdict()
-        vars(settings).update(vars(resolved.pop("settings")))
-        return resolved
-
     @abstractmethod
     def build(self, backbone: Pyramid) -> nn.Module:
         """The network around `backbone`."""
