@@ -1,4 +1,4 @@
-"""Scoring a model on a split, in one process or several."""
+"""Scoring a model on a split."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -33,8 +33,3 @@ def measure_samples(
             measures.append(measure)
             advance()
     return measures
-
-
-def interleave(shares: list[list[Any]]) -> list[Any]:
-    """Undo the split into `items[rank::ranks]`."""
-    return [shares[index % len(shares)][index // len(shares)] for index in range(sum(map(len, shares)))]
