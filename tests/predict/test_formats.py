@@ -63,7 +63,8 @@ def brush_pixels(code):
 
 @settings(max_examples=150)
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12), elements=st.booleans(), fill=st.nothing()))
-def test_any_mask_is_one_exact_polygon(mask):
+def test_any_mask_is_one_exact_polygon_and_one_exact_brush(mask):
+    assert np.array_equal(brush_pixels(brush_rle(encode_mask(mask)))[3::4], mask.ravel() * 255)
     assert np.array_equal(filled(polygon(Finding(0, mask=encode_mask(mask))), *mask.shape), mask)
 
 

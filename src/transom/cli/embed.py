@@ -1,6 +1,5 @@
 import transom
 from transom.cli.output import Device, Json, ModelName, Precision, print_fields, show
-from transom.cli.startup import import_torch
 
 
 def run(
@@ -18,5 +17,4 @@ def run(
         images: Image files, folders of them, or videos.
         out: The .parquet file to write.
     """
-    import_torch()
     show(transom.embed(model, *images, out=out, device=device, precision=precision), json, print_fields)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import transom
 from transom.cli.output import Device, Json, ModelName, Precision, print_prediction, show, table
-from transom.cli.startup import import_torch
 from transom.errors import plain
 
 if TYPE_CHECKING:
@@ -64,7 +63,6 @@ def run(
         multi_scale: For a segmenter, average six scales from 0.5 to 1.75.
         flip: For a segmenter, average with the mirrored image.
     """
-    import_torch()
     from transom.api.predict import Predicting
 
     job = Predicting(

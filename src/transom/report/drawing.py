@@ -8,15 +8,16 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from transom.data.dataset import IGNORE
-from transom.data.objects import decode_mask
 from transom.report.fonts import text_width, write_text
 from transom.report.labels import LabelPlacer
+from transom.tasks.mask_crop import cropped
 from transom.tasks.palette import class_colour
 from transom.tasks.predictions import Legend, Prediction, Rle
 
 _LEGEND_ENTRIES = 24
 _LONGEST_NAME = 40
 _SMALLEST_TEXT = 10
+_MASK_OPACITY = 110  # of 255
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -51,11 +52,11 @@ class _Canvas:
         self.picture = Image.blend(self.picture, colours.convert("RGB"), 0.6)
 
     def fill(self, mask: Rle, colour: str) -> None:
-        stored = Image.fromarray(decode_mask(mask, mask["size"]).T)  # the decoder's own order needs no copy
-        if bounds := stored.getbbox():
-            top, left, bottom, right = bounds
-            x0, y0, x1, y1 = (self.scale * (left, top, right, bottom)).round().astype(int).tolist()
-            alpha = stored.crop(bounds).transpose(Image.Transpose.TRANSPOSE).point(lambda inside: 110 * bool(inside))
+        pixels, left, top = cropped(mask)
+        if pixels.size:
+            bounds = left, top, left + pixels.shape[1], top + pixels.shape[0]
+            x0, y0, x1, y1 = (self.scale * bounds).round().astype(int).tolist()
+            alpha = Image.fromarray(pixels * np.uint8(_MASK_OPACITY))
             self.picture.paste(colour, (x0, y0), alpha.resize((max(1, x1 - x0), max(1, y1 - y0))))
 
     def frame(self, box: Sequence[float], colour: str, name: str, score: float) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from transom.deploy.writers.base import Answer, Place, Writer
 from transom.deploy.writers.folder import Folder
-from transom.deploy.writers.outlines import cropped
 from transom.files import read_json
+from transom.tasks.mask_crop import cropped
 from transom.tasks.predictions import Finding
 
 Entry = dict[str, Any]

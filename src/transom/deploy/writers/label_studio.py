@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from transom.data.objects import decode_mask
 from transom.deploy.writers.base import Answer, Place, Writer
 from transom.deploy.writers.folder import Folder
 from transom.files import read_json
+from transom.tasks.mask_crop import cropped
 from transom.tasks.palette import class_colour
 from transom.tasks.predictions import Finding, Form, Rle
 
@@ -31,12 +31,13 @@ def brush_rle(mask: Rle) -> list[int]:
     The header holds their number, the bits in a value, and four choices for the bits in a run's length, each less one.
     A run is a 1, its choice, its length less one, and its value.
     """
-    pixels = decode_mask(mask, mask["size"]).ravel()
-    changes = np.flatnonzero(pixels[1:] != pixels[:-1]) + 1
-    starts = np.union1d(changes, np.arange(0, len(pixels), _LONGEST_RUN // 4))
-    lengths = 4 * np.diff(starts, append=len(pixels))
-    header = [_bits([4 * len(pixels)], 32), _bits([8 - 1], 5), _bits([3 - 1, 4 - 1, 8 - 1, 16 - 1], 4)]
-    runs = _bits(0b111 << 24 | (lengths - 1) << 8 | pixels[starts].astype(int) * 255, 27)
+    (height, width), (pixels, left, top) = mask["size"], cropped(mask)
+    rows, columns = np.diff(pixels, prepend=False, append=False).nonzero()
+    changes, total = (rows + top) * width + columns + left, height * width
+    starts = np.union1d(changes[changes < total], np.arange(0, total, _LONGEST_RUN // 4))
+    lengths, values = 4 * np.diff(starts, append=total), np.searchsorted(changes, starts, "right") % 2 * 255
+    header = [_bits([4 * total], 32), _bits([8 - 1], 5), _bits([3 - 1, 4 - 1, 8 - 1, 16 - 1], 4)]
+    runs = _bits(0b111 << 24 | (lengths - 1) << 8 | values, 27)
     return np.packbits(np.concatenate([part.ravel() for part in (*header, runs)])).tolist()
 
 

@@ -10,7 +10,8 @@ from PIL import Image
 
 from transom.deploy.writers.base import Answer, Place, Writer, png_base64
 from transom.deploy.writers.folder import IMAGES
-from transom.deploy.writers.outlines import cropped, rings
+from transom.deploy.writers.outlines import rings
+from transom.tasks.mask_crop import cropped
 from transom.tasks.predictions import Finding, Form
 
 _LABELS = IMAGES + "/{}.json"

@@ -4,19 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from transom.data.objects import decode_mask
-from transom.tasks.predictions import Finding, Rle
-
-
-def cropped(mask: Rle) -> tuple[np.ndarray, int, int]:
-    """The least part (h, w) of a mask that holds all of it, and that part's left and top."""
-    whole = decode_mask(mask, mask["size"])
-    columns = np.flatnonzero(whole.any(0))
-    if not len(columns):
-        return np.zeros((0, 0), bool), 0, 0
-    strip = whole[:, columns[0] : columns[-1] + 1]
-    rows = np.flatnonzero(strip.any(1))
-    return strip[rows[0] : rows[-1] + 1].astype(bool), int(columns[0]), int(rows[0])
+from transom.tasks.mask_crop import cropped
+from transom.tasks.predictions import Finding
 
 
 def rings(pixels: np.ndarray) -> list[np.ndarray]:
