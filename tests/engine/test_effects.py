@@ -62,7 +62,7 @@ def test_class_weights_weigh_each_pixels_loss(tmp_path, monkeypatch):
     train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **values)
     ids, logits = calls[0][2][1].long(), F.interpolate(outputs[0], scale_factor=4, mode="bilinear")
     each = F.cross_entropy(logits, ids, ignore_index=255, reduction="none")
-    expected = (each[ids == 0].sum() + 9 * each[ids == 1].sum()) / (ids != 255).sum()
+    expected = (each[ids == 0].sum() + 9 * each[ids == 1].sum()) / ids.numel()
     assert history(tmp_path / "run")[1]["loss"] == pytest.approx(float(expected), rel=1e-4)
 
 

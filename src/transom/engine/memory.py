@@ -16,7 +16,7 @@ _USABLE = 0.85  # the rest goes to the driver, and to the allocator's gaps
 _WEIGHT_COPIES = 6  # with gradients, AdamW's two moments, and the average or the buckets that ranks exchange
 _IN_FLIGHT = 1.5  # for the loss, and for gradients and workspaces during the backward pass
 _MIXED_SHARE = 0.7  # under autocast, the stream and the norms stay in fp32
-_FEW_PIXELS = 8 * 224**2  # a batch that is not worth the counting
+_AMPLE_BYTES_A_PIXEL = 8192  # a device with this much for a batch needs no counting
 
 
 class MemoryNeed(NamedTuple):
@@ -55,7 +55,7 @@ def memory_need(task: Task, recipe: Recipe, running: Running, shape: tuple[int, 
 
 def fitting_batch(task: Task, recipe: Recipe, running: Running, shape: tuple[int, int], share: int, memory: int) -> int:
     """How many of its `share` of a batch a device with `memory` bytes takes at a time. It is at least one."""
-    if share == 1 or share * shape[0] * shape[1] <= _FEW_PIXELS:
+    if share == 1 or share * shape[0] * shape[1] * _AMPLE_BYTES_A_PIXEL <= memory:
         return share
     need = memory_need(task, recipe, running, shape)
     return max(1, min(share, int((_USABLE * memory - need.fixed) / need.an_image)))
