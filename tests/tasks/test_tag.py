@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_fscore_support
 
 import transom
-from tests.helpers import COLOURS, noise, save, train_tiny, write
+from tests.helpers import COLOURS, striped_set, tags_of
 from transom.data.dataset import Sample
 from transom.models.spec import Calibration, ModelSpec
 from transom.tasks.base import ClassMapping
@@ -23,33 +23,6 @@ NAMES = list(COLOURS)
 def tagger(thresholds=()):
     calibration = Calibration(class_thresholds=thresholds)
     return Tag(ModelSpec(architecture="win_tiny", task="tag", classes=NAMES, calibration=calibration))
-
-
-def tags_of(index):
-    return [label for label in range(3) if index >> label & 1]
-
-
-def striped_set(root):
-    """An image has a stripe of each colour that its number has a bit for. They are given as boxes."""
-    for split, count in (("train", 24), ("val", 8)):
-        document = {"images": [], "annotations": [], "categories": [{"id": i, "name": n} for i, n in enumerate(NAMES)]}
-        for index in range(count):
-            pixels = noise(48, 48, seed=[count, index])
-            for label in tags_of(index):
-                pixels[16 * label : 16 * label + 16] = COLOURS[NAMES[label]]
-                box = {"image_id": index, "category_id": label, "bbox": [0, 16 * label, 48, 16]}
-                document["annotations"].append(box | {"id": len(document["annotations"])})
-            save(root / split / f"{index}.png", pixels)
-            document["images"].append({"id": index, "file_name": f"{index}.png", "height": 48, "width": 48})
-        write(root / "annotations" / f"instances_{split}.json", document)
-    return root
-
-
-@pytest.fixture(scope="module")
-def tag_run(tmp_path_factory):
-    root = tmp_path_factory.mktemp("tag")
-    data = striped_set(root / "data")
-    return data, root / "run", train_tiny(data, root / "run", task="tag", epochs=10, evaluations=2, lr=3e-4)
 
 
 @given(st.integers(0, 2**32), st.integers(2, 40), st.sampled_from([1, 2, 6]))
@@ -101,10 +74,10 @@ def test_a_new_head_starts_knowing_the_tags(spread):
     assert scores.mean(0).tolist() == pytest.approx([0.05, 0.5, 0, 1], abs=0.07)
 
 
-def test_a_tagger_trains_predicts_and_reports(tag_run, tmp_path):
-    data, run, trained = tag_run
+def test_a_tagger_trains_predicts_and_reports(trained, tmp_path):
+    data, run, scores = trained("tag")
     model, images = transom.load(run), [data / "val" / f"{index}.png" for index in range(8)]
-    assert trained["map"] == 100 and len(model.task.spec.calibration.class_thresholds) == 3
+    assert scores["map"] == 100 and len(model.task.spec.calibration.class_thresholds) == 3
     assert [sorted(tag["index"] for tag in each.tags) for each in model.predict(images)] == list(map(tags_of, range(8)))
     assert "Precision and recall" in (run / "report.html").read_text("utf-8")
 

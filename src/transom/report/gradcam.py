@@ -34,7 +34,7 @@ def class_heat(task: Task, network: nn.Module, image: Tensor, label: int) -> np.
     side = -(-(preprocessing.tile or _LONGEST_PIECE) // _STRIDE) * _STRIDE  # so that the pieces' maps join up
     heat = np.block(
         [
-            [task.grad_cam(network, piece.to(device), label)[1].float().cpu().numpy() for piece in row.split(side, 3)]
+            [task.class_heat(network, piece.to(device), label).float().cpu().numpy() for piece in row.split(side, 3)]
             for row in pixels.split(side, 2)
         ]
     )
