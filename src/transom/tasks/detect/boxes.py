@@ -15,6 +15,7 @@ from torchvision import ops
 BACKGROUND, IGNORED = -1, -2
 MIN_SCORE, OVERLAP = 0.05, 0.5  # of a detection, and of two that suppress each other
 _MAX_LOG_GROWTH = math.log(1000 / 16)
+_VOTING_OVERLAP = 0.6
 _RATIOS = (0.5, 1.0, 2.0)
 
 
@@ -25,14 +26,20 @@ class Target(NamedTuple):
     labels: Tensor  # (n,)
     crowds: Tensor  # (m, 4)
     masks: Tensor  # (n, H, W) uint8; (0, H, W) where there are none
+    outlined: Tensor  # (n,): false where an object has only a box, and so teaches no mask
+
+
+def cell_centres(level: Tensor, stride: int) -> Tensor:
+    """x and y (H * W, 2) for the cells of `level` (B, C, H, W). The stride is fixed, never inferred."""
+    ys, xs = ((torch.arange(count, device=level.device).float() + 0.5) * stride for count in level.shape[2:])
+    return torch.stack(torch.meshgrid(ys, xs, indexing="ij")[::-1], -1).flatten(0, 1)
 
 
 def grid_anchors(level: Tensor, stride: int, scales: Sequence[float]) -> Tensor:
-    """Anchors (H * W * A, 4) centred on the cells of `level` (B, C, H, W). The stride is fixed, never inferred."""
+    """Anchors (H * W * A, 4) centred on the cells of `level` (B, C, H, W)."""
     sizes = [(scale * stride / ratio**0.5, scale * stride * ratio**0.5) for ratio in _RATIOS for scale in scales]
     half = torch.tensor(sizes, dtype=torch.float32).to(level.device, non_blocking=True) / 2
-    ys, xs = ((torch.arange(count, device=level.device).float() + 0.5) * stride for count in level.shape[2:])
-    centres = torch.stack(torch.meshgrid(ys, xs, indexing="ij")[::-1], -1).reshape(-1, 1, 2)
+    centres = cell_centres(level, stride)[:, None]
     return torch.cat([centres - half, centres + half], 2).flatten(0, 1)
 
 
@@ -55,7 +62,7 @@ def decode(deltas: Tensor, anchors: Tensor, weights: tuple[float, float] = (1, 1
     return torch.cat([centre - half, centre + half], 1)
 
 
-def _giou_loss(boxes: Tensor, wanted: Tensor) -> Tensor:
+def giou_loss(boxes: Tensor, wanted: Tensor) -> Tensor:
     """(n,), for pairs of boxes (n, 4)."""
 
     def area(low: Tensor, high: Tensor) -> Tensor:
@@ -75,7 +82,7 @@ def box_loss(
     """(n,). `kind` is "l1" on the deltas, or "giou" on the boxes that they give."""
     if kind == "l1":
         return (deltas - encode(boxes, anchors, weights)).abs().sum(1)
-    return 2 * _giou_loss(decode(deltas, anchors, weights), boxes)
+    return 2 * giou_loss(decode(deltas, anchors, weights), boxes)
 
 
 def clip(boxes: Tensor, images: Tensor) -> Tensor:
@@ -117,6 +124,11 @@ def matched_objects(target: Target, matched: Tensor) -> tuple[Tensor, Tensor]:
     return boxes[index], F.pad(target.labels, (1, 0))[index]
 
 
+def are_outlined(target: Target, matched: Tensor) -> Tensor:
+    """(n,): whether each match is an object that has a mask."""
+    return F.pad(target.outlined, (1, 0))[(matched + 1).clamp(min=0)]
+
+
 def sample_matches(matched: Tensor, count: int, positive_share: float) -> tuple[Tensor, Tensor]:
     """`count` random anchors and their matches: positives first, then background, then IGNORED ones to fill up."""
     luck = torch.rand(len(matched), device=matched.device)
@@ -144,10 +156,10 @@ def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, overlap: float) -> T
     return ops.nms(off_mps(apart), off_mps(scores), overlap).to(boxes.device)
 
 
-def best_detections(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int) -> Tensor:
+def best_detections(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int, overlap: float = OVERLAP) -> Tensor:
     """The indices of at most `limit` candidates that are worth a report, best first."""
     chosen = ((scores > MIN_SCORE) & has_area(boxes)).nonzero()[:, 0]
-    kept = suppress(*take(chosen, boxes, scores, labels), OVERLAP)
+    kept = suppress(*take(chosen, boxes, scores, labels), overlap)
     return chosen.index_select(0, kept[:limit])
 
 
@@ -155,9 +167,13 @@ def take(indices: Tensor, *columns: Tensor) -> tuple[Tensor, ...]:
     return tuple(column.index_select(0, indices) for column in columns)
 
 
-def vote(boxes: Tensor, scores: Tensor, groups: Tensor, kept: Tensor, overlap: float) -> Tensor:
+def with_spare(x: Tensor) -> Tensor:
+    """One more row, of zeros, to ride through a head: runtimes stumble over empty tensors."""
+    return torch.cat([x, x.new_zeros(1, *x.shape[1:])])
+
+
+def vote(boxes: Tensor, scores: Tensor, groups: Tensor, kept: Tensor) -> Tensor:
     """Each kept box (n, 4) as the mean of those in its group that overlap it, weighted by score."""
-    own = boxes.index_select(0, kept)
-    alike = (ops.box_iou(own, boxes) >= overlap) & (groups.index_select(0, kept)[:, None] == groups)
-    weights = alike.float() * scores
-    return (weights[:, :, None] * boxes).sum(1) / weights.sum(1, keepdim=True)
+    own, own_groups = take(with_spare(kept), boxes, groups)
+    weights = ((ops.box_iou(own, boxes) >= _VOTING_OVERLAP) & (own_groups[:, None] == groups)).float() * scores
+    return ((weights[:, :, None] * boxes).sum(1) / weights.sum(1, keepdim=True))[:-1]

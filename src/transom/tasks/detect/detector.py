@@ -5,11 +5,10 @@ from abc import ABC, abstractmethod
 from torch import Tensor, nn
 
 from transom.tasks.detect.boxes import Target
-from transom.tasks.detect.neck import Neck
 
 
 class Detector(nn.Module, ABC):
-    neck: Neck
+    neck: nn.Module  # gives levels (B, C, H, W), each at twice the stride of the last
 
     def forward(
         self, images: Tensor, targets: list[Target] | None = None, box_loss: str = "l1"

@@ -15,7 +15,6 @@ from transom.tasks.detect.proposals import RPN
 from transom.tasks.detect.roi import mask_targets, pool_regions
 
 _BOX_SIZE, _MASK_SIZE = 7, 14
-_VOTING_OVERLAP = 0.6
 _WEIGHTS = (10.0, 5.0)
 
 
@@ -82,18 +81,19 @@ class MaskRCNN(Detector):
         counts = torch.stack([(matched >= 0).sum() for _, matched in sampled]).tolist()  # one wait for the whole batch
         logits, deltas = self.box_outputs(levels, [boxes for boxes, _ in sampled])
         moves = deltas.split([len(boxes) for boxes, _ in sampled])
-        classes, positives, labels, true_masks, moved = [], [], [], [], logits.new_zeros(())
+        classes, positives, labels, true_masks, known, moved = [], [], [], [], [], logits.new_zeros(())
         for (boxes, matched), target, count, move in zip(sampled, targets, counts, moves, strict=True):
             true_boxes, true_labels = B.matched_objects(target, matched)
             classes.append(torch.where(matched == B.IGNORED, matched, (true_labels + 1) * (matched >= 0)))
             positives.append(boxes[:count])
             labels.append(true_labels[:count])
             true_masks.append(mask_targets(target.masks, matched[:count], boxes[:count], 2 * _MASK_SIZE))
+            known.append(B.are_outlined(target, matched[:count])[:, None, None].float())
             own = move[torch.arange(count, device=move.device), labels[-1]]
             moved = moved + B.box_loss(own, boxes[:count], true_boxes[:count], box_loss, _WEIGHTS).sum()
         masks, wanted = self.mask_logits(levels, positives, torch.cat(labels)), torch.cat(classes)
         # Sums over nothing are zero and still reach every parameter, so a rank with no objects keeps in step.
-        outlined = F.binary_cross_entropy_with_logits(masks, torch.cat(true_masks), reduction="sum")
+        outlined = F.binary_cross_entropy_with_logits(masks, torch.cat(true_masks), torch.cat(known), reduction="sum")
         named = F.cross_entropy(logits, wanted, ignore_index=B.IGNORED, reduction="sum")
         return (named + moved) / (wanted != B.IGNORED).sum().clamp(min=1) + outlined / max(1, masks.numel())
 
@@ -105,22 +105,14 @@ class MaskRCNN(Detector):
         ]
 
     def _objects(self, levels: list[Tensor], proposals: Tensor, image: Tensor) -> tuple[Tensor, ...]:
-        # A spare box rides through each head, because runtimes stumble over empty tensors. It has no area.
-        proposals = _with_spare(proposals)
+        proposals = B.with_spare(proposals)
         logits, deltas = self.box_outputs(levels, [proposals])
         scores = (logits.softmax(1)[:, 1:] * B.has_area(proposals)[:, None]).flatten()
         anchors = proposals[:, None].expand(-1, self.classes, -1).flatten(0, 1)
         boxes = B.clip(B.decode(deltas.flatten(0, 1), anchors, _WEIGHTS), image)
         labels = torch.arange(scores.shape[0], device=scores.device) % self.classes
         kept = B.best_detections(boxes, scores, labels, self.detections)
-        if self.box_voting:
-            boxes = B.clip(B.vote(boxes, scores, labels, F.pad(kept, (0, 1)), _VOTING_OVERLAP)[:-1], image)
-        else:
-            boxes = boxes.index_select(0, kept)
+        boxes = B.clip(B.vote(boxes, scores, labels, kept), image) if self.box_voting else boxes.index_select(0, kept)
         scores, labels = B.take(kept, scores, labels)
-        masks = self.mask_logits(levels, [_with_spare(boxes)], _with_spare(labels))
+        masks = self.mask_logits(levels, [B.with_spare(boxes)], B.with_spare(labels))
         return boxes, scores, labels, masks[:-1].sigmoid()
-
-
-def _with_spare(x: Tensor) -> Tensor:
-    return torch.cat([x, x.new_zeros(1, *x.shape[1:])])

@@ -8,6 +8,7 @@ from transom.models.spec import Scale, Share, Side
 from transom.tasks.base import Settings
 
 MOST_DETECTIONS = 5000
+HeadKind = Literal["anchor_free", "anchors"]  # the latter is RetinaNet, or with masks Mask R-CNN
 Width = Annotated[int, Field(ge=8, le=1024, multiple_of=8)]
 Convs = Annotated[int, Field(ge=1, le=4)]
 AnchorSize = Annotated[int, Field(ge=4, le=256)]  # the side of the smallest anchors, in pixels
@@ -25,6 +26,8 @@ class DetectSettings(Settings):
     scale_range: tuple[Scale, Scale]  # of the size, in training
     flip: Share
     photometric: NonNegativeFloat
+    head_kind: HeadKind = "anchors"
+    head_weights: str | None = None  # that an anchor-free head starts from: "coco", or a file
     head_width: Width
     head_convs: Convs
     group_norm: bool
@@ -39,7 +42,8 @@ class InstancesSettings(DetectSettings):
     regions: Regions
 
 
-class RetinaNetHead(Settings):
+class BoxHead(Settings):
+    kind: HeadKind = "anchors"
     width: Width = 256
     convs: Convs = 4
     group_norm: bool = False
@@ -47,7 +51,7 @@ class RetinaNetHead(Settings):
     detections: Detections = 100
 
 
-class MaskRCNNHead(RetinaNetHead):
+class MaskHead(BoxHead):
     proposals: Proposals = 1000
     regions: Regions = 512
     box_voting: bool = False

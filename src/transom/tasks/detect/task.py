@@ -1,5 +1,6 @@
 """The two detection tasks."""
 
+import inspect
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -28,13 +29,16 @@ from transom.tasks.base import (
 from transom.tasks.confusion import most_confused
 from transom.tasks.dense import DenseTask
 from transom.tasks.detect import comparison, defaults, metric, operating_point
+from transom.tasks.detect.anchor_free.network import AnchorFree, AnchorFreeWithMasks
+from transom.tasks.detect.anchor_free.pretrained import start_from
 from transom.tasks.detect.boxes import Target
+from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.mask_rcnn import MaskRCNN
 from transom.tasks.detect.masks import paste, pasted_rle
 from transom.tasks.detect.operating_point import Judged
 from transom.tasks.detect.retinanet import RetinaNet
 from transom.tasks.detect.review import strongest_doubt
-from transom.tasks.detect.settings import DetectSettings, InstancesSettings, MaskRCNNHead, RetinaNetHead
+from transom.tasks.detect.settings import BoxHead, DetectSettings, InstancesSettings, MaskHead
 from transom.tasks.detect.tiling import detect_in_tiles
 from transom.tasks.detect.transforms import augment, pad_together
 from transom.tasks.grad_cam import local_heat, recorded_outputs
@@ -50,8 +54,8 @@ class Detect(DenseTask):
     name = "detect"
     score_key = "box_ap"
     settings_type: ClassVar[type[Settings]] = DetectSettings
-    head_type: ClassVar[type[Settings]] = RetinaNetHead
-    shape_keys: ClassVar = {"width", "convs", "group_norm"}
+    head_type: ClassVar[type[Settings]] = BoxHead
+    shape_keys: ClassVar = {"kind", "width", "convs", "group_norm"}
     preprocessing_keys: ClassVar = DenseTask.preprocessing_keys | {"tile_overlap"}
     calibration_keys: ClassVar = {"threshold", "classes_overlap"}
     paper_setting = 80, (800, 1280)
@@ -60,18 +64,27 @@ class Detect(DenseTask):
     batches_in_export = False
     has_results_file = True
     with_masks: ClassVar[bool] = False
+    networks: ClassVar[dict[str, type[Detector]]] = {"anchor_free": AnchorFree, "anchors": RetinaNet}
 
     @classmethod
     def resolve_settings(cls, settings: DetectSettings, data: DataSet) -> Resolved:
         objects = defaults.ObjectSizes(data.splits["train"])
         settings = defaults.fill_settings(settings, objects)
-        head = {"width": settings.head_width, "convs": settings.head_convs}
+        head = {"kind": settings.head_kind, "width": settings.head_width, "convs": settings.head_convs}
         head |= settings.model_dump(include=set(cls.head_type.model_fields))
         calibration = Calibration(classes_overlap=defaults.classes_overlap(data.splits["train"]))
         return Resolved(settings, head, defaults.preprocessing_for(settings, objects), calibration)
 
     def build(self, backbone: Pyramid) -> nn.Module:
-        return RetinaNet(backbone, len(self.spec.classes), **self.head)
+        kind = self.networks[self.head["kind"]]
+        takes = inspect.signature(kind).parameters
+        return kind(backbone, len(self.spec.classes), **{key: x for key, x in self.head.items() if key in takes})
+
+    def start_head(
+        self, network: nn.Module, samples: Sequence[Sample], mapping: ClassMapping, settings: DetectSettings
+    ) -> None:
+        if isinstance(network, AnchorFree) and settings.head_weights:
+            start_from(network, self.spec.classes, settings.head_weights)
 
     def shape_group(self, sample: Sample) -> int:
         return int(sample.shape[1] > sample.shape[0])
@@ -235,13 +248,11 @@ class Instances(Detect):
     name = "instances"
     score_key = "mask_ap"
     settings_type = InstancesSettings
-    head_type = MaskRCNNHead
+    head_type = MaskHead
     output_axes: ClassVar = Detect.output_axes | {"masks": {0: "objects"}}
     answer_axes: ClassVar = Detect.output_axes | {"masks": {0: "objects", 1: "height", 2: "width"}}
     with_masks = True
-
-    def build(self, backbone: Pyramid) -> nn.Module:
-        return MaskRCNN(backbone, len(self.spec.classes), **self.head)
+    networks: ClassVar = {"anchor_free": AnchorFreeWithMasks, "anchors": MaskRCNN}
 
     def final_outputs(self, outputs: Outputs, shape: Shape) -> Outputs:
         found = super().final_outputs(outputs, shape)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision.ops import box_area
 
 from transom.data.dataset import Annotation
-from transom.data.objects import decode_mask, outline_of
+from transom.data.objects import decode_mask
 from transom.models.spec import Preprocessing
 from transom.tasks.detect.boxes import Target, clip
 from transom.tasks.detect.settings import DetectSettings
@@ -22,7 +22,9 @@ Window = tuple[slice, slice]  # rows, columns
 
 
 def _mask_at(each: Annotation, shape: Shape, window: Window, size: Shape) -> Tensor:
-    mask = torch.from_numpy(np.ascontiguousarray(decode_mask(outline_of(each), shape)[window]))
+    if each.outline is None:
+        return torch.zeros(size, dtype=torch.uint8)
+    mask = torch.from_numpy(np.ascontiguousarray(decode_mask(each.outline, shape)[window]))
     return (F.interpolate(mask[None, None] * 255, size, mode="bilinear", antialias=True)[0, 0] > 127).byte()
 
 
@@ -65,13 +67,15 @@ def augment(
     wanted = ~crowd & (visible >= _LEAST_VISIBLE)
     boxes *= torch.tensor([size[1] / part.shape[2], size[0] / part.shape[1]] * 2)
     image = jitter_colours(resize(part, size, preprocessing), settings.photometric)
-    outlined = [each for each, kept in zip(objects, wanted.tolist(), strict=True) if kept and with_masks]
-    outlines = [_mask_at(each, shape, (rows, columns), size) for each in outlined]
+    kept = [each for each, is_wanted in zip(objects, wanted.tolist(), strict=True) if is_wanted]
+    outlined = torch.tensor([each.outline is not None for each in kept], dtype=torch.bool)
+    outlines = [_mask_at(each, shape, (rows, columns), size) for each in kept if with_masks]
     masks = torch.stack(outlines) if outlines else torch.zeros(0, *size, dtype=torch.uint8)
     if random.random() < settings.flip:
         image, masks = image.flip(2), masks.flip(2)
         boxes[:, [0, 2]] = size[1] - boxes[:, [2, 0]]
-    return normalise(image, preprocessing), Target(boxes[wanted], labels[wanted], boxes[~wanted & (visible > 0)], masks)
+    ignored = boxes[~wanted & (visible > 0)]
+    return normalise(image, preprocessing), Target(boxes[wanted], labels[wanted], ignored, masks, outlined)
 
 
 def pad_together(images: list[Tensor]) -> Tensor:

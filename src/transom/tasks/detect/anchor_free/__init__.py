@@ -1,0 +1,1 @@
+"""The default detector: a light head without anchors, which starts from weights fitted on COCO photos."""

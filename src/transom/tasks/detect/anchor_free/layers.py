@@ -1,0 +1,73 @@
+"""The anchor-free detector's neck and its mask branch."""
+
+from functools import partial
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import Conv2dNormActivation
+
+from transom.backbones.pyramid import Pyramid
+from transom.tasks.detect.neck import norm_layer
+from transom.tasks.detect.roi import pool_regions
+from transom.tasks.features import StageNorms
+
+MASK_SIZE = 28
+_MASK_WIDTH, _MASK_CONVS = 64, 3
+
+
+def conv_maker(group_norm: bool) -> partial[Conv2dNormActivation]:
+    """(inputs, outputs, kernel size) -> a convolution with its norm and activation."""
+    return partial(Conv2dNormActivation, norm_layer=norm_layer(group_norm), activation_layer=nn.SiLU, inplace=False)
+
+
+def _doubled(x: Tensor, like: Tensor) -> Tensor:
+    """`x` at half its stride. A map of odd size has one cell fewer than twice the next one's."""
+    x = F.interpolate(x, scale_factor=2.0)
+    return F.pad(x, (0, like.shape[3] - x.shape[3], 0, like.shape[2] - x.shape[2]))
+
+
+class TwoWayNeck(nn.Module):
+    """PANet's paths (Liu et al., 2018): from coarse to fine, then back."""
+
+    def __init__(self, backbone: Pyramid, width: int, group_norm: bool) -> None:
+        super().__init__()
+        conv = conv_maker(group_norm)
+        self.norms = StageNorms(backbone, (1, 2, 3))
+        self.laterals = nn.ModuleList(conv(inputs, width, 1) for inputs in self.norms.widths)
+        self.down = nn.ModuleList(conv(width, width, 3) for _ in range(3))
+        self.up = nn.ModuleList(conv(width, width, 3) for _ in range(2))
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        """The backbone's four maps -> three levels (B, width, H, W), at strides 8, 16 and 32."""
+        fine, middle, coarse = (lateral(x) for lateral, x in zip(self.laterals, self.norms(maps), strict=True))
+        coarse = self.down[2](coarse)
+        middle = self.down[1](middle + _doubled(coarse, middle))
+        fine = self.down[0](fine + _doubled(middle, fine))
+        middle = self.up[0](middle + F.avg_pool2d(F.pad(fine, (0, 1, 0, 1)), 2))
+        return [fine, middle, self.up[1](coarse + F.avg_pool2d(F.pad(middle, (0, 1, 0, 1)), 2))]
+
+
+class MaskBranch(nn.Module):
+    """Mask R-CNN's mask head, with one mask for all classes, so that a new class starts with it."""
+
+    def __init__(self, backbone: Pyramid, width: int, group_norm: bool) -> None:
+        super().__init__()
+        conv = conv_maker(group_norm)
+        self.norms = StageNorms(backbone, (0,))
+        self.lateral = conv(self.norms.widths[0], width, 1)
+        self.layers = nn.Sequential(
+            conv(width, _MASK_WIDTH, 1),
+            *(conv(_MASK_WIDTH, _MASK_WIDTH, 3) for _ in range(_MASK_CONVS)),
+            nn.ConvTranspose2d(_MASK_WIDTH, _MASK_WIDTH // 2, 2, stride=2),
+            nn.SiLU(),
+            nn.Conv2d(_MASK_WIDTH // 2, 1, 1),
+        )
+
+    def with_finest(self, maps: list[Tensor], levels: list[Tensor]) -> list[Tensor]:
+        """The neck's levels, after a new one at stride 4."""
+        finest = self.lateral(self.norms(maps)[0])
+        return [level.float() for level in (finest + _doubled(levels[0], finest), *levels)]
+
+    def forward(self, levels: list[Tensor], boxes: list[Tensor]) -> Tensor:
+        """Four levels and each image's boxes (n, 4) -> logits (sum of n, 28, 28)."""
+        return self.layers(pool_regions(levels, boxes, MASK_SIZE // 2))[:, 0].float()

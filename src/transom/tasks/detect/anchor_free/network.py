@@ -1,0 +1,157 @@
+"""A one-stage detector. Each cell scores the classes, and gives its distance to a box's four sides."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from transom.backbones.pyramid import Pyramid
+from transom.tasks.detect import boxes as B
+from transom.tasks.detect.anchor_free.assignment import assign
+from transom.tasks.detect.anchor_free.layers import MASK_SIZE, MaskBranch, TwoWayNeck, conv_maker
+from transom.tasks.detect.detector import Detector
+from transom.tasks.detect.roi import mask_targets
+
+STRIDES = (8, 16, 32)
+# A distance is a distribution over bins (Li et al., 2020). Ours widen outwards, to reach 36 strides.
+_BINS, _BINS_AN_E_FOLD, _EVEN_UP_TO = 16, 6.5, 4
+_FIRST_SCORE = 0.01
+_GIOU_WEIGHT, _MASK_WEIGHT = 4, 3
+_CANDIDATES_A_DETECTION, _OVERLAP = 20, 0.6
+
+
+class Cells(NamedTuple):
+    """What the n cells of all levels say."""
+
+    logits: Tensor  # (B, n, classes)
+    bins: Tensor  # (B, n, 4, bins): logits for the left, top, right and bottom side
+    points: Tensor  # (n, 2): their centres
+    strides: Tensor  # (n, 1)
+
+    def boxes(self) -> Tensor:
+        """(B, n, 4)."""
+        place = (self.bins.softmax(3) * torch.arange(_BINS, device=self.bins.device)).sum(3)
+        distances = _EVEN_UP_TO * ((place / _BINS_AN_E_FOLD).exp() - 1) * self.strides
+        return torch.cat([self.points - distances[..., :2], self.points + distances[..., 2:]], 2)
+
+    def bin_loss(self, boxes: Tensor) -> Tensor:
+        """(B, n): the cross-entropy against the two bins around each side of `boxes` (B, n, 4)."""
+        distances = torch.cat([self.points - boxes[..., :2], boxes[..., 2:] - self.points], 2) / self.strides
+        place = (_BINS_AN_E_FOLD * (distances.clamp(min=0) / _EVEN_UP_TO).log1p()).clamp(max=_BINS - 1)
+        wanted = (1 - (place[..., None] - torch.arange(_BINS, device=place.device)).abs()).clamp(min=0)
+        return -(wanted * self.bins.log_softmax(3)).sum(3).mean(2)
+
+
+class AnchorFree(Detector):
+    def __init__(
+        self, backbone: Pyramid, classes: int, width: int, convs: int, group_norm: bool, detections: int
+    ) -> None:
+        super().__init__()
+        conv = conv_maker(group_norm)
+        self.backbone, self.classes, self.detections, self.box_voting = backbone, classes, detections, False
+        self.neck = TwoWayNeck(backbone, width, group_norm)
+        self.tower = nn.Sequential(*(conv(width, width, 3) for _ in range(convs - 1)))
+        self.class_tower, self.class_logits = conv(width, width, 1), nn.Conv2d(width, classes, 1)
+        self.box_tower, self.box_bins = conv(width, width, 3), nn.Conv2d(width, 4 * _BINS, 1)
+        with torch.no_grad():
+            self.class_logits.weight.normal_(std=0.01)
+            self.get_parameter("class_logits.bias").fill_(math.log(_FIRST_SCORE / classes))
+            self.get_parameter("box_bins.bias").copy_(torch.linspace(2, -2, _BINS).repeat(4))  # boxes start small
+
+    def _cells(self, levels: list[Tensor]) -> Cells:
+        parts = []
+        for level, stride in zip(levels, STRIDES, strict=True):
+            shared, points = self.tower(level), B.cell_centres(level, stride)
+            logits = B.per_anchor(self.class_logits(self.class_tower(shared)), self.classes)
+            bins = B.per_anchor(self.box_bins(self.box_tower(shared)), 4 * _BINS)
+            parts.append((logits, bins, points, torch.full_like(points[:, :1], stride)))
+        logits, bins, points, strides = (torch.cat(part, -2) for part in zip(*parts, strict=True))
+        return Cells(logits, bins.unflatten(2, (4, _BINS)), points, strides)
+
+    def run_counted_layers(self, images: Tensor) -> None:
+        self._cells(self.neck(self.backbone.forward_stages(images)))
+
+    def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
+        return self._box_loss(self._cells(self.neck(self.backbone.forward_stages(images))), targets)[0]
+
+    def _box_loss(self, cells: Cells, targets: list[B.Target]) -> tuple[Tensor, Tensor]:
+        """The loss, and each cell's match (B, n)."""
+        boxes, rows = cells.boxes(), []
+        for logits, own, target in zip(cells.logits, boxes, targets, strict=True):
+            matched, scores = assign(logits, own, cells.points, target)
+            rows.append((matched, scores, *B.matched_objects(target, matched)))
+        matched, scores, true_boxes, labels = (torch.stack(column) for column in zip(*rows, strict=True))
+        wanted = torch.zeros_like(cells.logits).scatter_(2, labels[..., None], scores[..., None])
+        counted = (matched != B.IGNORED)[..., None].float()
+        named = F.binary_cross_entropy_with_logits(cells.logits, wanted, counted, reduction="sum")
+        overlap_loss = B.giou_loss(boxes.flatten(0, 1), true_boxes.flatten(0, 1)).view_as(scores)
+        placed = (scores * (_GIOU_WEIGHT * overlap_loss + cells.bin_loss(true_boxes))).sum()
+        return (named + placed) / scores.sum().clamp(min=len(targets)), matched
+
+    def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
+        return self._objects(self._cells(self.neck(self.backbone.forward_stages(images))), images)
+
+    def _objects(self, cells: Cells, images: Tensor) -> list[tuple[Tensor, ...]]:
+        all_boxes, found = cells.boxes(), []
+        for index in range(images.shape[0]):
+            logits = cells.logits[index].flatten()
+            best = B.best_of(logits, _CANDIDATES_A_DETECTION * self.detections)
+            boxes, scores = B.clip(all_boxes[index][best // self.classes], images), logits[best].sigmoid()
+            kept = B.best_detections(boxes, scores, labels := best % self.classes, self.detections, _OVERLAP)
+            boxes = B.vote(boxes, scores, labels, kept) if self.box_voting else boxes.index_select(0, kept)
+            found.append((B.clip(boxes, images), *B.take(kept, scores, labels)))
+        return found
+
+
+class AnchorFreeWithMasks(AnchorFree):
+    def __init__(
+        self,
+        backbone: Pyramid,
+        classes: int,
+        width: int,
+        convs: int,
+        group_norm: bool,
+        detections: int,
+        regions: int,
+        box_voting: bool,
+    ) -> None:
+        super().__init__(backbone, classes, width, convs, group_norm, detections)
+        self.box_voting, self.masks_an_image = box_voting, regions // 4  # as many as Mask R-CNN has positives
+        self.mask = MaskBranch(backbone, width, group_norm)
+
+    def _cells_and_levels(self, images: Tensor) -> tuple[Cells, list[Tensor]]:
+        maps = self.backbone.forward_stages(images)
+        levels = self.neck(maps)
+        return self._cells(levels), self.mask.with_finest(maps, levels)
+
+    def run_counted_layers(self, images: Tensor) -> None:
+        width = self._cells_and_levels(images)[1][0].shape[1]
+        self.mask.layers(images.new_zeros(self.detections, width, MASK_SIZE // 2, MASK_SIZE // 2))
+
+    def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
+        cells, levels = self._cells_and_levels(images)
+        loss, matched = self._box_loss(cells, targets)
+        sampled = [
+            B.sample_matches(own.masked_fill(~B.are_outlined(target, own), B.IGNORED), self.masks_an_image, 1)
+            for own, target in zip(matched, targets, strict=True)
+        ]
+        counts = torch.stack([(owners >= 0).sum() for _, owners in sampled]).tolist()  # one wait for the whole batch
+        regions, wanted = [], []
+        for boxes, (chosen, owners), count, target in zip(
+            cells.boxes().detach(), sampled, counts, targets, strict=True
+        ):
+            found, true = B.clip(boxes[chosen[:count]], images), target.boxes[owners[:count]]
+            regions.append(torch.where((B.giou_loss(found, true) < 0.5)[:, None], found, true))  # or it is too far off
+            wanted.append(mask_targets(target.masks, owners[:count], regions[-1], MASK_SIZE))
+        logits = self.mask(levels, regions)
+        outlined = F.binary_cross_entropy_with_logits(logits, torch.cat(wanted), reduction="sum")
+        return loss + _MASK_WEIGHT * outlined / max(1, logits.numel())
+
+    def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
+        cells, levels = self._cells_and_levels(images)
+        return [
+            (*found, self.mask([x[index : index + 1] for x in levels], [B.with_spare(found[0])])[:-1].sigmoid())
+            for index, found in enumerate(self._objects(cells, images))
+        ]

@@ -1,0 +1,64 @@
+"""A head's stored weights, and starting a new head from them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from transom.console import log
+from transom.errors import FileError
+from transom.files import write_atomically
+from transom.models.weights import read_tensors
+
+HEAD_VERSION = 1
+SHIPPED = {"coco": Path(__file__).with_name("coco.safetensors")}
+_KEY, _CLASS_ROWS = "transom_head", ("class_logits.weight", "class_logits.bias")
+# Other data sets' words for COCO's classes.
+_SYNONYMS = {"pedestrian": "person", "people": "person", "aeroplane": "airplane", "motorbike": "motorcycle"}
+_SYNONYMS |= {"sofa": "couch", "tvmonitor": "tv"}
+
+
+def write_head(path: Path, tensors: Mapping[str, Tensor], classes: Sequence[str], command: str) -> None:
+    """Store all of a detector's `tensors` but its backbone's, in half precision."""
+    head = {name: x.half().contiguous() for name, x in tensors.items() if not name.startswith("backbone.")}
+    about = {"version": HEAD_VERSION, "classes": list(classes), "command": command}
+    write_atomically(path, save(head, metadata={_KEY: json.dumps(about)}))
+
+
+def _read_head(path: Path) -> tuple[dict[str, Tensor], list[str]]:
+    tensors = read_tensors(path)
+    with safe_open(path, "pt") as file:
+        about = json.loads((file.metadata() or {}).get(_KEY, "{}"))
+    if about.get("version") != HEAD_VERSION:
+        raise FileError(path, f"head version {about.get('version')}; this transom reads version {HEAD_VERSION}")
+    return {name: x.float() for name, x in tensors.items()}, about["classes"]
+
+
+def _row_of(name: str, known: Sequence[str]) -> int | None:
+    """Letter case, spacing and a plural's s do not count."""
+
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, text.casefold()))
+
+    rows = {letters(each): row for row, each in enumerate(known)}
+    forms = [letters(name), letters(name).removesuffix("s")]
+    return next((rows[form] for form in (*forms, *map(_SYNONYMS.get, forms)) if form in rows), None)
+
+
+def start_from(network: nn.Module, classes: Sequence[str], source: str) -> None:
+    """A class that the stored head knows starts from its row, and any other from the mean of all rows."""
+    tensors, known = _read_head(SHIPPED.get(source, Path(source)))
+    rows, own = [_row_of(name, known) for name in classes], network.state_dict()
+    for name in _CLASS_ROWS:
+        tensors[name] = torch.stack([tensors[name].mean(0) if row is None else tensors[name][row] for row in rows])
+    head = [name for name in own if not name.startswith("backbone.")]
+    if any(name not in tensors or tensors[name].shape != own[name].shape for name in head):
+        log.info("the head starts from random weights: the pretrained one has another shape")
+        return
+    network.load_state_dict(own | {name: tensors[name] for name in head})
+    shared = sum(row is not None for row in rows)
+    log.info("the head starts from the %s weights, which know %d of its %d classes", source, shared, len(rows))

@@ -1,0 +1,49 @@
+"""Fit the head that the default detectors start from, on frozen features of both backbones in turn.
+
+python tools/pretrain_head.py COCO_SAMPLE OUT
+
+The same command resumes. To ship the result, copy OUT/head.safetensors over `anchor_free/coco.safetensors`.
+"""
+
+import argparse
+from pathlib import Path
+
+import transom
+from transom.cli.memory import keep_freed_memory
+from transom.models.folder import read_spec, read_weights
+from transom.tasks.detect.anchor_free.pretrained import write_head
+
+SETTINGS = {
+    "head_kind": "anchor_free",
+    "head_width": 96,
+    "head_convs": 2,
+    "regions": 96,
+    "frozen_stages": 4,
+    "cached_epochs": 1,
+    "evaluations": 1,
+    "batch_size": 8,
+    "head_lr_scale": 1,
+    "warmup_share": 0.04,
+    "clip": 10,
+    "image_size": 256,
+    "long_side": 352,
+    "scale_range": [0.9, 1],
+    "drop_path_rate": 0,
+}
+# Both backbones follow Swin, so one head serves them. Each round has its own flips and colours.
+ROUNDS = [("lgvit_tiny", {"epochs": 4, "lr": 2e-3, "seed": 0}), ("win_tiny", {"epochs": 5, "lr": 1.5e-3, "seed": 1})]
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    arguments, head = parser.parse_args(), None
+    keep_freed_memory()
+    for model, values in ROUNDS:
+        run = arguments.out / model
+        settings = SETTINGS | values | {"head_weights": head and str(head)}
+        scores = transom.train(arguments.data, run, model=model, task="instances", set=settings)
+        print(f"{model}: box AP {scores['box_ap']:.1f}")
+        head = arguments.out / ("head.safetensors" if model == ROUNDS[-1][0] else f"{model}-head.safetensors")
+        command = f"python tools/pretrain_head.py {arguments.data.name} OUT"
+        write_head(head, read_weights(run / "last"), read_spec(run / "last").classes, command)
