@@ -31,10 +31,11 @@ from transom.tasks.predictions import Objects
 KEYS = ("", "50", "75", "_small", "_medium", "_large")
 
 
-def target(boxes=(), crowds=(), size=64):
+def target(boxes=(), crowds=(), size=64, outlined=True):
     boxes = torch.tensor(boxes).float().view(-1, 4)
     masks = torch.ones(len(boxes), size, size, dtype=torch.uint8)
-    return B.Target(boxes, torch.zeros(len(boxes), dtype=torch.long), torch.tensor(crowds).float().view(-1, 4), masks)
+    labels, crowds = torch.zeros(len(boxes), dtype=torch.long), torch.tensor(crowds).float().view(-1, 4)
+    return B.Target(boxes, labels, crowds, masks, torch.full((len(boxes),), outlined))
 
 
 def random_boxes(count):
@@ -228,7 +229,7 @@ def test_repeated_annotation_ids_and_no_detections(tmp_path):
 
 def test_voting_averages_only_overlapping_boxes_of_one_class():
     boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 13], [0, 0, 11, 11], [50, 50, 60, 60]])
-    voted = B.vote(boxes, torch.tensor([0.8, 0.4, 0.9, 0.9]), torch.tensor([0, 0, 1, 0]), torch.tensor([0]), 0.6)
+    voted = B.vote(boxes, torch.tensor([0.8, 0.4, 0.9, 0.9]), torch.tensor([0, 0, 1, 0]), torch.tensor([0]))
     torch.testing.assert_close(voted, torch.tensor([[0.0, 0, 10, 11]]))
 
 

@@ -202,9 +202,6 @@ class Task(ABC):
             score = self.evidence(self.exported(network)(images), label)
         return pooled_heat(score, maps[0])
 
-    def grad_cam(self, network: nn.Module, images: Tensor, label: int) -> tuple[int, Tensor]:
-        return label, self.class_heat(network, images, label)
-
     # Measuring
 
     def measure(self, sample: Sample, mapping: ClassMapping, prediction: Any) -> Any:

@@ -13,7 +13,7 @@ from transom.data.dataset import Annotation
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.metric import xywh
 from transom.tasks.predictions import Objects
-from transom.tasks.thresholds import THRESHOLDS, best_threshold, rates  # noqa: F401
+from transom.tasks.thresholds import THRESHOLDS, rates
 
 SAME_OBJECT = 0.7  # boxes that overlap more than this show one object
 _MATCH = 0.5
