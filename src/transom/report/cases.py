@@ -1,8 +1,8 @@
 """Labelled images, drawn with what the model made of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -14,6 +14,7 @@ from transom.data.listing import text_name
 from transom.errors import InputError
 from transom.report.drawing import draw
 from transom.tasks.base import ClassMapping, Runner, Task
+from transom.tasks.predictions import Prediction
 
 _PLAIN_SIZE, _MARKED_SIZE = 560, 1100  # a picture with something drawn on it needs more room
 
@@ -25,9 +26,10 @@ class Case(NamedTuple):
 
 
 @torch.no_grad()
-def _draw_case(task: Task, run: Runner, sample: Sample, mapping: ClassMapping) -> Case:
+def _draw_case(task: Task, run: Runner, sample: Sample, mapping: ClassMapping, measure: Any) -> Case:
     pixels, classes = sample.image(task.spec.preprocessing), task.spec.classes
-    image, pictures = to_pil(pixels), task.pictures(sample, mapping, task.predict(run, [task.prepare(pixels)])[0])
+    prediction = measure if isinstance(measure, Prediction) else task.predict(run, [task.prepare(pixels)])[0]
+    image, pictures = to_pil(pixels), task.pictures(sample, mapping, prediction)
     overlays = [each.overlay for each in pictures if each.overlay is not None]
     size = _MARKED_SIZE if overlays and len(pictures) == 1 else _PLAIN_SIZE
     return Case(
@@ -38,14 +40,14 @@ def _draw_case(task: Task, run: Runner, sample: Sample, mapping: ClassMapping) -
 
 
 def draw_cases(
-    task: Task, run: Runner, samples: Sequence[Sample], mapping: ClassMapping, chosen: Sequence[int]
+    task: Task, run: Runner, samples: Sequence[Sample], mapping: ClassMapping, chosen: Mapping[int, Any]
 ) -> dict[int, Case]:
-    """The `chosen` samples by index. They are predicted again, since a split's predictions are too large to keep."""
+    """`chosen` maps samples' indices to their measures. Where one is not the whole prediction, the model runs again."""
     cases = {}
     with progress("drawing", len(chosen)) as advance:
-        for index in chosen:
+        for index, measure in chosen.items():
             try:
-                cases[index] = _draw_case(task, run, samples[index], mapping)
+                cases[index] = _draw_case(task, run, samples[index], mapping, measure)
             except InputError as error:
                 log.warning("warning: left out of the report: %s", error)
             advance()

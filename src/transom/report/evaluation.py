@@ -42,7 +42,7 @@ def write_evaluation(
     mistakes = [index for index in ranking if reviews[index].reason]
     shown = mistakes[:_MISTAKES_SHOWN]
     worst = [index for index in scores.worst if index not in shown]
-    cases = draw_cases(task, run, samples, mapping, shown + worst)
+    cases = draw_cases(task, run, samples, mapping, {index: measures[index] for index in shown + worst})
     contents = {
         "report": render(
             "evaluation.html",

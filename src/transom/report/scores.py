@@ -11,11 +11,11 @@ _CURVES_SHOWN = 12
 def _threshold_plot(scores: Scores) -> Plot:
     thresholds, own = scores.by_threshold["threshold"], scores.metrics.get("threshold")
     lines = {name: (thresholds, values) for name, values in scores.by_threshold.items() if name != "threshold"}
-    caption = "What each --threshold would give. Point at a line for its values."
+    caption = "Point at a line to see what each --threshold would give."
     if own is None:
         return line_plot(lines, "threshold", "percent", caption)
     return line_plot(
-        lines, "threshold", "percent", f"{caption} The dashes mark the model's own.", [(own, 0), (own, 100)]
+        lines, "threshold", "percent", f"{caption} The dashes mark the model's own threshold.", [(own, 0), (own, 100)]
     )
 
 

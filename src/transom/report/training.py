@@ -41,7 +41,7 @@ def write_report(
         ],
         scores=scores,
         plots=scores and score_plots(scores),
-        cases=run and scores and draw_cases(task, run, samples, mapping, scores.worst),
+        cases=run and scores and draw_cases(task, run, samples, mapping, dict.fromkeys(scores.worst)),
         recipe=recipe,
     )
     write_atomically(path, page)
