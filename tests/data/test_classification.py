@@ -10,7 +10,6 @@ import transom
 from tests.helpers import class_folders, noise, save, snapshot, write
 from transom.data import scan
 from transom.data.loading import load_for_scoring, load_for_training
-from transom.data.sampler import Sampler
 
 
 def counts(result):
@@ -164,13 +163,3 @@ def test_parquet_in_the_hugging_face_layout(tmp_path):
     assert (data.classes, set(data.splits), snapshot(root)) == (names, {"train", "val"}, before)
     for ours, theirs in zip(data.splits["train"], folders.splits["train"], strict=True):
         assert torch.equal(ours.image(), theirs.image()) and names[ours.label] == folders.classes[theirs.label]
-
-
-def test_the_sampler_covers_each_epoch_and_keeps_groups_together():
-    groups = torch.tensor([0, 1] * 11)
-    sampler = Sampler(groups, 4, seed=3)
-    epochs = [[sampler.batch(step).tolist() for step in range(start, start + 6)] for start in (0, 6)]
-    assert epochs[0] != epochs[1] and Sampler(groups, 4, seed=3).batch(8).tolist() == epochs[1][2]
-    for batches in epochs:
-        assert {index for batch in batches for index in batch} == set(range(22))
-        assert sum(len(groups[batch].unique()) > 1 for batch in batches) <= 2

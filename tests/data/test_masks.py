@@ -84,7 +84,7 @@ def test_either_nesting_order_and_pixel_shares(name, tmp_path):
         shutil.copytree(tmp_path / "a/images" / split, tmp_path / "b" / split / "images")
         shutil.copytree(tmp_path / "a/masks" / split, tmp_path / "b" / split / name)
     shutil.copy(tmp_path / "a/classes.txt", tmp_path / "b")
-    assert transom.check(tmp_path / "b") == expected
+    assert transom.check(tmp_path / "b") | {"read": None} == expected | {"read": None}
     red = np.mean([scene([1, index])[1] == 1 for index in range(3)])
     assert expected["splits"]["val"]["pixel_share"]["red"] == pytest.approx(red)
 

@@ -1,5 +1,6 @@
 """What every reader gives: classes, and samples by split."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,11 @@ from transom.data.images import PixelSettings, Source, read_image
 from transom.errors import FileError
 
 IGNORE = 255
+
+
+def same_name(name: str) -> str:
+    """Equal for names that differ only in letter case or in kind of space. Single letters keep their case."""
+    return " ".join(name.split()).casefold() if len(name) > 1 else name
 
 
 class Annotation(NamedTuple):
@@ -46,12 +52,22 @@ class Sample:
     def name(self) -> str:
         return self.title or self.file
 
+    def labels(self) -> list[int]:
+        """Every class that it has, once for each object."""
+        own = [self.label] if self.label >= 0 else [label for label, _ in self.pixels]
+        return [*own, *self.tags, *(each.label for each in self.objects)]
+
+    def content(self) -> bytes:
+        start, length = self.span or (0, -1)
+        try:
+            with open(self.file, "rb") as file:  # noqa: PTH123 - pathlib is slower
+                file.seek(start)
+                return file.read(length)
+        except OSError as error:
+            raise FileError(self.name, str(error.strerror).lower()) from None
+
     def source(self) -> Source:
-        if self.span is None:
-            return self.file
-        with Path(self.file).open("rb") as file:
-            file.seek(self.span[0])
-            return file.read(self.span[1])
+        return self.file if self.span is None else self.content()
 
     def image(self, settings: PixelSettings | None = None) -> Tensor:
         return read_image(self.source(), settings, self.name)
@@ -79,6 +95,18 @@ class DataSet:
     category_ids: dict[str, dict[str, Any]] = field(default_factory=dict)  # split -> class name -> the file's own id
     mask_codes: dict[int, int] = field(default_factory=dict)  # a mask's value, or packed colour -> class
     colour_masks: bool = False
+    split_source: str | None = None  # what named the splits
+    also_read: list[str] = field(default_factory=list)  # lists of classes and of splits
+    unread: list[str] = field(default_factory=list)  # label files that the reader claimed, but found no use for
+    read: dict[str, str] = field(default_factory=dict)  # where the images and the labels lie, for people
+    unused: list[str] = field(default_factory=list)  # files and folders that look like data, but were not read
+
+    def samples(self) -> Iterator[Sample]:
+        return (sample for samples in self.splits.values() for sample in samples)
+
+    @property
+    def one_class_each(self) -> bool:
+        return any(sample.label >= 0 for sample in self.samples())
 
     def pixel_settings(self) -> dict[str, Any]:
         """The fields of a model's `Preprocessing` that follow from the training images."""
@@ -92,13 +120,17 @@ class DataSet:
         self.held_out = sorted(digests)
         self.category_ids["val"] = self.category_ids.get("train", {})
 
-    def keep_classes(self, kept: set[int]) -> None:
-        """Renumber a classification set's classes. An image of any other class is left with none."""
-        renumbered = {old: new for new, old in enumerate(sorted(kept))}
-        self.classes = [self.classes[old] for old in renumbered]
-        for samples in self.splits.values():
-            for sample in samples:
-                sample.label = renumbered.get(sample.label, -1)
+    def keep_classes(self, kept: set[int], merged: Mapping[int, int] | None = None) -> None:
+        """Renumber the classes. Any other goes from its images, unless it is `merged` into one that is kept."""
+        new = {old: index for index, old in enumerate(sorted(kept))}
+        if len(new) == len(self.classes):
+            return
+        self.classes = [self.classes[old] for old in new]
+        new |= {old: new[into] for old, into in (merged or {}).items()}
+        for sample in self.samples():
+            sample.label = new.get(sample.label, -1)
+            sample.tags = tuple(sorted({new[tag] for tag in sample.tags if tag in new}))
+            sample.objects = [each._replace(label=new[each.label]) for each in sample.objects if each.label in new]
 
     def class_pixels(self, split: str) -> np.ndarray:
         """How many mask pixels each class has."""
@@ -109,18 +141,17 @@ class DataSet:
         return totals
 
     def used_classes(self, split: str) -> set[int]:
-        samples = self.splits[split]
-        within = {each.label for s in samples for each in s.objects} | {label for s in samples for label, _ in s.pixels}
-        return (within | {label for sample in samples for label in (sample.label, *sample.tags)}) - {-1}
+        return {label for sample in self.splits[split] for label in sample.labels()}
 
     def match_classes(self, split: str, names: list[str], aliases: list[str]) -> list[int]:
         """For each class here, the index of the model's class of that name; -1 for one that `split` does not use."""
         # A class that is only a number matches the model's class of that index.
         known = {} if self.named_classes else {str(index): index for index in range(len(names))}
-        for listed in (aliases, names):
+        for listed in (list(map(same_name, names)), aliases, names):
             known |= {name: index for index, name in enumerate(listed)}
         same_list = self.classes == names  # a list may repeat a name
-        matched = [index if same_list else known.get(name, -1) for index, name in enumerate(self.classes)]
+        by_name = [known.get(name, known.get(same_name(name), -1)) for name in self.classes]
+        matched = list(range(len(names))) if same_list else by_name
         if lacking := sorted(self.classes[index] for index in self.used_classes(split) if matched[index] < 0):
             raise FileError(
                 self.root,
@@ -128,20 +159,3 @@ class DataSet:
                 f"Rename or remove them; the model's are {', '.join(names[:10])}{', ...' * (len(names) > 10)}",
             )
         return matched
-
-
-def from_labels(
-    root: Path, format: str, rows: dict[str | None, list[tuple[Sample, str]]], listed: list[str] | None = None
-) -> DataSet:
-    """A classification set from (sample, class name) by split. `None` is the split of data that names none."""
-    splits = {split or "train": found for split, found in rows.items()}
-    trained = {name for _, name in splits.get("train", ())}
-    names = {name for found in splits.values() for _, name in found}
-    order = int if all(name.isdecimal() for name in names) else str
-    classes = listed or sorted(sorted(trained), key=order) + sorted(sorted(names - trained), key=order)
-    index = {name: position for position, name in enumerate(classes)}
-    for found in splits.values():
-        for sample, name in found:
-            sample.label = index[name]
-    samples = {split: [sample for sample, _ in found] for split, found in splits.items()}
-    return DataSet(root, "classify", format, classes, samples, listed_classes=listed is not None)

@@ -1,9 +1,10 @@
 """Decoding an image as a viewer shows it."""
 
 import io
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
@@ -35,6 +36,8 @@ UNREADABLE = {
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "AVIF", "PPM")  # not EPS, which would start Ghostscript
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TOO_LARGE = f"has more than {MAX_PIXELS // 10**6} megapixels; cut it into parts or scale it down"
+
+_LARGE_DECODES = threading.Semaphore(2)
 
 Source = str | Path | bytes
 
@@ -79,12 +82,12 @@ def _open(file: IO[bytes], name: object) -> "Image.Image | Tiff":
 
 
 @contextmanager
-def open_image(source: Source | IO[bytes], name: object = None) -> Iterator["Image.Image | Tiff"]:
+def open_image(source: Source, name: object = None) -> Iterator["Image.Image | Tiff"]:
     """Open a file or its bytes without decoding. Any fault, here or in the body, becomes a `FileError`."""
     name = name or (source if isinstance(source, str | Path) else "image bytes")
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")  # ours is the limit
     try:
-        with open_source(source) if isinstance(source, Source) else source as file:
+        with _as_file(source) as file:
             image = _open(file, name)
             if image.width * image.height > MAX_PIXELS or getattr(image, "values", 0) > 4 * MAX_PIXELS:
                 raise ImageTooLarge(name, _TOO_LARGE)
@@ -101,7 +104,12 @@ def open_image(source: Source | IO[bytes], name: object = None) -> Iterator["Ima
         raise FileError(name, f"is truncated or damaged ({error}); replace or remove it") from None
 
 
-def open_source(source: Source) -> IO[bytes]:
+def decoding_slot(pixels: int) -> AbstractContextManager[object]:
+    """Held by the threads that look through a data set, so that many cores don't mean many large images in memory."""
+    return _LARGE_DECODES if pixels > 12_000_000 else nullcontext()
+
+
+def _as_file(source: Source) -> IO[bytes]:
     return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")  # noqa: PTH123 - pathlib is slower
 
 
@@ -153,8 +161,10 @@ def _seen(pixels: np.ndarray, bands: Sequence[int] | None, name: object) -> np.n
     return pixels[..., list(bands)]
 
 
-def decode(source: Source, name: object = None, bands: Sequence[int] | None = None) -> np.ndarray:
-    """Upright pixels, (H, W, 1) or (H, W, 3), at the file's own depth."""
+def decode(
+    source: Source, name: object = None, bands: Sequence[int] | None = None, at_least: int | None = None
+) -> np.ndarray:
+    """Upright pixels, (H, W, 1) or (H, W, 3), at the file's own depth. A JPEG may shrink to `at_least` a side."""
     name = name or ("image bytes" if isinstance(source, bytes) else source)
     with open_image(source, name) as image:
         if not isinstance(image, Image.Image):
@@ -165,6 +175,8 @@ def decode(source: Source, name: object = None, bands: Sequence[int] | None = No
             picture = png_decode(source if isinstance(source, bytes) else Path(source).read_bytes())
             profile = image.info.get("icc_profile")
         else:
+            if at_least and image.format in ("JPEG", "MPO"):
+                image.draft(None, (at_least, at_least))
             image.load()
             picture, profile = image, image.info.get("icc_profile")
         pixels = shown(picture, profile) if isinstance(picture, Image.Image) else in_srgb(picture, profile)

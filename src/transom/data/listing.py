@@ -1,4 +1,4 @@
-"""Finding files and splits as users lay them out."""
+"""Files and their names, as the systems that users bring write them."""
 
 import os
 import unicodedata
@@ -8,81 +8,72 @@ from pathlib import Path
 from transom.data.images import SUFFIXES
 from transom.errors import FileError
 
-_NOT_DATA = frozenset(("__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"))
-_SPLITS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
-
-
-def split_name(name: str) -> str | None:
-    """ "train", "val" or "test" for any usual spelling of one, such as "Valid" or "train2017"."""
-    name = name.lower()
-    return _SPLITS.get(name[:-4] if name[-4:].isdigit() else name)
+MAX_DEPTH = 64
+_NOT_DATA = frozenset(
+    ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin", "lost+found", "node_modules")
+)
 
 
 def text_name(name: str) -> str:
     """A file's name as text: UTF-8 whatever the locale, and with macOS's split accents joined."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode("utf-8", "replace"))
+    return name if name.isascii() else unicodedata.normalize("NFC", os.fsencode(name).decode("utf-8", "replace"))
 
 
 def disk_name(text: str) -> str:
     """A path written in a label file, as the file system wants it."""
-    return os.fsdecode(text.strip().replace("\\", "/").encode("utf-8", "surrogateescape"))
+    text = text.strip().replace("\\", "/")
+    return text if text.isascii() else os.fsdecode(text.encode("utf-8", "surrogateescape"))
+
+
+# Paths are plain text here, since pathlib takes seconds over a million files.
+
+
+def name_of(path: str) -> str:
+    return path[path.rfind(os.sep) + 1 :]
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition(os.sep)[0]
+
+
+def suffix_of(path: str) -> str:
+    """In lower case, with its dot."""
+    dot = path.rfind(".")
+    return path[dot:].lower() if dot > path.rfind(os.sep) + 1 else ""
+
+
+def stem_of(path: str) -> str:
+    name = name_of(path)
+    return name.rpartition(".")[0] or name
 
 
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     """What is in `folder`, in name order, less what operating systems and editors leave behind."""
     with os.scandir(folder) as found:
-        kept = [entry for entry in found if entry.name[0] != "." and entry.name.lower() not in _NOT_DATA]
+        kept = [e for e in found if not e.name.startswith((".", "~$")) and e.name.lower() not in _NOT_DATA]
     return sorted(kept, key=lambda entry: os.fsencode(entry.name))
 
 
-def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in entries(folder) if entry.is_dir()]
-
-
-def child(folder: Path, *names: str) -> Path | None:
-    """The first of `names`, given in lower case, that is in `folder` in any letter case."""
-    present = {entry.name.lower(): entry.path for entry in entries(folder)} if folder.is_dir() else {}
-    return next((Path(present[name]) for name in names if name in present), None)
-
-
-def split_folders(folder: Path) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for path in subfolders(folder):
-        if split := split_name(path.name):
-            if split in found:
-                raise FileError(folder, f"both {found[split].name} and {path.name} name the {split} split; keep one")
-            found[split] = path
-    return found
-
-
-def walk(
-    folder: str | Path, suffixes: Collection[str] = SUFFIXES, depth: int = 64, _above: tuple[str, ...] = ()
-) -> Iterator[str]:
-    """Files with one of `suffixes`, at most `depth` folders down. Links are followed, but never in a circle."""
+def walk(folder: str | Path, suffixes: Collection[str] = SUFFIXES, _above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Files with one of `suffixes`. Links are followed, but never in a circle."""
     real = os.path.realpath(folder)
-    if real in _above:
+    if real in _above or len(_above) > MAX_DEPTH:
         return
     for entry in entries(folder):
         if entry.is_dir():
-            if depth:
-                yield from walk(entry.path, suffixes, depth - 1, (*_above, real))
-        elif entry.name[entry.name.rfind(".") :].lower() in suffixes:
+            yield from walk(entry.path, suffixes, (*_above, real))
+        elif suffix_of(entry.name) in suffixes:
             yield entry.path
 
 
 def read_text(path: str | Path) -> str:
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        with open(path, encoding="utf-8-sig") as file:  # noqa: PTH123
+            return file.read()
     except UnicodeDecodeError:
         raise FileError(path, "is not UTF-8 text; save it again as UTF-8") from None
+    except OSError as error:
+        raise FileError(path, str(error.strerror).lower()) from None
 
 
 def read_lines(path: str | Path) -> list[str]:

@@ -1,25 +1,33 @@
 """From a path to a data set that is ready to train or to score on."""
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from transom.console import log
+from transom.data import findings
+from transom.data.account import choose
+from transom.data.assemble import merge_spellings
+from transom.data.copies import Likeness
 from transom.data.dataset import DataSet, Problem
-from transom.data.formats import READERS
-from transom.data.holdout import hold_out
+from transom.data.holdout import hold_out, hold_out_again
 from transom.data.images import PixelSettings
-from transom.data.listing import split_name, subfolders
+from transom.data.names import SPLITS, some, split_name
 from transom.data.scan import scan
-from transom.errors import FileError, unknown
+from transom.data.survey import Survey
+from transom.data.views import serve
+from transom.errors import FileError, InputError, unknown
 
+COMPARE_UP_TO = 20_000  # images that are decoded, to keep near copies on one side of a made split
 _PROBLEMS_SHOWN = 50
+
+Place = str | Path | None
 
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles; the collector would only rescan them again and again."""
+    """Reading makes millions of objects and few cycles; the collector would only rescan them again and again."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -29,41 +37,69 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _find(path: Path, task: str | None) -> DataSet:
-    if not path.exists():
-        raise FileError(path, "no such file or folder")
-    # An unpacked archive often adds one folder around the data.
-    inner = subfolders(path) if path.is_dir() else []
-    if len(inner) == 1 and subfolders(inner[0]) and not split_name(inner[0].name) and inner[0].name.lower() != "images":
-        loose = [
-            entry for entry in path.iterdir() if entry.suffix.lower() in (".csv", ".tsv", ".json", ".yaml", ".yml")
-        ]
-        if not loose:
-            return _find(inner[0], task)
-    # For `classify` the order stands, or another task's `images` and `labels` would pass for class folders.
-    for read, tasks in sorted(READERS, key=lambda entry: task not in (None, "classify", *entry[1])):
-        if data := read(path):
-            if task not in (None, *tasks):
-                raise FileError(path, f"holds {data.format} data, which is for {' or '.join(tasks)}, not for {task}")
-            return data
-    raise FileError(path, "holds no labelled images in a known layout; docs/data.md shows the layouts")
-
-
-def _read(path: str | Path, task: str | None) -> DataSet:
-    data = _find(Path(path), "detect" if task == "tag" else task)
-    if task == "tag":
-        data.task = task
-        for sample in (sample for samples in data.splits.values() for sample in samples):
-            sample.tags, sample.objects = tuple(sorted({each.label for each in sample.objects})), []
-    if data.task == "detect":
-        objects = [each for samples in data.splits.values() for s in samples for each in s.objects if not each.crowd]
-        bare = sum(each.outline is None for each in objects)
-        data.task = task or ("instances" if bare < len(objects) / 2 else "detect")
-        if data.task == "instances" and bare == len(objects):
-            raise FileError(path, "has boxes but no masks, so it cannot serve the task instances; use --task detect")
-        if data.task == "instances" and bare:
-            data.problems.append(Problem(str(path), f"{bare} objects have no mask; their boxes stand in"))
+def _read(path: str | Path, task: str | None, images: Place, labels: Place, column: str | None) -> DataSet:
+    """Survey, claim, account."""
+    survey = Survey(Path(path), task, images, labels, column)
+    claim, data, suspects = choose(survey)
+    data.splits = {split: data.splits[split] for split in SPLITS if split in data.splits}
+    findings.record_reading(survey, claim, data, suspects)
+    merge_spellings(data)
+    serve(data, task)
     return data
+
+
+def _as_training_data(data: DataSet) -> None:
+    """Whoever picks out one split by hand means to train on it, whatever it is called."""
+    ((split, samples),) = data.splits.items()
+    data.splits = {"train": samples}
+    data.category_ids["train"] = data.category_ids.get(split, {})
+
+
+def _checked_bands(bands: Sequence[int] | int | None) -> tuple[int, ...] | None:
+    picked = tuple(bands) if isinstance(bands, list | tuple) else (bands,)
+    if bands is not None and not (len(picked) in (1, 3) and all(isinstance(b, int) and b >= 0 for b in picked)):
+        raise InputError(f"bands takes one or three numbers, counted from 0, as in bands=0,1,2; not {bands!r}")
+    return None if bands is None else picked  # type: ignore[return-value]
+
+
+def _make_validation(data: DataSet, seed: int, held_out: Collection[str], seen: dict[int, Likeness]) -> None:
+    samples = data.splits["train"]
+    if hold_out_again(data, held_out):
+        data.split_source = "the images that the model's own training set aside"
+        log.info("no validation split: the same %d images as before are set aside for it", len(data.splits["val"]))
+        return
+    # `check` decodes any number of images, but must make the split that `train` makes.
+    hold_out(
+        data,
+        seed,
+        [
+            seen[id(sample)] if len(samples) <= COMPARE_UP_TO else seen[id(sample)]._replace(thumbnail=None)
+            for sample in samples
+        ],
+    )
+    data.split_source = "; ".join(filter(None, [data.split_source, f"val is set aside from train, with seed {seed}"]))
+    log.info("no validation split: set aside %d images for it, with seed %d", len(data.splits["val"]), seed)
+
+
+def _check_classes(data: DataSet) -> None:
+    trained, root = data.used_classes("train"), data.root
+    for split in data.splits:
+        if names := some(sorted(data.classes[index] for index in data.used_classes(split) - trained), 20):
+            cause = f"{split} has classes that train lacks: {names}. Add training images of them, or leave them out"
+            if split == "val" and data.one_class_each:
+                raise FileError(root, cause)
+            data.problems.append(Problem(str(root), cause))
+    samples, names = data.splits["train"], [data.classes[index] for index in trained]
+    read = f"Its labels were read as {data.format}, from {data.read['labels']}; --labels or --column picks others"
+    objects = (each for sample in samples for each in sample.objects)
+    if not trained:
+        raise FileError(root, f"none of its {len(samples)} training images has a label. {read}")
+    if len(trained) == 1 and (data.one_class_each or (data.mask_codes and not data.named_classes)):
+        raise FileError(root, f"every training image has only the class {names[0]!r}, and learning needs two. {read}")
+    if not data.mask_codes and any(sample.objects for sample in samples) and all(each.crowd for each in objects):
+        raise FileError(root, "every training object is marked as a crowd or as difficult, so none is a target")
+    if not data.listed_classes:
+        data.keep_classes(trained)
 
 
 @_without_collection()
@@ -73,36 +109,41 @@ def load_for_training(
     seed: int = 0,
     thorough: bool = False,
     *,
-    images: str | Path | None = None,
-    labels: str | Path | None = None,
+    images: Place = None,
+    labels: Place = None,
     column: str | None = None,
-    bands: Sequence[int] | None = None,
-    held_out: Sequence[str] = (),
+    bands: Sequence[int] | int | None = None,
+    held_out: Collection[str] = (),
 ) -> DataSet:
-    """Data with usable "train" and "val" splits. `thorough` decodes every image, in every split."""
-    data = _read(path, task)
+    """Data with usable "train" and "val" splits.
+
+    `thorough` decodes every image, in every split. `held_out` is what the starting model's training set aside.
+    """
+    bands = _checked_bands(bands)
+    data = _read(path, task, images, labels, column)
+    data.bands = bands
+    if (labels or images) and len(data.splits) == 1:
+        _as_training_data(data)
     if "train" not in data.splits:
-        raise FileError(path, f"has no training split, only {', '.join(data.splits) or 'nothing'}; add a train folder")
-    scan(data, [name for name in data.splits if name != "test"], thorough, digests="val" not in data.splits)
-    if thorough and data.splits.get("test"):
+        mend = "add a train split, or give --labels to train on this one" if len(data.splits) == 1 else "add one"
+        raise FileError(path, f"has no training split, only {', '.join(data.splits) or 'nothing'}; {mend}")
+    to_make = "val" not in data.splits
+    decoded = thorough or (to_make and len(data.splits["train"]) <= COMPARE_UP_TO)
+    seen = scan(data, [name for name in data.splits if name != "test"], decoded, digests=to_make)
+    if thorough and "test" in data.splits:
         try:
-            scan(data, ["test"], thorough, digests=False)
+            seen |= scan(data, ["test"], thorough, digests=False)
         except FileError as error:  # training does not need that split
             data.problems.append(Problem(error.file, error.cause))
-    if "val" not in data.splits:
-        hold_out(data, seed)
-        log.info("no validation split: set aside %d images for it, with seed %d", len(data.splits["val"]), seed)
-    trained = data.used_classes("train")
-    for split in data.splits:
-        if names := ", ".join(sorted(data.classes[index] for index in data.used_classes(split) - trained)):
-            cause = f"{split} has classes that train lacks: {names}. Add training images, or remove them"
-            if (data.task, split) == ("classify", "val"):
-                raise FileError(path, cause)
-            data.problems.append(Problem(str(path), cause))
-    if not data.listed_classes:
-        data.keep_classes(trained)
-    if len(trained) < (2 if data.task == "classify" else 1):
-        raise FileError(path, f"its training labels use {len(trained)} classes, which is too few to learn from")
+    if to_make:
+        _make_validation(data, seed, held_out, seen)
+        data.splits = {split: data.splits[split] for split in SPLITS if split in data.splits}
+    _check_classes(data)
+    data.problems += findings.unscored_classes(data, "val")
+    if thorough or not to_make or held_out:
+        data.problems += findings.copies(data, seen)
+    if thorough:
+        data.problems += findings.odd_objects(data)
     return data
 
 
@@ -111,24 +152,24 @@ def load_for_scoring(
     path: str | Path,
     task: str,
     split: str | None,
-    held_out: Sequence[str],
+    held_out: Collection[str],
     *,
-    images: str | Path | None = None,
-    labels: str | Path | None = None,
+    images: Place = None,
+    labels: Place = None,
     column: str | None = None,
     pixels: PixelSettings | None = None,
 ) -> tuple[DataSet, str]:
     """Data with the split to score, and that split's name. `held_out` is what the model's training set aside."""
-    data = _read(path, task)
+    data = _read(path, task, images, labels, column)
+    data.bands = pixels.bands if pixels else None
     wanted = split and (split_name(split) or split)
-    scanned = False
-    if held_out and "val" not in data.splits and "train" in data.splits and wanted != "test":
+    if held_out and (labels or images) and len(data.splits) == 1 and wanted not in data.splits:
+        _as_training_data(data)
+    scanned = bool(held_out) and "val" not in data.splits and "train" in data.splits and wanted != "test"
+    if scanned:
         scan(data, ["train"], thorough=False, digests=True)
-        aside, samples, scanned = set(held_out), data.splits["train"], True
-        found = [sample for sample in samples if sample.digest in aside]
-        if len({sample.digest for sample in found}) * 2 > len(aside):  # this is the data that it was trained on
-            data.set_aside(aside)
-            log.info("found the %d images that training set aside for validation", len(found))
+        if hold_out_again(data, held_out):
+            log.info("found the %d images that training set aside for validation", len(data.splits["val"]))
     name = wanted or next((name for name in ("val", "test", "train") if name in data.splits), "val")
     if name not in data.splits:
         raise unknown("split", split or name, data.splits)
@@ -136,6 +177,7 @@ def load_for_scoring(
         scan(data, [name], thorough=False, digests=False)
     if name == "train" and not wanted:
         log.info("no validation split: scoring all %d images", len(data.splits[name]))
+    data.problems += findings.unscored_classes(data, name)
     return data, name
 
 
@@ -145,3 +187,5 @@ def announce_problems(data: DataSet) -> None:
         log.warning("warning: %s: %s", *problem)
     if len(data.problems) > _PROBLEMS_SHOWN:
         log.warning("warning: %d more problems; `transom check` lists them all", len(data.problems) - _PROBLEMS_SHOWN)
+    if data.unused:
+        log.info("not used: %s", some(data.unused))

@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from faster_coco_eval.core import mask as coco_mask
 
 from transom.data.dataset import Annotation, Problem, Sample
-from transom.data.images import turn_upright
+from transom.data.images import MAX_PIXELS, turn_upright
 from transom.errors import FileError
 
 Shape = tuple[int, int]  # height, width
+
+
+def _coco() -> Any:
+    from faster_coco_eval.core import mask  # slow to import, and most predictions do without it
+
+    return mask
 
 
 def clean_outline(outline: Any) -> Any:
@@ -28,18 +33,81 @@ def to_rle(outline: Any, shape: Shape) -> dict[str, Any]:
         # Drawing takes time in proportion to an edge's length, wherever that edge lies.
         reach = 4 * max(shape)
         polygons = [np.nan_to_num(polygon).clip(-reach, reach).tolist() for polygon in outline]
-        return coco_mask.merge(coco_mask.frPyObjects(polygons, *shape))
-    return coco_mask.frPyObjects(outline, *outline["size"]) if isinstance(outline["counts"], list) else outline
+        return _coco().merge(_coco().frPyObjects(polygons, *shape))
+    return _coco().frPyObjects(outline, *outline["size"]) if isinstance(outline["counts"], list) else outline
 
 
 def encode_mask(mask: np.ndarray) -> dict[str, Any]:
     """(H, W) -> compressed RLE that JSON can hold."""
-    rle = coco_mask.encode(np.asfortranarray(mask, np.uint8))
+    rle = _coco().encode(np.asfortranarray(mask, np.uint8))
     return {"size": list(rle["size"]), "counts": rle["counts"].decode()}
 
 
 def decode_mask(outline: Any, shape: Shape) -> np.ndarray:
-    return coco_mask.decode(to_rle(outline, shape))
+    return _coco().decode(to_rle(outline, shape))
+
+
+def masked_object(label: int, mask: np.ndarray) -> Annotation:
+    outline = encode_mask(mask)
+    x, y, width, height = outline_box(outline)
+    return Annotation(label, (x, y, x + width, y + height), outline)
+
+
+def pasted_object(patch: np.ndarray, left: int, top: int, shape: Shape) -> Annotation:
+    """The object whose mask is `patch`, at that place in an image of `shape`. Its label is still to be set."""
+    if not 0 < shape[0] * shape[1] <= MAX_PIXELS:
+        raise ValueError(f"a mask's image is said to be {shape[1]}x{shape[0]}")
+    mask = np.zeros(shape, np.uint8, order="F")
+    patch = patch[max(0, -top) :, max(0, -left) :]
+    place = mask[max(0, top) :, max(0, left) :][: patch.shape[0], : patch.shape[1]]
+    place[:] = patch[: place.shape[0], : place.shape[1]] > 0
+    return masked_object(-1, mask)
+
+
+def outlined_object(points: Any) -> Annotation:
+    """The object within a polygon of (x, y) points. Its label is still to be set."""
+    corners = np.array(points, np.float64).reshape(-1, 2)
+    x0, y0, x1, y1 = *corners.min(0).tolist(), *corners.max(0).tolist()
+    return Annotation(-1, (x0, y0, x1, y1), [corners.ravel()] if len(corners) > 2 else None)
+
+
+def ellipse(centre: Sequence[float], radii: Sequence[float]) -> np.ndarray:
+    angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    return np.stack([np.cos(angles), np.sin(angles)], 1) * radii + centre
+
+
+def rotated(points: Any, degrees: float, pivot: Sequence[float]) -> np.ndarray:
+    """(N, 2) points, turned clockwise as seen in an image."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return (np.array(points, np.float64) - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot
+
+
+def joined_object(parts: Sequence[Annotation], shape: Shape) -> Annotation:
+    """One object of several shapes, as where something hides its middle."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(isinstance(each.outline, dict) for each in parts):
+        return masked_object(-1, np.any([decode_mask(outline_of(each), shape) for each in parts], 0))
+    bounds = outlined_object([each.box for each in parts])
+    outlined = any(each.outline for each in parts)
+    return bounds._replace(outline=[polygon for each in parts for polygon in outline_of(each)] if outlined else None)
+
+
+def run_totals(compressed: Sequence[str]) -> np.ndarray:
+    """How many pixels the runs of each compressed RLE add up to, without drawing any."""
+    codes = np.frombuffer("".join(compressed).encode("ascii"), np.uint8).astype(np.int64) - 48
+    owners = np.repeat(np.arange(len(compressed)), list(map(len, compressed)))
+    # A number is five bits a character, the lowest first. 32 says that more follow; in the last, 16 is the sign.
+    last = (codes & 32 == 0) | (np.diff(owners, append=-1) != 0)
+    starts = np.flatnonzero(np.concatenate([[True], last[:-1]]))
+    shifts = 5 * (np.arange(len(codes)) - np.repeat(starts, np.diff(starts, append=len(codes)))).clip(max=11)
+    numbers = np.add.reduceat(((codes & 31) - 32 * (last & (codes & 16 > 0))) << shifts, starts)
+    # From the fourth on, each is the change from the run two before, so it counts in every second run after it too.
+    owners = owners[starts]
+    counts = np.bincount(owners, minlength=len(compressed))
+    places = np.arange(len(numbers)) - (np.cumsum(counts) - counts)[owners]
+    uses = np.where(places == 0, 1, (counts[owners] - 1 - places) // 2 + 1)
+    return np.bincount(owners, numbers * uses, len(compressed))
 
 
 def outline_of(each: Annotation) -> Any:
@@ -53,7 +121,7 @@ def outline_box(outline: Any) -> Sequence[float]:
     if outline is None:
         raise KeyError("bbox")
     if isinstance(outline, dict):
-        return coco_mask.toBbox(to_rle(outline, outline["size"])).tolist()
+        return _coco().toBbox(to_rle(outline, outline["size"])).tolist()
     points = np.concatenate(outline).reshape(-1, 2)
     return [*points.min(0), *np.ptp(points, axis=0)]
 
@@ -77,15 +145,15 @@ def turn_object(each: Annotation, orientation: int, shape: Shape) -> Annotation:
 
 
 def _in_pixels(each: Annotation, shape: Shape) -> Annotation:
-    def stretch(values: Any) -> np.ndarray:
-        return (np.reshape(values, (-1, 2)) * shape[::-1]).ravel()
-
-    x0, y0, x1, y1 = stretch(each.box).tolist()
-    return each._replace(box=(x0, y0, x1, y1), outline=each.outline and [stretch(p) for p in each.outline])
+    (height, width), (x0, y0, x1, y1) = shape, each.box
+    outline = each.outline and [(np.reshape(polygon, (-1, 2)) * (width, height)).ravel() for polygon in each.outline]
+    return Annotation(each.label, (x0 * width, y0 * height, x1 * width, y1 * height), outline, each.crowd)
 
 
 def settle_objects(sample: Sample) -> list[Problem]:
     """Bring a scanned sample's objects into its upright pixels, clipping or dropping what does not fit."""
+    if not sample.objects:
+        return []
     height, width = sample.shape
     kept, clipped = [], 0
     for each in sample.objects:

@@ -1,64 +1,85 @@
 """Looking at every image before anything depends on it."""
 
 import hashlib
-import io
 import os
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from transom.console import progress
-from transom.data.colours import FULL_RANGE
+from transom.data.colours import Levels, levels_for, value_range
+from transom.data.copies import Likeness, thumbnail_of
 from transom.data.dataset import DataSet, Problem, Sample
-from transom.data.images import decode, header_of, open_image
+from transom.data.images import decode, decoding_slot, header_of, open_image
+from transom.data.masks import paint_objects
 from transom.data.objects import settle_objects
 from transom.errors import FileError
 
-# Up to this many images are decoded in full. Past it, an image with a sound header and end marker is trusted.
+# Up to this many images are decoded. Past it, an image with a sound header and end marker is trusted.
 DECODE_UP_TO = 5_000
 _END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_CHUNK = 256
+_PIXELS_START = {"JPEG": b"\xff\xda", "PNG": b"IDAT"}
+
+
+class _Plan(NamedTuple):
+    decoded: bool
+    digests: bool
+    bands: tuple[int, ...] | None
 
 
 class _Seen(NamedTuple):
     fault: Problem | None = None
-    pixels_digest: str = ""
-    brightest: int = 0  # of a 16-bit image
+    likeness: Likeness = Likeness()
+    levels: Levels | None = None  # the lowest and highest value of a deep image
+    floats: bool = False
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha1(content, usedforsecurity=False).hexdigest()[:16]
+def _ends_with(file: IO[bytes], marker: bytes) -> bool:
+    file.seek(-len(marker), os.SEEK_END)
+    return file.read() == marker
 
 
-def _look(sample: Sample, thorough: bool, digests: bool) -> _Seen:
-    try:
-        source = sample.source()
-        with open_image(source, sample.name) as image:
-            sample.orientation = header_of(image).orientation
-            sample.shape = (image.width, image.height) if sample.orientation > 4 else (image.height, image.width)
-            marker, deep = _END_MARKERS.get(str(image.format)), header_of(image).deep
-            with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-                sample.digest = _digest(file.read()) if digests else ""
-                file.seek(-len(marker or b""), os.SEEK_END)
-                whole = file.read() == marker
-        if whole and not (thorough or deep):
-            return _Seen()
-        pixels = decode(source, sample.name)
-    except FileError as error:
-        return _Seen(Problem(error.file, error.cause))
-    sample.shape = pixels.shape[0], pixels.shape[1]
-    brightest = int(np.atleast_3d(pixels)[..., :3].max()) if deep else 0
-    return _Seen(None, f"{sample.shape} {_digest(pixels.tobytes())}", brightest)
+def _without_metadata(content: bytes, format: str) -> int | None:
+    """A checksum of the compressed pixels. In a JPEG, a preview may come before them."""
+    if not (marker := _PIXELS_START.get(format)):
+        return None
+    start = content.rfind(marker) if format == "JPEG" else content.find(marker)
+    return (len(content) - start) << 32 | zlib.crc32(memoryview(content)[start:])
 
 
-def _look_at_all(samples: list[Sample], thorough: bool, digests: bool) -> Iterator[_Seen]:
-    chunk = 16 if thorough else _CHUNK
+def _look(sample: Sample, plan: _Plan) -> _Seen:
+    source = sample.content() if plan.digests else sample.source()
+    with open_image(source, sample.name) as image:
+        sample.shape, sample.orientation, format, deep = header_of(image)
+        whole = format in _END_MARKERS and _ends_with(image.fp, _END_MARKERS[format])  # type: ignore[union-attr, arg-type]
+    likeness = Likeness()
+    if plan.digests and isinstance(source, bytes):
+        sample.digest = hashlib.sha1(source, usedforsecurity=False).hexdigest()[:16]
+        likeness = Likeness(_without_metadata(source, format))
+    if whole and not (plan.decoded or deep or plan.bands):
+        return _Seen(None, likeness)
+    with decoding_slot(sample.shape[0] * sample.shape[1]):
+        pixels = decode(source, sample.name, plan.bands, at_least=96)
+        if format not in ("JPEG", "MPO"):  # a PNG may give its orientation after its pixels
+            sample.shape = pixels.shape[0], pixels.shape[1]
+        if plan.decoded:
+            likeness = Likeness((sample.shape, zlib.crc32(np.ascontiguousarray(pixels))), thumbnail_of(pixels))
+        return _Seen(None, likeness, value_range(pixels) if deep else None, pixels.dtype.kind == "f")
+
+
+def _look_at_all(samples: list[Sample], plan: _Plan) -> Iterator[_Seen]:
+    def look(sample: Sample) -> _Seen:
+        try:
+            return _look(sample, plan)
+        except FileError as error:
+            return _Seen(Problem(error.file, error.cause))
+
+    chunk = 256 if len(samples) > DECODE_UP_TO else 4
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress("checking images", len(samples)) as advance:
-        starts = range(0, len(samples), chunk)
-        for seen in pool.map(lambda at: [_look(s, thorough, digests) for s in samples[at : at + chunk]], starts):
+        for seen in pool.map(lambda at: list(map(look, samples[at : at + chunk])), range(0, len(samples), chunk)):
             advance(len(seen))
             yield from seen
 
@@ -77,32 +98,38 @@ def _align_labels(sample: Sample) -> Problem | None:
     return Problem(sample.name, f"is {sizes[1]}, but was labelled at {sizes[0]}; export the labels again")
 
 
-def scan(data: DataSet, splits: list[str], thorough: bool, digests: bool) -> None:
-    """Measure each image in `splits` and settle its labels. Those that cannot be used move to the problems."""
-    thorough = thorough or sum(len(data.splits[split]) for split in splits) <= DECODE_UP_TO
-    trained: dict[str, str] = {}
+def _settle(data: DataSet, sample: Sample) -> None:
+    data.problems += settle_objects(sample)
+    if data.mask_codes and sample.mask is None:
+        counts = np.bincount(paint_objects(sample).ravel()).tolist()
+        sample.pixels = tuple((label, count) for label, count in enumerate(counts) if count)
+
+
+def scan(data: DataSet, splits: list[str], thorough: bool, digests: bool) -> dict[int, Likeness]:
+    """Measure each image in `splits` and settle its labels. Those that cannot be used move to the problems.
+
+    Returns each image's likeness, by the `id` of its sample.
+    """
+    count = sum(len(data.splits[split]) for split in splits)
+    plan = _Plan(thorough or count <= DECODE_UP_TO, digests, data.bands)
+    likenesses = {}
     for split in sorted(splits, key=lambda name: name != "train"):
-        samples, kept, brightest, faults = data.splits[split], [], 0, []
-        for sample, seen in zip(samples, _look_at_all(samples, thorough, digests), strict=True):
+        samples, kept, deep, faults = data.splits[split], [], [], []
+        for sample, seen in zip(samples, _look_at_all(samples, plan), strict=True):
             if fault := seen.fault or _align_labels(sample):
                 faults.append(fault)
                 continue
             kept.append(sample)
-            brightest = max(brightest, seen.brightest)
-            data.problems += settle_objects(sample)
-            if split == "train" and thorough:
-                trained[seen.pixels_digest] = sample.name
-            elif twin := trained.get(seen.pixels_digest):
-                cause = f"is identical to the training image {twin}, so the {split} score flatters; remove one"
-                data.problems.append(Problem(sample.name, cause))
+            likenesses[id(sample)] = seen.likeness
+            if seen.levels:
+                deep.append((*seen.levels, seen.floats))
+            _settle(data, sample)
         if not kept:
-            why = (
-                f"all {len(faults)} have faults, such as {faults[0].file}: {faults[0].cause}"
-                if faults
-                else "it is empty"
-            )
+            why = f"all {len(faults)} have faults, such as {': '.join(faults[0])}" if faults else "it is empty"
             raise FileError(data.root, f"the {split} split has no usable image: {why}")
         data.splits[split] = kept
         data.problems += [Problem(file, f"{cause} (skipped)") for file, cause in faults]
-        if split == "train" and brightest:
-            data.white_level = min(FULL_RANGE, (1 << max(8, brightest.bit_length())) - 1)
+        if split == "train" and deep:
+            lowest, highest, floats = zip(*deep, strict=True)
+            data.black_level, data.white_level = levels_for(min(lowest), max(highest), any(floats))
+    return likenesses

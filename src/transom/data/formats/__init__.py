@@ -1,20 +1,38 @@
-"""One reader a format. Each takes the user's path, and returns a `DataSet`, or `None` if it is not its kind."""
+"""One reader a format. Each looks at the survey, and gives a claim for each way in which it could read the data."""
 
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
-from transom.data.dataset import DataSet
-from transom.data.formats import class_folders, coco, label_csv, mask_folders, parquet, voc, yolo
+from transom.data.claims import Claim
+from transom.data.formats import (
+    anomalies,
+    cityscapes,
+    class_folders,
+    coco,
+    cvat,
+    imagenet,
+    label_studio,
+    labelme,
+    mask_folders,
+    parquet,
+    table,
+    voc,
+    yolo,
+)
+from transom.data.survey import Survey
 
-Reader = Callable[[Path], DataSet | None]
-
-# In the order tried. Class folders come last, because most other layouts also look like them.
-READERS: list[tuple[Reader, tuple[str, ...]]] = [
-    (coco.read, ("detect", "instances")),
-    (yolo.read, ("detect", "instances")),
-    (mask_folders.read, ("segment",)),
-    (voc.read, ("detect", "instances")),
-    (parquet.read, ("classify",)),
-    (label_csv.read, ("classify",)),
-    (class_folders.read, ("classify",)),
+# Every reader is asked. The order counts only between claims on the same files, or on the same labels in two formats.
+READERS: list[Callable[[Survey], Iterable[Claim]]] = [
+    imagenet.claims,
+    cityscapes.claims,
+    anomalies.claims,
+    coco.claims,
+    cvat.claims,
+    labelme.claims,
+    label_studio.claims,
+    yolo.claims,
+    mask_folders.claims,
+    voc.claims,
+    parquet.claims,
+    table.claims,
+    class_folders.claims,
 ]

@@ -1,37 +1,229 @@
-"""`[SPLIT/]CLASS/image`."""
+"""`[SPLIT/]CLASS/image`. Nearly any layout has such folders, so they are classes only if nothing says otherwise."""
 
-from pathlib import Path
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations, islice
 
-from transom.data.dataset import DataSet, Problem, Sample, from_labels
-from transom.data.images import SUFFIXES
-from transom.data.listing import split_folders, subfolders, text_name, walk
+import numpy as np
 
-_UNREADABLE = {".heic", ".heif", ".dng", ".cr2", ".nef", ".arw", ".dcm"}  # listed, so that they are named as skipped
+from transom.data.assemble import Entry, assemble
+from transom.data.claims import CLASSES, Claim, pattern_of, refused
+from transom.data.copies import thumbnail_of
+from transom.data.dataset import DataSet, Problem, Sample
+from transom.data.images import decode
+from transom.data.listing import folder_of, name_of, stem_of, text_name
+from transom.data.names import are_counters, is_structural, names_images, some, split_name, split_within
+from transom.data.pairing import find_masks
+from transom.data.survey import Survey, is_image
+from transom.errors import FileError
+
+FORMAT = "class folders"
 
 
-def _classes(folder: Path) -> list[tuple[Sample, str]]:
-    names = {path: text_name(path.name) for path in subfolders(folder)}
-    return [(Sample(file), name) for path, name in names.items() for file in walk(path, SUFFIXES | _UNREADABLE)]
+@dataclass(eq=False)
+class Folder:
+    """One that holds images, at any depth."""
+
+    path: str
+    images: list[str] = field(default_factory=list)  # all of them, in order
+    loose: int = 0  # how many lie in it directly
+    inner: list["Folder"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return text_name(name_of(self.path))
 
 
-def read(root: Path) -> DataSet | None:
-    if not root.is_dir():
-        return None
-    folders = split_folders(root)
-    rows: dict[str | None, list[tuple[Sample, str]]] = {split: _classes(path) for split, path in folders.items()}
-    unused = [path for path in subfolders(root) if path not in folders.values()]
-    if not any(rows.values()):
-        # One such name among other classes is a class, as "train" is among vehicles. More are unlabelled splits.
-        if len(folders) > 1 or (folders and not any(any(walk(path)) for path in unused)):
-            return None
-        rows, folders, unused = {None: _classes(root)}, {}, []
-    if not any(rows.values()):
-        return None
-    data = from_labels(
-        root, "class folders", {split: found for split, found in rows.items() if found or split != "test"}
-    )
-    for folder in (root, *folders.values()):
-        if loose := sum(1 for _ in walk(folder, depth=0)):
-            data.problems.append(Problem(str(folder), f"{loose} images lie outside any class folder; not used"))
-    data.problems += [Problem(str(path), "is not named as a split; not used") for path in unused if any(walk(path))]
+@dataclass
+class Layout:
+    classes: list[tuple[str | None, Folder]] = field(default_factory=list)  # with each one's split
+    problems: list[Problem] = field(default_factory=list)
+
+
+def _tree(survey: Survey, images: list[str]) -> dict[str, Folder]:
+    folders: dict[str, Folder] = {}
+    chains: dict[str, list[Folder]] = {}
+    for image in images:
+        if (path := folder_of(image)) not in chains:
+            chain = chains[path] = [folders.setdefault(path, Folder(path))]
+            while chain[-1].path != survey.root and chain[-1].path:
+                parent = folder_of(chain[-1].path)
+                chain.append(folders.setdefault(parent, Folder(parent)))
+                if not chain[-2].images:
+                    chain[-1].inner.append(chain[-2])
+        chains[path][0].loose += 1
+        for folder in chains[path]:
+            folder.images.append(image)
+    return folders
+
+
+def _unwrapped(folder: Folder, only_structural: bool) -> Folder:
+    """Past folders that only hold another, as unpacking leaves them. A stray picture beside one changes nothing."""
+    while len(folder.inner) == 1 and (inner := folder.inner[0]).inner:
+        if only_structural and not (is_structural(inner.name) or inner.name == folder.name):
+            break
+        if split_name(inner.name) and not only_structural and not any(split_within(f.name) for f in inner.inner):
+            break
+        folder = inner
+    return folder
+
+
+def _add_classes(layout: Layout, parent: Folder, split: str | None) -> None:
+    layout.classes += [(split, folder) for folder in parent.inner]
+    if parent.loose and (parent.inner or split != "test"):
+        layout.problems.append(Problem(parent.path, f"{parent.loose} images lie outside any class folder; not used"))
+
+
+def _split_folders(top: Folder) -> dict[str, Folder]:
+    """Those that hold classes. One such name among others is a class, as "train" is among vehicles."""
+    plain = [folder for folder in top.inner if split_name(folder.name)]
+    mentions = [folder for folder in top.inner if split_within(folder.name)]
+    covers = {split_name(folder.name) for folder in plain}
+    others = [folder for folder in mentions if split_within(folder.name) not in covers]
+    named = plain + others if plain or len(mentions) > 1 else []
+    if not any(folder.inner for folder in named):
+        return {}
+    found: dict[str, Folder] = {}
+    for folder in sorted(named, key=lambda folder: not folder.inner):
+        first = found.setdefault(split := str(split_within(folder.name)), folder)
+        if first is not folder and folder.inner:
+            cause = f"both {first.name} and {folder.name} name the {split} split; give --labels with those to use"
+            raise FileError(top.path, cause)
+    return found
+
+
+def _holds_only_splits(folder: Folder) -> bool:
+    """`CLASS/SPLIT/image`."""
+    return bool(folder.inner) and all(split_within(each.name) and not each.inner for each in folder.inner)
+
+
+def _layout(survey: Survey, top: Folder, split: str | None = None) -> Layout:
+    layout, top = Layout(), _unwrapped(top, only_structural=split is not None)
+    if splits := _split_folders(top):
+        for name, folder in splits.items():
+            inside = _unwrapped(folder, only_structural=True)
+            # `test/images/` and `test/unknown/` are how sets without test labels get past a loader of class folders.
+            if name == "test" and len(inside.inner) == 1 and len(splits) > 1:
+                trained = _unwrapped(splits.get("train", folder), only_structural=True).inner
+                if inside.inner[0].name not in [each.name for each in trained]:
+                    continue
+            _add_classes(layout, inside, name)
+        others = [folder for folder in top.inner if folder not in splits.values()]
+        layout.problems += [Problem(folder.path, "is not named as a split; not used") for folder in others]
+    elif len(top.inner) > 1 and all(map(_holds_only_splits, top.inner)):
+        for folder in top.inner:
+            layout.classes += [(split_within(i.name), Folder(folder.path, i.images, i.loose)) for i in folder.inner]
+    else:
+        _add_classes(layout, top, split or survey.folder_split(top.path))
+    return layout
+
+
+def _given_layout(survey: Survey, folders: dict[str, Folder]) -> Layout:
+    """`--labels` names the folder that holds the classes, one such for each split, or the class folders themselves."""
+    given = [folders[path] for path in survey.given_labels if path in folders]
+    if len(given) == 1:
+        return _layout(survey, given[0])
+    layout = Layout()
+    if all(f.inner for f in given) and (all(split_within(f.name) for f in given) or len({f.name for f in given}) == 1):
+        for folder in given:
+            _add_classes(layout, _unwrapped(folder, only_structural=True), survey.folder_split(folder.path))
+    else:
+        layout.classes = [(survey.folder_split(folder_of(folder.path)), folder) for folder in given]
+    return layout
+
+
+def _show_the_same(first: Folder, second: Folder, stems: list[str]) -> bool:
+    """Whether images of one name look alike, and more so than others do."""
+    try:
+        files = [{stem_of(file): file for file in folder.images} for folder in (first, second)]
+        views = [thumbnail_of(decode(each[stem], at_least=32)).mean(2).ravel() for each in files for stem in stems[:4]]
+    except FileError:
+        return False
+    with np.errstate(all="ignore"):
+        alike = np.nan_to_num(np.corrcoef(views))[: len(views) // 2, len(views) // 2 :]
+    own, others = np.diag(alike), alike[~np.eye(len(alike), dtype=bool)]
+    return own.min() > 0.8 and 1 - own.mean() < (1 - others.mean()) / 4
+
+
+def _paired(classes: list[Folder]) -> str | None:
+    stems = {folder: set(map(stem_of, folder.images)) for folder in classes[:6]}
+    for first, second in islice(combinations(stems, 2), 8):
+        shared = sorted(stems[first] & stems[second])
+        if len(shared) >= max(3, 0.8 * min(len(stems[first]), len(stems[second]))):
+            by_chance = are_counters(shared) or max(map(len, shared)) < 3
+            if not by_chance or _show_the_same(first, second, shared):
+                return f"{first.name}/ and {second.name}/ hold files of the same names, so they look like pairs"
+    return None
+
+
+def _doubt(survey: Survey, layout: Layout) -> str | None:
+    """Why these folders may not be classes."""
+    split = "train" if any(split == "train" for split, _ in layout.classes) else layout.classes[0][0]
+    classes = [folder for its, folder in layout.classes if its == split]
+    structural = [folder.name for folder in classes if is_structural(folder.name)]
+    also_things = len(structural) == 1 and structural[0].lower() in ("train", "mask", "masks", "label", "ground")
+    if structural and not (also_things and len(classes) > 1):
+        return f"{some(name + '/' for name in structural)} name parts of a data set, not classes"
+    nested = [folder for folder in classes if len(folder.inner) > 1 and folder.loose < len(folder.images) / 2]
+    inner = Counter(each.name for folder in nested for each in folder.inner if not is_structural(each.name))
+    repeated = [name for name, count in inner.items() if count > 1 and not name.isdecimal()]
+    if repeated or (inner and len(nested) < len(classes)) or any(_split_folders(folder) for folder in nested):
+        deeper = pattern_of(survey, [each.path for folder in nested for each in folder.inner])
+        return f"the classes could also be the folders one level down, which --labels {shlex.quote(deeper)} picks"
+    if parts := next((f for f in nested if any(names_images(i.name) for i in f.inner) and _paired(f.inner)), None):
+        return _paired(parts.inner)
+    return _paired(classes)
+
+
+def _read(survey: Survey, layout: Layout) -> DataSet:
+    entries: list[Entry] = []
+    for split, folder in layout.classes:
+        names = (folder.name,)
+        entries += [Entry(Sample(image), split, names) for image in folder.images]
+    data = assemble(survey, FORMAT, entries, "classify", lists=True)
+    data.problems += layout.problems
     return data
+
+
+def _flag(survey: Survey, layout: Layout) -> str:
+    parents = list(dict.fromkeys(folder_of(folder.path) for _, folder in layout.classes))
+    return "*/" if survey.root in parents else pattern_of(survey, parents)
+
+
+def claims(survey: Survey) -> Iterator[Claim]:
+    families = survey.once(find_masks).families
+    masks = {mask for family in families if family.certain for mask in family.masks}
+    allowed = set(survey.images) - masks
+    if not (images := [file for file in survey.labels if is_image(file) and file in allowed]):
+        return
+    folders = _tree(survey, images)
+    try:
+        layout = _given_layout(survey, folders) if survey.given_labels else _layout(survey, folders[survey.root])
+    except FileError as error:
+        yield refused(FORMAT, CLASSES, (), error)
+        return
+    if not layout.classes:
+        return
+    flag, paths = _flag(survey, layout), sorted({folder.path for _, folder in layout.classes})
+    # Folders named with numbers are patients, tiles or scenes, and the masks in them are the labels.
+    worded = {path for path in paths if not re.search(r"\d", name_of(path)) and not is_structural(name_of(path))}
+    homes = set(map(folder_of, masks))
+    masks_beside = len(worded) > 1 and bool(homes) and homes <= worded
+    masks_below = len(worded) > 1 and bool(homes) and set(map(folder_of, homes)) <= worded
+    # Where the folders are as good a reading as the masks, they count as labels that the masks leave unexplained.
+    contested = masks_beside or masks_below or not all(family.certain for family in families)
+    claim = Claim(FORMAT, CLASSES, paths if contested else (), partial(_read, survey, layout), flag=flag)
+    if not survey.given_labels and (doubt := _doubt(survey, layout)):
+        cause = (
+            f"holds no labelled images that transom can be sure of: {doubt}. Say where the parts lie with --images and "
+            f"--labels. If {some(map(survey.relative, paths))} are the classes, give --labels {shlex.quote(flag)}"
+        )
+        claim = replace(refused(FORMAT, CLASSES, claim.labels, FileError(survey.root, cause)), flag=flag)
+    elif masks_beside:
+        claim.explains = masks
+        layout.problems.append(Problem(survey.root, f"its {len(masks)} masks are not used; --task segment reads them"))
+    yield claim

@@ -2,46 +2,64 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from transom.data.assemble import class_name
+from transom.data.claims import OBJECTS, Claim, alternatives, parsing
 from transom.data.dataset import Annotation, DataSet, Problem, Sample
-from transom.data.listing import child, split_folders, split_name, walk
+from transom.data.listing import name_of
 from transom.data.locate import Locator
-from transom.data.objects import clean_outline, outline_box
+from transom.data.objects import clean_outline, outline_box, run_totals
+from transom.data.survey import Survey, head
 from transom.errors import FileError
 from transom.files import read_json
 
 _OTHER_KINDS = ("captions", "person_keypoints", "image_info", "panoptic", "stuff")
+_PARTS = ("images", "annotations", "categories")
+
+Document = dict[str, Any]
 
 
-def _documents(given: Path) -> dict[Path, dict[str, Any]]:
-    files = [given] if given.is_file() else [Path(file) for file in walk(given, (".json",), depth=2)]
-    found = {}
-    for path in files:
-        if path.suffix.lower() != ".json" or (path != given and path.name.lower().startswith(_OTHER_KINDS)):
+def _documents(survey: Survey) -> tuple[dict[str, Document], list[str]]:
+    """The files of objects, and COCO's files of other kinds."""
+    found, others = {}, []
+    for file in survey.with_suffix(".json"):
+        name, given = name_of(file).lower(), file in survey.given_labels
+        if name.startswith(_OTHER_KINDS) and not given:
+            others += [
+                file,
+                *survey.under(file.rpartition(".")[0]),
+                *survey.under(file.rpartition(".")[0] + "_pixelmaps"),
+            ]
             continue
-        try:
-            document = read_json(path)
-        except FileError:
-            named_so = path == given or re.search("instances|annotations|coco", path.name.lower())
-            if named_so or re.search(rb'"(images|annotations|categories)"', path.read_bytes()):
-                raise
+        start = head(file).lstrip()
+        named_so = given or re.search("instances|annotations|coco", name)
+        if not (named_so or (start[:1] == "{" and re.search(r'"(images|annotations|categories|licenses)"\s*:', start))):
             continue
-        if isinstance(document, dict) and {"images", "annotations", "categories"} <= document.keys():
-            found[path] = document
+        document = read_json(Path(file))
+        if isinstance(document, dict) and {"images", "categories"} <= document.keys() and "annotations" not in document:
+            others.append(file)
+        elif isinstance(document, dict) and {"images", "annotations"} <= document.keys():
+            first = (
+                document["annotations"][0]
+                if isinstance(document["annotations"], list) and document["annotations"]
+                else {}
+            )
+            if isinstance(first, dict) and "caption" in first:
+                others.append(file)
+            else:
+                found[file] = document | {"has_keypoints": isinstance(first, dict) and "keypoints" in first}
     # Keypoint files repeat the people of the instance files.
-    plain = {path: each for path, each in found.items() if not any("keypoints" in a for a in each["annotations"][:1])}
-    return {
-        path: each
-        for path, each in (plain or found).items()
-        if not any("caption" in a for a in each["annotations"][:1])
-    }
+    plain = {file: document for file, document in found.items() if not document["has_keypoints"]} or found
+    return plain, others + [file for file in found if file not in plain]
 
 
-def _categories(document: dict[str, Any]) -> dict[str, tuple[str, Any]]:
+def _categories(file: str, document: Document) -> dict[str, tuple[str, Any]]:
     """Id as text -> name and id, in id order, less a parent that no object uses."""
-    used = {str(each["category_id"]) for each in document["annotations"]}
+    used = set(map(str, {each["category_id"] for each in document["annotations"]}))
     children = Counter(each.get("supercategory") for each in document["categories"])
     kept = [
         each
@@ -49,69 +67,82 @@ def _categories(document: dict[str, Any]) -> dict[str, tuple[str, Any]]:
         if str(each["id"]) in used or not (children[each["name"]] and each.get("supercategory") in ("none", None, ""))
     ]
     kept.sort(key=lambda each: (len(str(each["id"])), str(each["id"])))
-    return {str(each["id"]): (str(each["name"]).strip(), each["id"]) for each in kept}
+    return {str(each["id"]): (class_name(each["name"], file), each["id"]) for each in kept}
 
 
-def _image_folders(root: Path, path: Path, split: str | None) -> list[Path]:
-    """Where this file's images may lie, likeliest first."""
-    parents = [folder for folder in (child(root, "images"), root) if folder and folder.is_dir()]
-    named = [child(parent, path.stem.lower().rpartition("_")[2]) for parent in parents]
-    by_split = [split_folders(parent).get(split or "") for parent in parents if not any(named)]
-    beside = [path.parent, child(path.parent, "images", "data")] if path.parent != root else []
-    return [folder for folder in (*named, *by_split, *beside, *parents) if folder and folder.is_dir()]
+def _is_from_cvat(file: str, document: Document) -> bool:
+    """CVAT marks every brush mask as a crowd, only because COCO keeps RLE for crowds."""
+    blank_licence = document.get("licenses") == [{"name": "", "id": 0, "url": ""}]
+    has_attributes = any("occluded" in (each.get("attributes") or ()) for each in document["annotations"][:1])
+    return blank_licence or has_attributes or name_of(file) == "instances_default.json"
 
 
-def _read_document(
-    data: DataSet, path: Path, document: dict[str, Any], split: str | None, locator: Locator
-) -> list[Sample]:
-    categories = _categories(document)
-    data.classes += [
-        name for name in dict.fromkeys(name for name, _ in categories.values()) if name not in data.classes
-    ]
+def _check_runs(file: str, masks: list[dict[str, Any]]) -> None:
+    """The decoder trusts runs to fill the image exactly."""
+    for start in range(0, len(masks), 2000):
+        batch = masks[start : start + 2000]
+        texts = [mask["counts"] if isinstance(mask["counts"], str) else "0" for mask in batch]
+        for mask, total in zip(batch, run_totals([text or "0" for text in texts]), strict=True):
+            if not isinstance(mask["counts"], str):
+                total = sum(mask["counts"]) if all(isinstance(n, int) and n >= 0 for n in mask["counts"]) else -1
+            if total != (pixels := mask["size"][0] * mask["size"][1]):
+                cause = f"an RLE mask's runs cover {total:.0f} pixels, but its size has {pixels}"
+                raise FileError(file, f"{cause}; export the COCO file again")
+
+
+def _read_document(data: DataSet, file: str, document: Document, split: str | None, locator: Locator) -> list[Sample]:
+    if lacking := [part for part in _PARTS if not isinstance(document.get(part), list)]:
+        raise FileError(file, f'its "{lacking[0]}" is missing or not a list; export the COCO file again')
+    categories = _categories(file, document)
+    data.classes = list(dict.fromkeys([*data.classes, *(name for name, _ in categories.values())]))
     labels = {key: data.classes.index(name) for key, (name, _) in categories.items()}
     data.category_ids[split or "train"] = dict(categories.values())
-    folders, samples = _image_folders(data.root, path, split), {}
+    folders, samples = locator.folders_for(file, split), {}
     for image in document["images"]:
         if (key := str(image["id"])) in samples:
-            raise FileError(path, f"two images have the id {key}, so their objects cannot be told apart; renumber them")
+            raise FileError(file, f"two images have the id {key}, so their objects cannot be told apart; renumber them")
         stated = (float(image["height"]), float(image["width"])) if image.get("height") and image.get("width") else None
-        samples[key] = Sample(locator.find(image["file_name"], folders), image_id=image["id"], stated=stated)
-    strays = 0
+        samples[key] = Sample(locator.find(image["file_name"], folders, split), image_id=image["id"], stated=stated)
+    _check_runs(
+        file,
+        [
+            clean_outline(o)
+            for each in document["annotations"]
+            if (o := each.get("segmentation")) and isinstance(o, dict)
+        ],
+    )
+    strays, from_cvat = 0, _is_from_cvat(file, document)
     for each in document["annotations"]:
         if (label := labels.get(str(each["category_id"]))) is None:
-            raise FileError(path, f"annotation {each.get('id')} has the unlisted category {each['category_id']!r}")
+            raise FileError(file, f"annotation {each.get('id')} has the unlisted category {each['category_id']!r}")
         if (sample := samples.get(str(each["image_id"]))) is None:
             strays += 1
             continue
         outline = clean_outline(each.get("segmentation"))
         x, y, width, height = map(float, each.get("bbox") or outline_box(outline))
-        crowd, area = bool(int(each.get("iscrowd") or 0)), float(each.get("area") or 0) or None
+        crowd = bool(int(each.get("iscrowd") or 0)) and not (from_cvat and isinstance(outline, dict))
+        area = float(each.get("area") or 0) or None
         sample.objects.append(Annotation(label, (x, y, x + width, y + height), outline, crowd, area))
     if strays:
-        data.problems.append(Problem(str(path), f"{strays} objects belong to no listed image; dropped"))
+        data.problems.append(Problem(file, f"{strays} objects belong to no listed image; dropped"))
     return list(samples.values())
 
 
-def read(given: Path) -> DataSet | None:
-    if not (documents := _documents(given)):
-        return None
-    root = given
-    if given.is_file():
-        root = given.parent.parent if given.parent.name.lower() == "annotations" else given.parent
-    files: dict[str | None, Path] = {}
-    for path in documents:
-        words = reversed(re.split(r"[\W_]+", str(path.relative_to(root))))
-        split = next(filter(None, map(split_name, words)), None)
-        if split in files or (split is None and len(documents) > 1):
-            raise FileError(path, "cannot tell which split this is among several files; name each train, val or test")
-        files[split] = path
-    data, locator = DataSet(root, "detect", "COCO", [], {}), Locator(root)
-    for split, path in sorted(files.items(), key=lambda item: item[0] != "train"):
-        try:
-            data.splits[split or "train"] = _read_document(data, path, documents.pop(path), split, locator)
-        except FileError:
-            raise
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            cause = f"an entry lacks {error}" if isinstance(error, KeyError) else f"an entry is malformed ({error})"
-            raise FileError(path, f"{cause}; export the COCO file again") from None
+def _read(survey: Survey, files: list[str], documents: dict[str, Document]) -> DataSet:
+    data, locator = DataSet(Path(survey.root), "detect", "COCO", [], {}), Locator(survey)
+    splits = {file: survey.split_named(file) for file in files}
+    for file in sorted(files, key=lambda file: splits[file] not in ("train", None)):
+        with parsing(file, "COCO"):
+            samples = _read_document(data, file, documents.pop(file), splits[file], locator)
+        earlier = data.splits.setdefault(splits[file] or "train", [])
+        if earlier and (twice := {sample.file for sample in earlier} & {sample.file for sample in samples}):
+            raise FileError(file, f"labels {min(twice)}, and so does another file; give --labels with those to use")
+        earlier += samples
+    data.split_source = "the names of the JSON files" if any(splits.values()) else None
     return data
+
+
+def claims(survey: Survey) -> Iterator[Claim]:
+    documents, others = _documents(survey)
+    for files in alternatives(survey, list(documents)):
+        yield Claim("COCO", OBJECTS, files, partial(_read, survey, files, documents), others)

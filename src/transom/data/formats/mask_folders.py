@@ -1,73 +1,119 @@
-"""Images beside masks: `images/[SPLIT/]` or `SPLIT/images/`, and the layouts of ADE20K and Pascal VOC."""
+"""Images paired with masks, under any names; and what ADE20K and Pascal VOC add to that."""
 
 import re
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from transom.data.class_lists import VOC_CLASSES, ade20k_classes, find_class_list
-from transom.data.dataset import DataSet, Sample
-from transom.data.image_sets import read_image_sets
-from transom.data.listing import child, split_folders, walk
-from transom.data.masks import interpret_masks
+from transom.data.assemble import place
+from transom.data.claims import MASKS, OBJECTS, Claim, pattern_of
+from transom.data.class_lists import VOC_CLASSES, ClassList, ade20k_classes, find_class_list
+from transom.data.dataset import DataSet, Problem, Sample
+from transom.data.listing import folder_of, name_of, stem_of
+from transom.data.masks import instances_in, interpret_masks, numbers_instances
+from transom.data.names import without_splits, words
+from transom.data.pairing import Family, find_masks
+from transom.data.survey import Survey
 from transom.errors import FileError
 
-_IMAGES = ("images", "jpegimages", "imgs", "image")
-_MASKS = ("masks", "segmentationclass", "labels", "annotations", "mask")
-_MASK_SUFFIX = re.compile(r"[_-](mask|label|labelids|seg|gt|l)$", re.IGNORECASE)
+_INSTANCE_WORDS = {"instance", "instances", "inst", "ped"}  # the last is Penn-Fudan's `PedMasks`
 
 
-def _folders(parent: Path) -> tuple[Path, Path] | None:
-    images = child(parent, *_IMAGES)
-    masks = next((path for name in _MASKS if (path := child(parent, name)) and path.is_dir() and any(walk(path))), None)
-    return (images, masks) if images and images.is_dir() and masks else None
+def _folders(survey: Survey, family: Family) -> list[str]:
+    return [name.lower() for name in survey.folders_to(folder_of(family.masks[0]))]
 
 
-def _by_stem(folder: Path | None) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for file in walk(folder) if folder else ():
-        stem = Path(file).relative_to(str(folder)).with_suffix("").as_posix()
-        if found.setdefault(stem, file) != file:
-            raise FileError(file, f"has the same name as {found[stem]}, so its partner is unclear; rename one")
-    return found
+def _lacking_masks(survey: Survey, family: Family) -> list[str]:
+    """The images that lie among those with masks, or in the like folder of another split. Test images need none."""
+    paired, masks = set(family.pairs.values()), {m for each in survey.once(find_masks).families for m in each.masks}
+
+    def kind(folder: str) -> tuple[str, ...]:
+        return tuple(word for name in survey.folders_to(folder) for word in without_splits(name))
+
+    own = set(map(folder_of, paired))
+    kinds = set(map(kind, own))
+    folders = own | {
+        f for f in set(map(folder_of, survey.images)) if survey.folder_split(f) in ("train", "val") and kind(f) in kinds
+    }
+    return [file for file in survey.images if folder_of(file) in folders and file not in paired and file not in masks]
 
 
-def _pair(images: Path | None, masks: Path | None, every_image: bool) -> dict[str, Sample]:
-    pictures, paired = _by_stem(images), {}
-    for stem, mask in _by_stem(masks).items():
-        names = stem, _MASK_SUFFIX.sub("", stem), stem.rpartition(".")[0]  # a.png, a_mask.png, a.jpg.png
-        if not (name := next((name for name in names if name in pictures and name not in paired), None)):
-            raise FileError(mask, "has no image of the same name; add the image or remove the mask")
-        paired[name] = Sample(pictures[name], mask=mask)
-    if every_image and (alone := [file for stem, file in pictures.items() if stem not in paired]):
-        raise FileError(alone[0], f"has no mask of the same name ({len(alone)} images lack one); add it or remove it")
-    return paired
+def _paired_samples(survey: Survey, family: Family, data: DataSet) -> None:
+    for mask, images in family.ties.items():
+        raise FileError(mask, f"could be the mask of {images[0]} or of {images[1]}; give --images with those to use")
+    for mask in family.orphans:
+        raise FileError(mask, f"has no image of the same name ({len(family.orphans)} masks lack one); add the image")
+    owners: dict[str, str] = {}
+    for mask, image in family.pairs.items():
+        if owners.setdefault(image, mask) != mask:
+            raise FileError(image, f"has two masks, {owners[image]} and {mask}; give --labels with those to use")
+    # In Pascal VOC most images have no mask.
+    if "segmentationclass" not in _folders(survey, family) and (alone := _lacking_masks(survey, family)):
+        cause = f"has no mask of the same name ({len(alone)} images lack one)"
+        if not survey.given_labels:
+            flag = pattern_of(survey, family.masks)
+            raise FileError(
+                alone[0], f"{cause}; add it, or give --labels '{flag}' to use only the images that have one"
+            )
+        data.problems.append(Problem(alone[0], f"{cause}; not used"))
+    masks = [file for file in survey.labels if file in family.pairs]
+    rows = ((Sample(family.pairs[m], mask=m), survey.split_of(family.pairs[m]) or survey.split_of(m)) for m in masks)
+    place(survey, data, rows, lists=True)
 
 
-def _split_pairs(root: Path) -> dict[str | None, tuple[Path | None, Path | None]]:
-    if not (top := _folders(root)):
-        return {split: pair for split, folder in split_folders(root).items() if (pair := _folders(folder))}
-    images, masks = map(split_folders, top)
-    # Test images often come without masks.
-    splits = [split for split in images | masks if split != "test" or split in masks]
-    return {split: (images.get(split), masks.get(split)) for split in splits} or {None: top}
+def _class_list(survey: Survey, family: Family, format: str) -> ClassList | None:
+    folder = folder_of(family.masks[0])
+    if format == "ADE20K":
+        return ade20k_classes(survey.nearest(folder, "objectinfo150.txt"))
+    voc_names = format == "Pascal VOC masks" and all(re.fullmatch(r"20\d\d_\d{6}", stem_of(m)) for m in family.pairs)
+    return find_class_list(survey, folder) or (VOC_CLASSES if voc_names else None)
 
 
-def read(root: Path) -> DataSet | None:
-    if not (root.is_dir() and (pairs := _split_pairs(root))):
-        return None
-    is_voc = child(root, "segmentationclass") is not None  # there, most images have no mask
-    found = {split: _pair(*pair, every_image=not is_voc) for split, pair in pairs.items()}
-    if None in found and (lists := read_image_sets(root, "segmentation")):
-        every = found[None]
-        if missing := [stem for stems in lists.values() for stem in stems if stem not in every]:
-            raise FileError(root, f"ImageSets lists {missing[0]}, which has no mask; add it or remove the line")
-        found = {split: {stem: every[stem] for stem in stems} for split, stems in lists.items()}
-    stems = [stem for samples in found.values() for stem in samples]
-    is_ade = child(root, "objectinfo150.txt") is not None or root.resolve().name == "ADEChallengeData2016"
-    listed = ade20k_classes(root) if is_ade else find_class_list(root)
-    if listed is None and is_voc and all(re.fullmatch(r"20\d\d_\d{6}", stem) for stem in stems):
-        listed = VOC_CLASSES
-    format = "ADE20K" if is_ade else "Pascal VOC masks" if is_voc else "mask folders"
-    splits = {split or "train": list(samples.values()) for split, samples in found.items()}
-    data = DataSet(root, "segment", format, [], splits)
-    interpret_masks(data, listed, zero_is_void=is_ade)
+def _read_classes(survey: Survey, family: Family, format: str) -> DataSet:
+    data = DataSet(Path(survey.root), "segment", format, [], {})
+    _paired_samples(survey, family, data)
+    interpret_masks(data, listed := _class_list(survey, family, format))
+    if listed:  # Roboflow puts a copy in each split
+        data.also_read += [file for file in survey.seen() if name_of(file) == name_of(listed.source)]
+    if survey.task is None and numbers_instances(data):
+        cause = "each mask holds 1, 2, 3 and so on up to some count, so its values may number objects and not classes"
+        raise FileError(folder_of(family.masks[0]), f"{cause}; give --task instances or --task segment")
     return data
+
+
+def _read_instances(survey: Survey, family: Family) -> DataSet:
+    data = DataSet(Path(survey.root), "detect", "instance masks", ["object"], {})
+    _paired_samples(survey, family, data)
+    for sample in data.samples():
+        (sample.objects, sample.stated), sample.mask = instances_in(str(sample.mask)), None
+    return data
+
+
+def _format(survey: Survey, family: Family) -> str:
+    folder, folders = folder_of(family.masks[0]), _folders(survey, family)
+    if survey.nearest(folder, "objectinfo150.txt") or "ADEChallengeData2016" in Path(folder).resolve().parts[-3:]:
+        return "ADE20K"
+    if "segmentationclass" in folders:
+        return "Pascal VOC masks"
+    mask, image = (set(words(survey.relative(file))) for file in next(iter(family.pairs.items())))
+    named_so = (mask - image) & _INSTANCE_WORDS or "segmentationobject" in folders
+    asked = survey.task == "instances" and (survey.given_labels or not find_class_list(survey, folder))
+    return "instance masks" if asked or (named_so and survey.task not in MASKS) else "mask folders"
+
+
+def claims(survey: Survey) -> Iterator[Claim]:
+    for family in survey.once(find_masks).families:
+        format = _format(survey, family)
+        if "segmentationobject" in _folders(survey, family) and survey.task == "detect" and not survey.given_labels:
+            format = "mask folders"  # Pascal VOC's boxes have classes, and these masks have none
+        claim = Claim(format, MASKS, family.masks, partial(_read_classes, survey, family, format))
+        if format == "instance masks":
+            claim.tasks, claim.read = OBJECTS[::-1], partial(_read_instances, survey, family)
+        elif format == "Pascal VOC masks":  # its boxes and instance masks are for other tasks
+            claim.explains = [
+                *survey.with_suffix(".xml"),
+                *(file for file in survey.labels if "SegmentationObject" in file),
+            ]
+        if not family.plain:
+            claim.labels, claim.flag = (), pattern_of(survey, set(map(folder_of, family.masks)))
+        yield claim

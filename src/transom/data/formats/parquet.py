@@ -8,16 +8,21 @@ import hashlib
 import json
 import os
 import re
-from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import FileLock
 
 from transom.console import log, progress
-from transom.data.dataset import DataSet, Problem, Sample, from_labels
-from transom.data.listing import split_name, walk
+from transom.data.assemble import Entry, assemble, class_name
+from transom.data.claims import CLASSES, Claim
+from transom.data.dataset import DataSet, Problem, Sample
+from transom.data.names import some, split_name
+from transom.data.survey import Survey, grouped
+from transom.data.tables import several_columns
 from transom.errors import FileError
 from transom.files import atomic_file, read_json, write_json
 
@@ -26,75 +31,117 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "transom", "parquet")
 
 
-def _columns(path: Path, schema: pa.Schema) -> tuple[str, str, list[str] | None]:
+@contextmanager
+def _opened(file: str) -> Iterator[Any]:
+    import pyarrow as pa  # slow to import
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as shard:
+            yield shard
+    except pa.ArrowException as error:
+        raise FileError(file, f"cannot be read as Parquet ({error}); download it again") from None
+
+
+def _image_columns(schema: Any) -> list[str]:
+    return [each.name for each in schema if any(part.name == "bytes" for part in getattr(each.type, "fields", ()))]
+
+
+def _columns(file: str, schema: Any, given: str | None) -> tuple[str, str, list[str] | None]:
     """The image column, the label column, and the class names if the file has them."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    images = [each.name for each in schema if pa.types.is_struct(each.type) and each.type.get_field_index("bytes") >= 0]
-    labels = [name for name in schema.names if name.lower() in ("label", "labels", "class")]
-    labels += [name for name, feature in features.items() if isinstance(feature, dict) and "names" in feature]
+    inner = {name: each.get("feature", each) for name, each in features.items() if isinstance(each, dict)}
+    names = {name: each["names"] for name, each in inner.items() if "names" in each}
+    images, every = _image_columns(schema), some(schema.names, 30)
+    others = [name for name in schema.names if name not in images]
+    usual = [name for name in others if name.lower() in ("label", "labels", "class")]
+    labels = [name for name in others if name == given] if given else usual[:1] or list(names) or others
     if not (images and labels):
-        raise FileError(path, f"needs an `image` column of {{bytes, path}} and a `label`; it has {schema.names}")
-    return images[0], labels[0], features.get(labels[0], {}).get("names")
+        raise FileError(file, f"needs an `image` column of {{bytes, path}} and a `{given or 'label'}`; it has {every}")
+    if len(labels) > 1:
+        raise several_columns(file, labels)
+    return images[0], labels[0], names.get(labels[0])
 
 
-def _unpack(path: Path, shard: pq.ParquetFile, column: str) -> tuple[Path, list[int]]:
+def _unpack(file: str, shard: Any, column: str) -> tuple[Path, list[int]]:
     """The flat file of a shard's images, and each one's length."""
-    status = path.stat()
-    key = hashlib.sha256(os.fsencode(f"{path.resolve()} {status.st_size} {status.st_mtime_ns}")).hexdigest()[:32]
-    flat, index = cache_folder() / f"{key}.images", cache_folder() / f"{key}.json"
+    status = Path(file).stat()
+    keys = os.fsencode(Path(file).resolve()), repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
+    place, version = (hashlib.sha256(key).hexdigest()[:20] for key in keys)
+    flat, index = (cache_folder() / f"{place}-{version}.{suffix}" for suffix in ("images", "json"))
     flat.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with FileLock(flat.with_suffix(".lock")):
-        if not (flat.exists() and index.exists()):
-            lengths = []
-            with atomic_file(flat) as file:
-                for batch in shard.iter_batches(batch_size=64, columns=[column], use_threads=False):
-                    lengths += [file.write(image or b"") for image in batch.column(0).field("bytes").to_pylist()]
-            write_json(index, lengths)
-    return flat, read_json(index)
+    with FileLock(flat.with_name(f"{place}.lock")):
+        with suppress(OSError, FileError):
+            if sum(lengths := read_json(index)) == flat.stat().st_size:
+                return flat, lengths
+        for stale in flat.parent.glob(f"{place}-*"):
+            stale.unlink()
+        lengths = []
+        with atomic_file(flat) as copy:
+            for batch in shard.iter_batches(batch_size=64, columns=[column], use_threads=False):
+                lengths += [copy.write(image or b"") for image in batch.column(0).field("bytes").to_pylist()]
+        write_json(index, lengths)
+    return flat, lengths
 
 
-def _read_shard(path: Path) -> tuple[list[tuple[Sample, str]], list[str] | None, int]:
+def _read_shard(survey: Survey, file: str) -> tuple[list[Entry], list[str] | None, int]:
     """The labelled rows, the class names, and the number of rows without a label."""
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as shard:
-        image, label, names = _columns(path, shard.schema_arrow)
+    with _opened(file) as shard:
+        image, label, names = _columns(file, shard.schema_arrow, survey.column)
         values = shard.read([label]).column(0).to_pylist()
         if all(value in (None, -1) for value in values):
             return [], names, len(values)
-        flat, lengths = _unpack(path, shard, image)
-    rows, offset, file = [], 0, str(flat)
+        flat, lengths = _unpack(file, shard, image)
+    entries, offset, split, cached = [], 0, survey.split_named(file), str(flat)
     for row, (value, length) in enumerate(zip(values, lengths, strict=True)):
         if value not in (None, -1):
-            if not isinstance(value, int | str) or (names and value not in range(len(names))):
-                raise FileError(path, f"row {row}: the label {value!r} is not one class")
-            sample = Sample(file, span=(offset, length), title=f"{path}#{row}")
-            rows.append((sample, names[int(value)] if names else str(value)))
+            labels = value if isinstance(value, list) else [value]
+            if not all(each in range(len(names)) if names else isinstance(each, int | str) for each in labels):
+                raise FileError(
+                    file, f"row {row}: its {label} is not a class or a list of classes; give --column with another"
+                )
+            sample = Sample(cached, span=(offset, length), title=f"{file}#{row}")
+            entries.append(Entry(sample, split, [class_name(names[each] if names else each, file) for each in labels]))
         offset += length
-    return rows, names, len(values) - len(rows)
+    return entries, names, len(values) - len(entries)
 
 
-def read(given: Path) -> DataSet | None:
-    root = given.parent if given.is_file() else given
-    files = [given] if given.is_file() else [Path(file) for file in walk(root, (".parquet",), depth=2)]
-    if not files or files[0].suffix.lower() != ".parquet":
-        return None
+def _read(survey: Survey, files: list[str]) -> DataSet:
     log.info("Parquet images are unpacked once into %s", cache_folder())
-    rows: dict[str | None, list[tuple[Sample, str]]] = defaultdict(list)
-    problems, listed = [], None
+    entries, listed, problems = list[Entry](), list[str](), []
     with progress("reading Parquet", len(files)) as advance:
-        for path in files:
-            try:
-                found, listed, unlabelled = _read_shard(path)
-            except pa.ArrowException as error:
-                raise FileError(path, f"cannot be read as Parquet ({error})") from None
-            if found:
-                words = re.split(r"[\W_]+", str(path.relative_to(root)))
-                rows[next(filter(None, map(split_name, words)), None)] += found
+        for file in files:
+            found, names, unlabelled = _read_shard(survey, file)
+            entries += found
+            known = set(listed)  # shards may list their classes differently, and one list may repeat a name
+            listed += [name for each in names or () if (name := class_name(each, file)) not in known]
             if unlabelled:
-                problems.append(Problem(str(path), f"{unlabelled} rows have no label; not used"))
+                problems.append(Problem(file, f"{unlabelled} rows have no label; not used"))
             advance()
-    if None in rows and len(rows) > 1:
-        raise FileError(root, "some Parquet files name their split and some do not; name them as train-00000.parquet")
-    data = from_labels(root, "Parquet", rows, listed)
+    if len(splits := {entry.split for entry in entries}) > 1 and None in splits:
+        raise FileError(
+            survey.root, "some Parquet files name their split and some do not; name them as train-00000.parquet"
+        )
+    data = assemble(survey, "Parquet", entries, listed=listed)
     data.named_classes = bool(listed) or not all(name.isdecimal() for name in data.classes)
     data.problems += problems
     return data
+
+
+def _holds_images(file: str) -> bool:
+    with _opened(file) as shard:
+        return bool(_image_columns(shard.schema_arrow))
+
+
+def _config(survey: Survey, file: str) -> tuple[str, ...]:
+    """The folders that a shard lies in, but for its split's, and what its name has before the split."""
+    *folders, name = survey.relative(file).split("/")
+    before_split = re.match(r"(.*?)(?:train|val|test)|", name.lower())[1] or ""  # type: ignore[index]
+    return *(folder for folder in folders if not split_name(folder)), before_split
+
+
+def claims(survey: Survey) -> Iterator[Claim]:
+    configs = grouped(survey.with_suffix(".parquet"), partial(_config, survey))
+    for files in configs.values():
+        if not survey.images or _holds_images(files[0]):
+            yield Claim("Parquet", CLASSES, files, partial(_read, survey, files))

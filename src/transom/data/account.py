@@ -1,0 +1,135 @@
+"""Choosing among the readers' claims: one stands only if it leaves no label unexplained, and has no rival."""
+
+import shlex
+from collections import Counter
+from collections.abc import Collection
+
+from transom.data.claims import Claim, pattern_of
+from transom.data.dataset import DataSet
+from transom.data.formats import READERS
+from transom.data.listing import folder_of, suffix_of
+from transom.data.names import some
+from transom.data.survey import Survey, is_image
+from transom.data.suspects import find_suspects
+from transom.data.tables import find_tables
+from transom.data.views import can_serve
+from transom.errors import FileError, InputError
+
+_COMPARED_AT_MOST = 4
+
+
+def _flag(survey: Survey, claim: Claim, others: Collection[str]) -> str:
+    """The `--labels` value that selects `claim`, and none of the `others` files."""
+    if claim.flag:
+        return claim.flag
+    folders = set(map(folder_of, claim.labels))
+    shared = survey.root in folders or any(folder_of(file) in folders for file in others)
+    one_a_folder = len(folders) == len(claim.labels)
+    return pattern_of(survey, claim.labels if shared or one_a_folder else folders)
+
+
+def _options(survey: Survey, claims: list[Claim], suspects: Collection[str]) -> str:
+    lines, several_tasks = [], len({claim.tasks[0] for claim in claims}) > 1
+    for claim in claims:
+        others = {*suspects, *(file for each in claims for file in each.labels)}.difference(claim.labels)
+        flags = f"--labels {shlex.quote(_flag(survey, claim, others))}" + f" --task {claim.tasks[0]}" * several_tasks
+        lines.append(f"{flags} for {claim.format}")
+    return "; or ".join(lines[:8]) + "; and so on" * (len(lines) > 8)
+
+
+def _outline(data: DataSet) -> object:
+    """What two exports of the same labels have in common."""
+    samples = [sample for found in data.splits.values() for sample in found]
+    if data.task == "detect":
+        return {sample.file: len(sample.objects) for sample in samples if sample.objects}
+    names = ({data.classes[label] for label in (s.label, *s.tags) if label >= 0} or s.mask for s in samples)
+    return dict(zip((sample.file for sample in samples), names, strict=True))
+
+
+def _same_labels(claims: list[Claim]) -> DataSet | None:
+    """The first claim's data, if the others only repeat it in other formats."""
+    if len({claim.format for claim in claims}) < len(claims) or len(claims) > _COMPARED_AT_MOST:
+        return None
+    if len({claim.tasks[0] for claim in claims}) > 1:
+        return None
+    try:
+        data = claims[0].read()
+        outline = _outline(data)
+        return data if all(_outline(claim.read()) == outline for claim in claims[1:]) else None
+    except InputError:
+        return None
+
+
+def _nothing_found(survey: Survey, suspects: dict[str, str]) -> FileError:
+    if suspects:
+        file, cause = next(iter(suspects.items()))
+        return FileError(file, cause + (f" ({len(suspects)} files are like it)" if len(suspects) > 1 else ""))
+    if lists := [table for table in survey.once(find_tables).values() if len(table.header) > 1]:
+        cause = f"names images, but none of its columns ({some(lists[0].header, 12)}) looks like classes"
+        mend = "name the label column with --column" + (
+            "" if lists[0].header_line else ", by number, as it has no header"
+        )
+        return FileError(lists[0].file, f"{cause}; {mend}")
+    kinds = Counter(suffix_of(file) or "other" for file in survey.labels if not is_image(file))
+    others = some(f"{count} {suffix} files" for suffix, count in kinds.most_common())
+    if not survey.images:
+        mend = (
+            "unpack the archive" if kinds.keys() & {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"} else "give --images"
+        )
+        return FileError(
+            survey.root, f"holds no images{f', only {others}' if others else ''}; {mend}, or another folder"
+        )
+    folders = some(dict.fromkeys(survey.relative(folder_of(file)) + "/" for file in survey.images))
+    seen = f"{len(survey.images)} images in {folders}" + (f", and {others} that label none of them" if others else "")
+    return FileError(
+        survey.root,
+        f"holds no labelled images. It has {seen}. Put the images in one folder a class, or add a CSV of file and "
+        "label; --images and --labels say where the parts lie, and docs/data.md shows the layouts",
+    )
+
+
+def _for_task(survey: Survey, claims: list[Claim]) -> list[Claim]:
+    """Labels made for the task come before labels that can be turned to it."""
+    if survey.column and not (claims := [claim for claim in claims if claim.format in ("CSV", "JSONL", "Parquet")]):
+        raise FileError(survey.root, f"holds no table that names its images, so --column {survey.column} has no use")
+    if survey.task is None:
+        return claims
+    made = [claim for claim in claims if survey.task in claim.tasks]
+    turned = [claim for claim in claims if claim not in made and can_serve(claim.tasks[0], survey.task)]
+    for choice in ([each for each in made if each.labels], turned, [each for each in made if not each.refusal]):
+        if choice:
+            return choice
+    if not (labelled := [claim for claim in claims if claim.labels or not claim.refusal]):
+        return claims
+    cause = f"holds {labelled[0].format} data, which is for {' or '.join(labelled[0].tasks)}, not for {survey.task}"
+    raise FileError(survey.root, cause)
+
+
+def choose(survey: Survey) -> tuple[Claim, DataSet, set[str]]:
+    """The one reading that stands, its data, and every file that looks like a label."""
+    every = [claim for reader in READERS for claim in reader(survey)]
+    claimed = {file for claim in every for file in (*claim.labels, *claim.explains)}
+    claims = _for_task(survey, every)
+    # Whoever gives --labels has said what the labels are, and the rest is only unused.
+    suspects = {} if survey.given_labels and claims else find_suspects(survey, claimed)
+    if not claims or (suspects and all(claim.refusal and not claim.labels for claim in claims)):
+        raise _nothing_found(survey, suspects)
+    readable = [claim for claim in claims if not claim.refusal]
+    for claim in readable:
+        if claim.explains and claim in claims:
+            explained = set(claim.explains)
+            claims = [
+                each for each in claims if each is claim or not (each.labels and explained.issuperset(each.labels))
+            ]
+    if labelled := [claim for claim in claims if claim.labels]:
+        # Folder names count for nothing beside label files. Of two readers of the same files, the first knows more.
+        claims = [c for i, c in enumerate(labelled) if not any({*c.labels} <= {*b.labels} for b in labelled[:i])]
+    else:
+        claims = [claim for claim in claims if not claim.refusal] or claims[:1]
+    if suspects and readable:
+        file, cause = next(iter(suspects.items()))
+        count = f" ({len(suspects)} files are like it)" if len(suspects) > 1 else ""
+        raise FileError(file, f"{cause}{count}. To leave that unread, give {_options(survey, claims, suspects)}")
+    if data := claims[0].read() if len(claims) == 1 else _same_labels(claims):
+        return claims[0], data, claimed | suspects.keys()
+    raise FileError(survey.root, f"more than one part could be the labels. Give {_options(survey, claims, ())}")

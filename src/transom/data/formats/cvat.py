@@ -1,0 +1,84 @@
+"""CVAT's own XML, "CVAT for images": boxes, polygons, ellipses, brush masks and tags."""
+
+from collections import Counter
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from transom.data.assemble import Entry, assemble, class_name, unused_shapes
+from transom.data.claims import Claim, alternatives, parsing, read_at_once, read_xml
+from transom.data.dataset import Annotation, DataSet, Sample
+from transom.data.images import MAX_PIXELS
+from transom.data.locate import Locator
+from transom.data.names import split_within
+from transom.data.objects import Shape, ellipse, joined_object, outlined_object, pasted_object, rotated
+from transom.data.survey import Survey
+from transom.errors import FileError
+
+FORMAT = "CVAT XML"
+
+
+def _object(shape: Element, size: Shape) -> Annotation | None:
+    def numbers(*keys: str) -> list[float]:
+        return [float(shape.attrib[key]) for key in keys]
+
+    turn = float(shape.get("rotation", 0))
+    if shape.tag == "box":
+        x0, y0, x1, y1 = numbers("xtl", "ytl", "xbr", "ybr")
+        corners = [[x0, y0], [x1, y0], [x1, y1], [x0, y1]]
+        turned = rotated(corners, turn, ((x0 + x1) / 2, (y0 + y1) / 2)) if turn else corners
+        return outlined_object(turned)._replace(outline=None)
+    if shape.tag == "polygon":
+        return outlined_object([point.split(",") for point in shape.attrib["points"].split(";")])
+    if shape.tag == "ellipse":
+        return outlined_object(rotated(ellipse(numbers("cx", "cy"), numbers("rx", "ry")), turn, numbers("cx", "cy")))
+    if shape.tag == "mask":  # runs of 0 and 1 in turn, row by row, within a box
+        left, top, width, height = map(int, numbers("left", "top", "width", "height"))
+        runs = [int(run) for run in shape.attrib["rle"].split(",")]
+        if not sum(runs) == width * height <= MAX_PIXELS:
+            raise ValueError(f"a mask's runs cover {sum(runs)} pixels, but its box has {width * height}")
+        return pasted_object(
+            np.repeat(np.arange(len(runs), dtype=np.uint8) % 2, runs).reshape(height, width), left, top, size
+        )
+    return None
+
+
+def _entry(file: str, image: Element, locator: Locator, unused: Counter[str]) -> Entry:
+    size = int(image.get("height", 0)), int(image.get("width", 0))
+    tags, parts = [], dict[tuple[str, object], list[Annotation]]()
+    for number, shape in enumerate(image):
+        if shape.tag == "tag":
+            tags.append(class_name(shape.get("label"), file))
+        elif found := _object(shape, size):
+            group = int(shape.get("group_id", 0)) or (number,)
+            parts.setdefault((class_name(shape.get("label"), file), group if found.outline else (number,)), []).append(
+                found
+            )
+        else:
+            unused[shape.tag] += 1
+    subset = image.get("subset", "")
+    split = split_within(subset) or locator.survey.split_named(file)
+    path = locator.find(image.attrib["name"], locator.folders_for(file, split, subset), split)
+    objects = [(name, joined_object(found, size)) for (name, _), found in parts.items()]
+    return Entry(Sample(path, stated=size if all(size) else None), split, tags, objects)
+
+
+def _read(survey: Survey, files: list[str]) -> DataSet:
+    locator, entries, listed, unused = Locator(survey), [], [], Counter[str]()
+    for file in files:
+        document = read_xml(file)
+        if document.find("track") is not None:
+            raise FileError(file, 'holds tracks through a video; export it as "CVAT for images" instead')
+        with parsing(file, "CVAT"):
+            listed += [class_name(name.text, file) for name in document.iterfind("meta/*/labels/label/name")]
+            entries += [_entry(file, image, locator, unused) for image in document.iterfind("image")]
+    has_tags = any(entry.names for entry in entries)  # then the list mixes their names with those of objects
+    data = assemble(survey, FORMAT, entries, listed=[] if has_tags else list(dict.fromkeys(listed)))
+    data.problems += unused_shapes(files[0], unused)
+    return data
+
+
+def claims(survey: Survey) -> Iterator[Claim]:
+    for files in alternatives(survey, survey.sniff(".xml", r"<annotations[\s>]")):
+        yield read_at_once(FORMAT, survey, files, _read)
