@@ -209,7 +209,7 @@ def test_one_missing_image_never_drops_a_yolo_split(tmp_path):
 def test_no_message_repeats_a_line_of_a_file_that_is_not_labels(tmp_path):
     ultralytics(Drawing(tmp_path / "set"))
     write(tmp_path / "private.txt", "the key is swordfish")
-    write(tmp_path / "set/data.yaml", YAML.replace("images/val", "../private.txt"))
+    write(tmp_path / "set/data.yaml", f"{YAML}test: ../private.txt")
     assert "swordfish" not in json.dumps(transom.check(tmp_path / "set"))
     write(tmp_path / "set/data.yaml", YAML.replace("images/train", "../private.txt"))
     with pytest.raises(transom.InputError, match="neither a folder nor a list") as refusal:
