@@ -76,9 +76,12 @@ def map_ahead(work: Callable[[Item], Output], items: Iterable[Item], workers: in
 
 
 def _batch_sizes(largest: int, workers: int, total: int | None) -> Iterator[int]:
-    """Batches shrink towards a known end, so that workers finish together. Otherwise they grow, to answer early."""
+    """Batches shrink towards a known end, so that workers finish together.
+
+    A source of unknown length may be live, so its batches start at one image and grow to only half the size.
+    """
     if total is None:
-        yield from (min(largest, 1 + index // workers) for index in itertools.count())
+        yield from (min(-(-largest // 2), 1 + index // workers) for index in itertools.count())
         return
     while True:
         size = max(1, min(largest, -(-total // workers)))
