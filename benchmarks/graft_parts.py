@@ -10,11 +10,13 @@ import timm
 import torch
 
 import transom
-from transom.api.graft import centre_crops
-from transom.data.photos import split_photos
-from transom.engine.devices import autocast, training_precision
+from transom.data.photos import readable_photos, set_aside
+from transom.engine.devices import training_precision
+from transom.engine.graft_views import centre_crops
+from transom.fast import autocast
 from transom.models.attention_probe import attention_shares, recorded_qkv
 from transom.models.graft.agreement import agreement, logits_of
+from transom.models.spec import Preprocessing
 from transom.models.swin_weights import public_swin
 
 CPU = torch.device("cpu")
@@ -60,9 +62,9 @@ if __name__ == "__main__":
     parser.add_argument("--at-448", type=int, default=64, help="how many of the photos to use at 448 pixels")
     parser.add_argument("--models", nargs="+", choices=CHANGES, default=CHANGES)
     arguments = parser.parse_args()
-    aside = split_photos(arguments.photos)[1]
+    aside = set_aside(readable_photos(arguments.photos))[1]
     for size, files in ((224, aside), (448, aside[: arguments.at_448])):
-        batches = list(centre_crops(files, size))
+        batches = list(centre_crops(files, Preprocessing(size=size)))
         teacher = logits_of(timm.create_model(public_swin("tiny"), pretrained=True, img_size=size), batches)
         for name in arguments.models:
             whole = transom.create_model(name, pretrained=True).eval()
@@ -72,4 +74,5 @@ if __name__ == "__main__":
                     with autocast(CPU, training_precision(CPU)):
                         scores = agreement(logits_of(model, batches), teacher)
                     print(f"{size}, {name}, {title}: {scores['agreement']:.1f}%, KL {scores['kl']:.3f}", flush=True)
-    print_shares(transom.create_model("lgvit_tiny", pretrained=True).eval(), centre_crops(aside[:32], 224))
+    batches = centre_crops(aside[:32], Preprocessing(size=224))
+    print_shares(transom.create_model("lgvit_tiny", pretrained=True).eval(), batches)

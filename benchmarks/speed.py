@@ -14,7 +14,7 @@ from benchmarks.common import Targets
 from transom.api.sources import open_network
 from transom.deploy.graph import write_float, write_int8
 from transom.deploy.measure import peak_mib, take_turns
-from transom.ops.dispatch import CPU_HAS_BF16
+from transom.fast import cpu_has_bf16
 
 MODELS = ("win_tiny", "lgvit_tiny")
 LARGE = {"size": "800x1280", "batch_size": 1}
@@ -43,7 +43,7 @@ def describe(result):
 
 def cpu(targets, rounds):
     for case, *columns in CPU_CASES:
-        for model, floor in zip(MODELS, columns[0 if CPU_HAS_BF16 else 1] or (), strict=False):
+        for model, floor in zip(MODELS, columns[0 if cpu_has_bf16() else 1] or (), strict=False):
             result = transom.bench(model, device="cpu", rounds=rounds, **case)
             targets.check(f"{model}, {case} [{describe(result)}]", result["speed"], ">=", floor)
 

@@ -55,20 +55,6 @@ def test_feature_maps_at_any_size(name, options, size):
         assert x.isfinite().all()
 
 
-@every_variant
-def test_fast_path_and_checkpointing_give_the_reference_gradients(name, options):
-    model, images = tiny(name, **options), torch.randn(2, 3, 131, 77)
-
-    def gradients():
-        return torch.autograd.grad(model(images).square().mean(), list(model.parameters()))
-
-    with transom.reference_path():
-        expected = gradients()
-    for checkpointing in (False, True):
-        model.set_grad_checkpointing(checkpointing)
-        torch.testing.assert_close(gradients(), expected, atol=2e-4, rtol=1e-3)
-
-
 @both
 def test_no_size_mode_or_stale_weight_lingers(name):
     model, large = tiny(name), torch.randn(1, 3, 448, 448)
@@ -222,20 +208,3 @@ def test_cuda_equals_cpu(name, options, triton, monkeypatch):
     with torch.autocast("cuda"):
         model.train()(images.cuda()).float().square().mean().backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"pos": "rpe", "conv": "early"}, {"conv": "plain", "kernel_size": 3}, {"conv": "none", "shift": True}],
-)
-def test_win_in_bands_equals_the_reference_and_hooks_still_see_whole_maps(options, monkeypatch):
-    monkeypatch.setattr("transom.backbones.win.BAND", 64)
-    model, images = tiny("win_tiny", **options), torch.randn(2, 3, 131, 77, requires_grad=True)
-    with transom.reference_path():
-        expected = model(images)
-    outputs = [(out, *torch.autograd.grad(out.square().mean(), images)) for out in (model(images), expected)]
-    torch.testing.assert_close(*outputs, atol=2e-4, rtol=1e-3)
-    shapes = []
-    model.layers[0].blocks[0].attn.qkv.register_forward_hook(lambda _, __, out: shapes.append(out.shape))
-    model(images)
-    assert shapes == [(2, 33, 20, 96)]

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from transom.api.info import Size, parse_size
-from transom.api.sources import blank_network, is_onnx, spec_for
+from transom.api.sources import is_onnx, spec_for
 from transom.console import log
 from transom.deploy.measure import Job, count_macs, kept_mib, matmul_rate, peak_mib, take_turns
-from transom.engine.devices import DTYPES, autocast, pick_device, training_precision
-from transom.errors import InputError, check_choice, require_extra
+from transom.engine.devices import pick_device, training_precision
+from transom.errors import InputError, require_extra
+from transom.fast import DTYPES, autocast, compile_kernels, for_inference, resolve_precision
+from transom.models.architectures import build_backbone
 from transom.tasks.registry import task_named
 
 SWIN, CONVNEXT = "timm swin_tiny", "timm convnext_tiny"
@@ -71,13 +73,18 @@ def bench(
 ) -> dict[str, Any]:
     """Time `model`'s backbone, or an ONNX file, beside timm's Swin-T and ConvNeXt-T. Weights are random.
 
-    `precision` defaults to what `predict` or `train` would use, and `compile` to true on CUDA.
+    `precision` defaults to what `predict` or `train` would use, and `compile` to true on CUDA. Beside int8, the
+    others run as with `auto`.
     """
-    where, shape, name = pick_device(device), parse_size(size), str(model)
-    check_choice("precision", precision, ["auto", *DTYPES])
+    where = pick_device("cpu" if is_onnx(model) and device == "auto" else device)
+    shape, name = parse_size(size), str(model)
     if batch_size < 1 or rounds < 1 or min(shape) < 32:
         raise InputError("the batch size and the rounds must be at least 1, and the size at least 32")
-    precision = precision if precision != "auto" else training_precision(where) if train else "fp32"
+    if train and precision == "int8":
+        raise InputError("int8 is for inference; leave out --train, or choose another precision")
+    precision = training_precision(where) if train and precision == "auto" else resolve_precision(precision, where)
+    if where.type == "cpu":
+        compile_kernels()
     images = torch.randn(batch_size, 3, *shape, device=where)
     models = {SWIN: _timm_swin(shape, False), f"{SWIN}, fused": _timm_swin(shape, True)}
     models[CONVNEXT] = timm.create_model("convnext_tiny").to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -88,11 +95,13 @@ def bench(
 
         if train:
             raise InputError("an ONNX file cannot be trained; leave out --train")
-        spec, run = open_onnx(Path(model))
+        spec, run = open_onnx(Path(model), str(where))
         batches = [images.cpu()] if task_named(spec.task).batches_in_export else images.cpu().split(1)
         jobs[name] = lambda: [run(batch) for batch in batches]
     else:
-        models = {name: blank_network(spec_for(model).model_copy(update={"task": "classify"}), in_chans=3)[1]} | models
+        spec = spec_for(model)
+        options = {"num_classes": len(spec.classes), **spec.options, "in_chans": 3}
+        models = {name: for_inference(build_backbone(spec.architecture, **options), precision)} | models
     macs_of = {key: count_macs(each, images.shape) for key, each in models.items() if "fused" not in key}
     jobs |= {key: _job(each, images, precision, train) for key, each in models.items()}
     if where.type == "cuda" if compile is None else compile:
@@ -104,7 +113,8 @@ def bench(
             if not ending and best is kinds[-1]:
                 jobs[SWIN], models[SWIN] = jobs[f"{SWIN}, fused"], models[f"{SWIN}, fused"]
             times[SWIN + ending] = best
-    rate, rows = matmul_rate(where, DTYPES[precision]), []
+    floats = resolve_precision("auto", where) if precision == "int8" else precision
+    rate, rows = matmul_rate(where, DTYPES[floats]), []
     for key, seconds in times.items():
         ratios = [base / own for base, own in zip(times[SWIN], seconds, strict=True)]
         row = {"name": key, "images_per_second": batch_size / median(seconds), "speed": median(ratios)}

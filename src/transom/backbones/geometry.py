@@ -3,20 +3,22 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from transom.errors import check_choice, explain_invalid
 
 FourStages = Field(min_length=4, max_length=4)
+Step = Annotated[int, Field(ge=1, le=256)]
+Pools = Annotated[list[tuple[Step, Step, Step]], Field(max_length=8)]  # kernel, dilation, stride
 
 
 class Geometry(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    window: PositiveInt
-    halos: Annotated[list[NonNegativeInt], FourStages]
-    pools: Annotated[list[list[tuple[PositiveInt, PositiveInt, PositiveInt]]], FourStages]  # kernel, dilation, stride
-    taps: Annotated[list[PositiveInt], FourStages] | None = None  # shrink each axis to this before pooling
+    window: Annotated[int, Field(ge=1, le=32)]
+    halos: Annotated[list[Annotated[int, Field(ge=0, le=32)]], FourStages]
+    pools: Annotated[list[Pools], FourStages]
+    taps: Annotated[list[Step], FourStages] | None = None  # shrink each axis to this before pooling
 
 
 _IMAGENET = Geometry(

@@ -7,13 +7,12 @@ from timm.layers import DropPath
 from torch import Tensor, nn
 
 from transom.backbones.geometry import Geometry, describe_geometry, resolve_geometry
-from transom.backbones.layers import Mlp, WindowAttention
+from transom.backbones.layers import Mlp, WindowAttention, convolve
 from transom.backbones.pooled_keys import KeyPool
 from transom.backbones.position import DCPE, BiasTable
 from transom.backbones.pyramid import Pyramid
 from transom.errors import InputError, check_choice
-from transom.ops.attention_reference import Pooled
-from transom.ops.convolution import conv_map
+from transom.ops.attention import Pooled
 from transom.ops.pooling import Pool
 from transom.ops.windows import Windows
 
@@ -40,7 +39,7 @@ class LocalGlobalAttention(WindowAttention):
 
     def context(self, qkv: Tensor) -> tuple[Tensor | None, Pooled | None]:
         keys, values, cells = self.pool(qkv) if self.pool else (None, None, None)
-        table, far = self.pos(qkv[..., : qkv.shape[3] // 3], self.windows, cells) if self.pos else (None, None)
+        table, far = self.pos(qkv[..., : self.channels], self.windows, cells) if self.pos else (None, None)
         if keys is None or values is None or cells is None:
             return table, None
         mask = cells.mask[None, None, None]
@@ -50,7 +49,7 @@ class LocalGlobalAttention(WindowAttention):
 class LGViTBlock(nn.Module):
     def __init__(self, attn: LocalGlobalAttention, drop_path: float) -> None:
         super().__init__()
-        channels = attn.proj.out_features
+        channels = attn.channels
         self.norm1 = nn.LayerNorm(channels)
         self.attn = attn
         self.norm2 = nn.LayerNorm(channels)
@@ -59,8 +58,8 @@ class LGViTBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> (B, H, W, C)."""
-        x = x + self.drop_path(self.attn(x, self.norm1))
-        return x + self.drop_path(self.mlp(x, self.norm2))
+        x = x + self.drop_path(self.attn(self.norm1(x)))
+        return x + self.drop_path(self.mlp(self.norm2(x)))
 
 
 class ConvMerge(nn.Module):
@@ -71,7 +70,7 @@ class ConvMerge(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> (B, ceil(H / 2), ceil(W / 2), 2C)."""
-        return conv_map(self.norm(x), self.reduction)
+        return convolve(self.reduction, self.norm(x))
 
 
 class LGViT(Pyramid):

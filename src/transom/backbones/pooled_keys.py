@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from transom.ops.attention_reference import HEAD_DIM
+from transom.ops.attention import HEAD_DIM
 from transom.ops.pooling import AxisCells, Pool, axis_cells, pool_map
-from transom.ops.size_cache import for_size
+from transom.ops.tracing import for_size, leaf
 
 
 class Cells(NamedTuple):
@@ -36,18 +36,28 @@ def _build_cells(height: int, width: int, setting: tuple[Sequence[Pool], int | N
     return Cells(axes, *(torch.cat(part) for part in zip(*parts, strict=True)))
 
 
+@leaf
+def _cells_of(x: Tensor, pools: tuple[Pool, ...], taps: int | None) -> Cells:
+    return for_size(_build_cells, x, (pools, taps))
+
+
+@leaf
+def _cell_means(x: Tensor, cells: Cells) -> Tensor:
+    """(B, H, W, C) -> (B, P, C)."""
+    return torch.cat([pool_map(x, rows.weights, columns.weights).flatten(1, 2) for rows, columns in cells.axes], 1)
+
+
 class KeyPool(nn.Module):
     def __init__(self, pools: Sequence[Pool], taps: int | None) -> None:
         super().__init__()
         self.pools, self.taps = tuple(pools), taps
 
     def cells(self, x: Tensor) -> Cells:
-        return for_size(_build_cells, x, (self.pools, self.taps))
+        return _cells_of(x, self.pools, self.taps)
 
     def forward(self, qkv: Tensor) -> tuple[Tensor, Tensor, Cells]:
         """(B, H, W, 3C) -> keys and values, each (B, h, P, d), and their cells."""
         cells = self.cells(qkv)
-        # Pooling Q too costs less than copying K and V out.
-        pooled = [pool_map(qkv, rows.weights, columns.weights).flatten(1, 2) for rows, columns in cells.axes]
-        _, keys, values = torch.cat(pooled, 1).unflatten(2, (3, -1, HEAD_DIM)).permute(2, 0, 3, 1, 4).unbind()
+        means = _cell_means(qkv, cells)  # pooling Q too costs less than copying K and V out
+        _, keys, values = means.unflatten(2, (3, -1, HEAD_DIM)).permute(2, 0, 3, 1, 4).unbind()
         return keys, values, cells

@@ -4,11 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from transom.backbones.layers import convolve
 from transom.backbones.pooled_keys import Cells
-from transom.ops.attention_reference import HEAD_DIM, SCALE
-from transom.ops.convolution import conv_map
-from transom.ops.dispatch import BAND, is_eager
-from transom.ops.windows import Windows, packed, partition, unpartition, window_mean
+from transom.ops.attention import HEAD_DIM, SCALE
+from transom.ops.tracing import leaf, packed, without_autocast
+from transom.ops.windows import Windows, partition, unpartition, window_mean
 
 
 class LePE(nn.Module):
@@ -21,12 +21,8 @@ class LePE(nn.Module):
     def forward(self, v: Tensor, windows: Windows) -> Tensor:
         """(B, H, W, C) -> (B, H, W, C)."""
         tiles = packed(partition(v, windows))
-        out = conv_map(tiles.flatten(0, 1).unflatten(1, (windows.size, windows.size)), self.conv)
+        out = convolve(self.conv, tiles.flatten(0, 1).unflatten(1, (windows.size, windows.size)))
         return unpartition(out.flatten(1, 2).unflatten(0, tiles.shape[:2]), v, windows)
-
-    def on_tiles(self, v: Tensor) -> Tensor:
-        """(B, rows, columns, M, M, C) -> the same."""
-        return conv_map(v.flatten(0, 2), self.conv).reshape(v.shape)
 
 
 class BiasTable(nn.Module):
@@ -54,6 +50,40 @@ class BiasTable(nn.Module):
             self.pooled = nn.Parameter(grown[:, :scales].clone()) if scales else None
 
 
+def _grid(rows: Tensor, columns: Tensor, kinds: Tensor) -> Tensor:
+    """DCPE's inputs over the grid of the three axes: (kinds * rows * columns, 3)."""
+    kind, row, column = torch.meshgrid(kinds, rows, columns, indexing="ij")
+    return torch.stack([row, column, kind], -1).flatten(0, 2)
+
+
+@leaf
+def _plain_offsets(q: Tensor, windows: Windows) -> Tensor:
+    """(S * S, 3). Tables run by query minus key, but the network takes the offset from query to key."""
+    reach = windows.offsets // 2
+    offsets = torch.arange(reach, -reach - 1, -1, device=q.device).float()
+    return _grid(offsets, offsets, offsets.new_zeros(1))
+
+
+@leaf
+def _pooled_offsets(q: Tensor, windows: Windows, cells: Cells) -> tuple[Tensor, Tensor]:
+    """The distinct offsets (n, 3) from a window to a pooled key, and which of them each pair (N, P) has."""
+    rows, columns = windows.count(q.shape[1]), windows.count(q.shape[2])
+    y, x = (torch.arange(count, device=q.device) for count in (rows, columns))
+    dy, dx = (torch.arange(1 - count, count, device=q.device).float() / count for count in (rows, columns))
+    row = cells.scale * (2 * rows - 1) + cells.row // windows.size + rows - 1
+    cell = row * (2 * columns - 1) + cells.column // windows.size + columns - 1
+    which = cell - (y[:, None] * (2 * columns - 1) + x).flatten()[:, None]
+    return _grid(dy, dx, torch.arange(1, cells.scales + 1, device=q.device).float()), which
+
+
+@leaf
+def _gathered_product(mean: Tensor, vectors: Tensor, which: Tensor) -> Tensor:
+    heads = mean.shape[2]
+    index = which * heads + torch.arange(heads, device=mean.device)[:, None, None]
+    chosen = vectors.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape)
+    return (mean.permute(2, 1, 0, 3) @ chosen.mT).permute(2, 0, 1, 3)
+
+
 class DCPE(nn.Module):
     """mean(Q) . R / sqrt(d), where a small network makes R from (row offset, column offset, kind of key)."""
 
@@ -66,41 +96,22 @@ class DCPE(nn.Module):
             layers += [nn.LayerNorm(self.HIDDEN), nn.ReLU(), nn.Linear(self.HIDDEN, width)]
         self.net = nn.Sequential(*layers)
 
-    def vectors(self, rows: Tensor, columns: Tensor, kinds: Tensor) -> Tensor:
-        """R over the grid of the three axes: (kinds * rows * columns, h, d)."""
-        kind, row, column = torch.meshgrid(kinds, rows, columns, indexing="ij")
-        inputs = torch.stack([row, column, kind], -1).flatten(0, 2)
-        return self.net(inputs.to(next(self.parameters()).dtype)).unflatten(1, (-1, HEAD_DIM))
-
     def forward(self, q: Tensor, windows: Windows, cells: Cells | None = None) -> tuple[Tensor, Tensor | None]:
         """For queries (B, H, W, C): the table (B, h, N, S, S) and the pooled keys' bias (B, h, N, P)."""
-        with torch.autocast(q.device.type, enabled=False):
+        with without_autocast(q):
             mean = (window_mean(q, windows) * SCALE).unflatten(2, (-1, HEAD_DIM))
-            reach = windows.offsets // 2
-            # Tables run by query minus key; the network takes the offset from query to key.
-            offsets = torch.arange(reach, -reach - 1, -1, device=q.device).float()
-            near = self.vectors(offsets, offsets, offsets.new_zeros(1)).to(mean.dtype)
-            table = (packed(mean.transpose(1, 2)) @ near.permute(1, 2, 0)).unflatten(
-                3, (windows.offsets, windows.offsets)
-            )
-            return table, None if cells is None else self._pooled_bias(mean, q, windows, cells)
+            near = self.vectors(_plain_offsets(q, windows)).to(mean.dtype)
+            table = packed(mean.transpose(1, 2)) @ near.permute(1, 2, 0)
+            table = table.unflatten(3, (windows.offsets, windows.offsets))
+            if cells is None:
+                return table, None
+            offsets, which = _pooled_offsets(q, windows, cells)
+            return table, self.pooled_bias(mean, self.vectors(offsets).to(mean.dtype), which)
 
-    def _pooled_bias(self, mean: Tensor, q: Tensor, windows: Windows, cells: Cells) -> Tensor:
-        rows, columns = windows.count(q.shape[1]), windows.count(q.shape[2])
-        y, x = (torch.arange(count, device=q.device) for count in (rows, columns))
-        dy, dx = (torch.arange(1 - count, count, device=q.device).float() / count for count in (rows, columns))
-        vectors = self.vectors(dy, dx, torch.arange(1, cells.scales + 1, device=q.device).float()).to(mean.dtype)
-        row = cells.scale * (2 * rows - 1) + cells.row // windows.size + rows - 1
-        cell = row * (2 * columns - 1) + cells.column // windows.size + columns - 1
-        index = cell - (y[:, None] * (2 * columns - 1) + x).flatten()[:, None]  # (N, P)
-        heads = torch.arange(mean.shape[2], device=q.device)[:, None, None]
+    def vectors(self, offsets: Tensor) -> Tensor:
+        """R: (n, 3) -> (n, h, d)."""
+        return self.net(offsets.to(next(self.parameters()).dtype)).unflatten(1, (-1, HEAD_DIM))
 
-        def bias(mean: Tensor, index: Tensor) -> Tensor:
-            at = index * mean.shape[2] + heads
-            chosen = vectors.flatten(0, 1).index_select(0, at.flatten()).unflatten(0, at.shape)
-            return (mean.permute(2, 1, 0, 3) @ chosen.mT).permute(2, 0, 1, 3)
-
-        if not is_eager() or q.device.type != "cpu":
-            return bias(mean, index)
-        band = max(1, BAND // (index.shape[1] * q.shape[3]))
-        return torch.cat([bias(*pair) for pair in zip(mean.split(band, 1), index.split(band), strict=True)], 2)
+    def pooled_bias(self, mean: Tensor, vectors: Tensor, which: Tensor) -> Tensor:
+        """`mean` (B, N, h, d) times those of `vectors` (n, h, d) that `which` (N, P) names: (B, h, N, P)."""
+        return _gathered_product(mean, vectors, which)

@@ -4,17 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from timm.layers import ClassifierHead
 from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from transom.backbones.layers import convolve
+from transom.backbones.limits import check_pyramid
 from transom.errors import InputError
-from transom.ops.attention_reference import HEAD_DIM
-from transom.ops.convolution import conv_map
-from transom.ops.size_cache import any_size, one_map_size
-from transom.ops.windows import packed
+from transom.ops.tracing import any_size, one_map_size, packed
+from transom.ops.windows import pad_to_multiple
 
 BlockFactory = Callable[[int, int, int, float], nn.Module]  # channels, stage, index in the stage, drop path rate
 
@@ -27,8 +26,7 @@ class Stem(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """(B, in_chans, H, W) -> (B, ceil(H / 4), ceil(W / 4), C)."""
-        # The stride drops whatever part of this padding does not complete a patch.
-        return self.norm(conv_map(F.pad(images.permute(0, 2, 3, 1), (0, 0, 0, 3, 0, 3)), self.proj))
+        return self.norm(convolve(self.proj, pad_to_multiple(images.permute(0, 2, 3, 1), 4)))
 
 
 class Stage(nn.Module):
@@ -43,8 +41,11 @@ class Stage(nn.Module):
         recompute = self.grad_checkpointing and torch.is_grad_enabled()
         with one_map_size():
             for block in self.blocks:
-                x = checkpoint(block, x, use_reentrant=False) if recompute else block(x)
+                x = self.checkpointed(block, x) if recompute else block(x)
         return x
+
+    def checkpointed(self, block: nn.Module, x: Tensor) -> Tensor:
+        return checkpoint(block, x, use_reentrant=False)
 
 
 class Pyramid(nn.Module):
@@ -67,12 +68,7 @@ class Pyramid(nn.Module):
         drop_path_rate: float = 0.1,
     ) -> None:
         super().__init__()
-        if embed_dim < HEAD_DIM or embed_dim % HEAD_DIM:
-            raise InputError(f"embed_dim must be a multiple of {HEAD_DIM}, not {embed_dim}")
-        if len(depths) != 4 or min(depths) < 1:
-            raise InputError(f"depths must be four positive numbers, not {depths}")
-        if not 0 <= drop_path_rate < 1:
-            raise InputError(f"drop_path_rate must be from 0 up to 1, not {drop_path_rate}")
+        check_pyramid(embed_dim, depths, in_chans, num_classes, global_pool, drop_rate, drop_path_rate)
         self.options: dict[str, Any] = {"embed_dim": embed_dim, "depths": list(depths)}  # what fixes the tensors
         self.in_chans, self.num_classes = in_chans, num_classes
         self.widths = [embed_dim << stage for stage in range(4)]
@@ -96,8 +92,6 @@ class Pyramid(nn.Module):
 
     def forward_stages(self, images: Tensor, count: int = 4) -> list[Tensor]:
         """(B, in_chans, H, W) -> the first `count` stages' maps, each (B, H', W', C')."""
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
-            torch._dynamo.mark_static(images)  # Inductor cannot order these maps' strides once sizes are symbols
         maps = []
         with any_size():
             x = self.patch_embed(images)

@@ -48,7 +48,7 @@ def run(
     Args:
         size: HEIGHTxWIDTH.
         batch_size: Images at a time.
-        precision: fp32, bf16 or fp16. By default, what predict or train would use.
+        precision: fp32, bf16, fp16 or int8. By default, what predict or train would use.
         train: Time a training step.
         compile: Also time compiled models. The default on CUDA.
         rounds: Turns that each model takes.

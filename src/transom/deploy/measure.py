@@ -3,20 +3,23 @@
 import time
 import weakref
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from transom.ops.dispatch import reference_path
-from transom.ops.linear import matmul
+from transom.fast import reference_path
+from transom.fast.products import matmul
 
 Job = Callable[[], object]
 MIB = 1 << 20
+
+
+def _wait_for(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
 
 
 def take_turns(jobs: Mapping[str, Job], rounds: int, device: torch.device) -> dict[str, list[float]]:
@@ -24,39 +27,36 @@ def take_turns(jobs: Mapping[str, Job], rounds: int, device: torch.device) -> di
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for turn in range(-2, rounds):  # two to warm up
         for name, job in jobs.items():
-            torch.get_device_module(device).synchronize()
+            _wait_for(device)
             start = time.perf_counter()
             job()
-            torch.get_device_module(device).synchronize()
+            _wait_for(device)
             if turn >= 0:
                 times[name].append(time.perf_counter() - start)
     return times
 
 
-class _LiveBytes(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.live = self.peak = 0
-
-    def _free(self, size: int) -> None:
-        self.live -= size
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        out = operator(*args, **kwargs or {})
-        given = {x.untyped_storage().data_ptr() for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}
-        for storage in (x.untyped_storage() for x in tree_leaves(out) if isinstance(x, Tensor)):
-            if storage.data_ptr() not in given:
-                self.live += storage.nbytes()
-                weakref.finalize(storage, self._free, storage.nbytes())
-        self.peak = max(self.peak, self.live)
-        return out
-
-
 def peak_mib(job: Job) -> float:
     """The most memory that the tensors which an eager `job` makes hold at one time."""
-    with _LiveBytes() as counter:
+    from torch.utils._python_dispatch import TorchDispatchMode  # private, so nothing else depends on them
+    from torch.utils._pytree import tree_leaves
+
+    changes = [0]
+
+    def storages(values: object) -> set[torch.UntypedStorage]:
+        return {x.untyped_storage() for x in tree_leaves(values) if isinstance(x, Tensor) and not x.is_mkldnn}
+
+    class Counter(TorchDispatchMode):
+        def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            out = operator(*args, **kwargs or {})
+            for storage in storages(out) - storages((args, kwargs)):
+                changes.append(storage.nbytes())
+                weakref.finalize(storage, changes.append, -storage.nbytes())
+            return out
+
+    with Counter():
         job()
-    return counter.peak / MIB
+    return max(accumulate(changes)) / MIB
 
 
 def kept_mib(model: nn.Module, images: Tensor) -> float:
@@ -82,6 +82,8 @@ def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
 
 def count_macs(run: Callable[[Tensor], object], shape: tuple[int, ...]) -> float:
     """Multiply-accumulates of `run(images)` on the reference path, from shapes alone. Pooling counts for nothing."""
+    from torch._subclasses import FakeTensorMode  # private, so nothing else depends on it
+
     with FakeTensorMode(allow_non_fake_inputs=True), reference_path(), torch.enable_grad():
         images = torch.empty(shape)
         with FlopCounterMode(display=False) as counter:

@@ -1,4 +1,4 @@
-"""The named backbones, built with random weights."""
+"""The named backbones, built with random weights and fused layers."""
 
 import inspect
 from typing import Any
@@ -9,6 +9,7 @@ from transom.backbones.lgvit import LGViT
 from transom.backbones.pyramid import Pyramid
 from transom.backbones.win import Win
 from transom.errors import InputError, check_choice
+from transom.fast import fuse
 
 _DEEP = (2, 2, 18, 2)
 ARCHITECTURES: dict[str, tuple[type[Pyramid], dict[str, Any]]] = {
@@ -46,4 +47,4 @@ def check_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
 def build_backbone(name: str, **options: Any) -> Pyramid:
     checked = check_options(name, options)
     kind, defaults = ARCHITECTURES[name]
-    return kind(**defaults | checked)
+    return fuse(kind(**defaults | checked))

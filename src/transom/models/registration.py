@@ -14,9 +14,17 @@ from transom.models import folder
 from transom.models.architectures import ARCHITECTURES, build_backbone
 from transom.models.pretrained import load_adapted, pretrained_backbone, stored_backbone
 from transom.models.spec import Preprocessing
+from transom.models.swin_weights import public_swin
 from transom.models.weights import read_tensors
 
-default_cfgs = generate_default_cfgs({name: folder.timm_config(Preprocessing(), 1000) for name in ARCHITECTURES})
+
+def _default_config(name: str) -> dict[str, Any]:
+    """timm lists a model as pretrained if its config names weights. Ours are made from Swin's, by `_create`."""
+    weights = {"hf_hub_id": f"timm/{public_swin(name)}"} if name.endswith("_tiny") else {}
+    return folder.timm_config(Preprocessing(), 1000) | weights
+
+
+default_cfgs = generate_default_cfgs({name: _default_config(name) for name in ARCHITECTURES})
 
 
 class FeatureMaps(FeatureGetterNet):
@@ -51,7 +59,9 @@ def _create(name: str, pretrained: bool, cache_dir: str | Path | None = None, **
             return model
         return pretrained_backbone(name, cache_dir, **options)
 
-    features = {"feature_cls": FeatureMaps, "out_indices": (0, 1, 2, 3), "output_fmt": "NCHW"}
+    features: dict[str, Any] = {"feature_cls": FeatureMaps, "out_indices": (0, 1, 2, 3)}
+    if "feature_cls" not in kwargs:  # timm's other extractors hand out the stages' own maps, channels last
+        features["output_fmt"] = "NCHW"
     # Callers written for Swin pass `img_size`; these models need none.
     return build_model_with_cfg(build, name, False, feature_cfg=features, kwargs_filter=("img_size",), **kwargs)
 

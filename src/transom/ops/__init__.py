@@ -1,4 +1,4 @@
-"""Tensor functions, with a plain reference beside each fast path.
+"""Windows, pooling and attention as plain tensor functions.
 
 Shape letters: B images, H x W tokens, C channels, h heads of d channels, N windows of M x M tokens,
 Q = M * M queries and K plain keys a window, P pooled keys, S = 2 (M + halo) - 1 offsets an axis.

@@ -1,9 +1,11 @@
 """Average pooling as two small matrices, one an axis: dilation comes free, and any size exports and runs on MPS."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from transom.ops.tracing import at_least
 
 
 class Pool(NamedTuple):
@@ -40,13 +42,13 @@ def axis_cells(tokens: int, pool: Pool, taps: int | None, device: torch.device) 
     There are always two cells, if need be ones that do not fit: exporters single out the sizes 0 and 1.
     """
     length = tokens if taps is None else taps
-    first = torch.arange(torch.sym_max(length - pool.span, pool.stride) // pool.stride + 1, device=device) * pool.stride
+    first = torch.arange(at_least(length - pool.span, pool.stride) // pool.stride + 1, device=device) * pool.stride
     last = first + pool.span - 1
     along = torch.arange(length, device=device) - first[:, None]
     weights = ((along >= 0) & (along < pool.span) & (along % pool.dilation == 0)).float() / pool.kernel
     start, end = first, last + 1
     if taps is not None:
-        tap_start, tap_end = _bin_edges(taps, cast(int, torch.sym_max(tokens, taps)), device)
+        tap_start, tap_end = _bin_edges(taps, at_least(tokens, taps), device)
         weights = weights @ _bin_weights(tap_start, tap_end, tokens)
         start, end = tap_start[first.clamp(max=taps - 1)], tap_end[last.clamp(max=taps - 1)]
     fits = (end <= tokens) & (last < length)

@@ -6,9 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from transom.ops.dispatch import is_eager
-from transom.ops.size_cache import for_size
-from transom.ops.tiles import join_tiles, split_tiles
+from transom.ops.tracing import for_size, is_fixed, leaf, packed
+
+
+def _ceil_div(size: int, step: int) -> int:
+    """In the form that an exporter can simplify when it is nested."""
+    return (size - 1) // step + 1
 
 
 class Windows(NamedTuple):
@@ -28,11 +31,13 @@ class Windows(NamedTuple):
         return self.size + self.span - 1
 
     def count(self, tokens: int) -> int:
-        return (tokens + self.size - 1) // self.size
+        return _ceil_div(tokens, self.size)
 
     def tile_exactly(self, height: int, width: int) -> bool:
-        """Whether the windows are a plain reshape of the map, so that nothing is masked."""
-        return not (self.halo or self.shifted or height % self.size or width % self.size)
+        """Whether the windows are known to be a plain reshape of the map, so that nothing is masked."""
+        if self.halo or self.shifted or not (is_fixed(height) and is_fixed(width)):
+            return False
+        return height % self.size == width % self.size == 0
 
 
 class Layout(NamedTuple):
@@ -91,44 +96,57 @@ def window_layout(x: Tensor, windows: Windows) -> Layout:
     return for_size(_build_layout, x, windows)
 
 
-def packed(x: Tensor) -> Tensor:
-    """`x.contiguous()`, without the question about sizes that `torch.export` would turn into a limit on them."""
-    return x.clone(memory_format=torch.contiguous_format) if torch.compiler.is_exporting() else x.contiguous()
+@leaf
+def pad_to_multiple(x: Tensor, step: int) -> Tensor:
+    """A map (B, H, W, C), with zeros at the right and bottom up to a multiple of `step`."""
+    below, right = (_ceil_div(size, step) * step - size for size in x.shape[1:3])
+    return x if is_fixed(below) and is_fixed(right) and below == right == 0 else F.pad(x, (0, 0, 0, right, 0, below))
 
 
+def _in_squares(x: Tensor, side: int) -> Tensor:
+    """(B, H, W, C) -> (B, rows, side, columns, side, C), zero in the padding."""
+    rows, columns = (_ceil_div(size, side) for size in x.shape[1:3])
+    return pad_to_multiple(x, side).unflatten(2, (columns, side)).unflatten(1, (rows, side))
+
+
+@leaf
+def join_neighbours(x: Tensor, side: int) -> Tensor:
+    """Each square of tokens as one, column by column: (B, H, W, C) -> (B, H', W', side * side * C)."""
+    return _in_squares(x, side).permute(0, 1, 3, 4, 2, 5).flatten(3)
+
+
+@leaf
 def partition(x: Tensor, windows: Windows) -> Tensor:
     """(B, H, W, C) -> (B, N, Q, C), zero in the padding."""
-    if is_eager() and not windows.shifted:
-        return split_tiles(x, windows.size)[0].flatten(3, 4).flatten(1, 2)
     layout = window_layout(x, windows)
     tiles = packed(x).flatten(1, 2).index_select(1, layout.queries.flatten()).unflatten(1, layout.queries.shape)
-    return tiles * layout.real[..., None].to(x.dtype)
+    return tiles if windows.tile_exactly(*x.shape[1:3]) else tiles * layout.real[..., None].to(x.dtype)
 
 
+@leaf
 def unpartition(tiles: Tensor, like: Tensor, windows: Windows) -> Tensor:
     """(B, N, Q, C) -> (B, H, W, C), at the size of the map `like`."""
-    _, height, width, _ = like.shape
-    size = windows.size
-    if is_eager() and not windows.shifted:
-        grid = tiles.unflatten(2, (size, size)).unflatten(1, (windows.count(height), -1))
-        return join_tiles([grid], height, width)
-    return tiles.flatten(1, 2).index_select(1, window_layout(like, windows).slots).unflatten(1, (height, width))
+    return tiles.flatten(1, 2).index_select(1, window_layout(like, windows).slots).unflatten(1, like.shape[1:3])
 
 
+def _build_counts(height: int, width: int, windows: Windows, device: torch.device) -> Tensor:
+    rows, columns = (_axis(tokens, windows, 0, device)[1].sum(1) for tokens in (height, width))
+    return (rows[:, None] * columns).flatten()[:, None].float()
+
+
+@leaf
 def window_mean(x: Tensor, windows: Windows) -> Tensor:
-    """The mean over each window's real tokens, in at least float32: (B, H, W, C) -> (B, N, C)."""
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    if is_eager() and x.device.type == "cpu" and not windows.shifted:
-        return F.avg_pool2d(x.contiguous().permute(0, 3, 1, 2), windows.size, ceil_mode=True).flatten(2).mT.to(dtype)
-    filled = window_layout(x, windows).real.to(dtype).mean(1, keepdim=True)
-    return partition(x, windows).mean(2).to(dtype) / filled
+    """The mean over each unshifted window's real tokens, in at least float32: (B, H, W, C) -> (B, N, C)."""
+    sums = _in_squares(x, windows.size).sum(2, dtype=torch.promote_types(x.dtype, torch.float32)).sum(3)
+    return sums.flatten(1, 2) / for_size(_build_counts, x, windows)
 
 
-def _build_offsets(_: int, __: int, windows: Windows, device: torch.device) -> Tensor:
-    steps = torch.arange(windows.size, device=device)[:, None] + torch.arange(windows.span - 1, -1, -1, device=device)
-    return _cross(steps * windows.offsets, steps)
+def expand_table(table: Tensor, windows: Windows) -> Tensor:
+    """A table (..., S, S), by the offset of query minus key as Swin's is, for each query and key: (..., Q, K).
 
-
-def offset_index(x: Tensor, windows: Windows) -> Tensor:
-    """(Q, K) indices into a flattened S x S table, ordered by query minus key as Swin's is."""
-    return for_size(_build_offsets, x, windows)
+    Each query's part is a square of the table. Slices copy it by rows, where a gather would go number by number.
+    """
+    span, starts = windows.span, range(windows.size - 1, -1, -1)
+    table = table.flip(-2, -1)
+    by_column = torch.stack([table[..., start : start + span] for start in starts], -3).flatten(-2)
+    return torch.cat([by_column[..., start * span : (start + span) * span] for start in starts], -2)

@@ -13,8 +13,7 @@ from transom.backbones.position import DCPE, BiasTable, LePE
 from transom.backbones.pyramid import Pyramid
 from transom.backbones.win import WinBlock
 from transom.models.graft.copying import copy_swin
-from transom.ops.attention import attend
-from transom.ops.attention_reference import HEAD_DIM, SCALE
+from transom.ops.attention import HEAD_DIM, SCALE, attend
 from transom.ops.windows import partition, window_mean
 
 _POOLED_START = -3.0  # logits below the table's mean
@@ -78,9 +77,10 @@ def _start_lepe(pos: LePE, attn: WindowAttention, qkv: Tensor, table: Tensor) ->
     Returns the gain (C,) that V takes, which is low in heads that attended mostly by position.
     """
     size = attn.windows.size
+    attended = (attend(qkv, attn.windows, bias, None) for bias in (table[None, :, None], None))
     wanted, plain, v = (
         partition(x, attn.windows).flatten(0, 1).unflatten(1, (size, size)).permute(3, 0, 1, 2)
-        for x in (attend(qkv, attn.windows, table[None, :, None]), attend(qkv, attn.windows), qkv.chunk(3, -1)[2])
+        for x in (*attended, qkv.chunk(3, -1)[2])
     )
     taps = F.pad(v, (1, 1, 1, 1)).unfold(2, 3, 1).unfold(3, 3, 1).flatten(4).flatten(1, 3)
     wanted, plain = wanted.flatten(1), plain.flatten(1)

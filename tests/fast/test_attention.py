@@ -1,22 +1,34 @@
+"""Each fast attention against the plain one: outputs and gradients, at odd sizes."""
+
 import importlib.util
 import os
 import sys
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import transom
 from tests.helpers import run
-from transom.ops import attention_cpu
-from transom.ops.attention import attend_tiles
-from transom.ops.attention_reference import Pooled, attend_reference, attend_sdpa
-from transom.ops.tiles import join_tiles, split_tiles
-from transom.ops.windows import Windows, partition, unpartition, window_layout
+from transom.backbones.position import LePE
+from transom.fast.cpu.attention import attend_cpu
+from transom.fast.cuda import sdpa
+from transom.fast.cuda.sdpa import attend_sdpa
+from transom.ops.attention import Pooled
+from transom.ops.attention import attend as attend_plainly
+from transom.ops.windows import Windows
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
-KINDS = [Windows(7), Windows(7, shifted=True), Windows(7, 3), Windows(8, 4), Windows(3, 1)]
+KINDS = [
+    Windows(7),
+    Windows(7, shifted=True),
+    Windows(7, 3),
+    Windows(8, 4),
+    Windows(3, 1),
+    Windows(2, 5),
+    Windows(11, 2),
+]
 cases = st.fixed_dictionaries(
     {
         "height": st.integers(1, 17),
@@ -30,7 +42,8 @@ cases = st.fixed_dictionaries(
 
 def compare(attend, height, width, windows, bias, pooled, dtype=torch.float32, device="cpu", tolerance=2e-5):
     torch.manual_seed(0)
-    lead = (2, 2, windows.count(height) * windows.count(width)) if bias == "each" else (1, 2, 1)
+    each = 1 if windows.shifted else windows.count(height) * windows.count(width)
+    lead = (2, 2, each) if bias == "each" else (1, 2, 1)
     shapes = [(2, height, width, 192), (*lead, windows.offsets, windows.offsets) if bias != "none" else None]
     shapes += [(2, 2, pooled, 32), (2, 2, pooled, 32), (*lead, pooled)] if pooled else []
     values = [shape and torch.randn(shape, device=device).to(dtype) for shape in shapes]
@@ -43,26 +56,51 @@ def compare(attend, height, width, windows, bias, pooled, dtype=torch.float32, d
         out = function(leaves[0], windows, leaves[1], Pooled(*leaves[2:]) if pooled else None)
         return out, *torch.autograd.grad((out * upstream).sum(), [x for x in leaves if x is not None])
 
-    for actual, expected in zip(outputs(attend, dtype), outputs(attend_reference, torch.float64), strict=True):
+    for actual, expected in zip(outputs(attend, dtype), outputs(attend_plainly, torch.float64), strict=True):
         assert (actual - expected).abs().max() <= tolerance * max(1, expected.abs().max())
 
 
-@given(cases, st.sampled_from([1, 30_000, 1 << 21]))
-def test_cpu_path_equals_the_reference_in_bands_of_any_size(case, band):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attention_cpu, "BAND", band)
-        compare(attention_cpu.attend_cpu, **case)
-
-
-@settings(max_examples=8)
+@settings(max_examples=80)
 @given(cases)
-def test_cpu_path_in_bf16(case):
-    compare(attention_cpu.attend_cpu, **case, dtype=torch.bfloat16, tolerance=0.06)
+def test_cpu_kernels_equal_the_reference(case):
+    compare(attend_cpu, **case)
+
+
+@given(cases)
+def test_cpu_kernels_in_bf16(case):
+    compare(attend_cpu, **case, dtype=torch.bfloat16, tolerance=0.02)
+
+
+@pytest.mark.parametrize("offset", [-300, -50, 50, 300])
+def test_cpu_kernels_are_exact_for_logits_far_from_zero(offset):
+    def shifted(qkv, windows, table, pooled):
+        return attend_cpu(qkv, windows, table + offset, pooled._replace(bias=pooled.bias + offset))
+
+    compare(shifted, 9, 10, Windows(7, 1), "each", 70, tolerance=2e-4)
+
+
+@given(st.integers(1, 17), st.integers(1, 17))
+def test_lepe_in_the_kernel_equals_the_plain_layer(height, width):
+    lepe, windows, qkv = LePE(64), Windows(7), torch.randn(2, height, width, 192, requires_grad=True)
+    plain = attend_plainly(qkv, windows, None, None) + lepe(qkv[..., 128:], windows)
+    upstream, leaves = torch.randn_like(plain), [qkv, *lepe.parameters()]
+    fused = attend_cpu(qkv, windows, None, None, lepe.conv)
+    results = ((out, *torch.autograd.grad(out, leaves, upstream)) for out in (fused, plain))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 @given(cases)
 def test_sdpa_path_equals_the_reference(case):
     compare(attend_sdpa, **case)
+
+
+def test_sdpa_gets_no_empty_mask_and_stays_under_the_grid_limit(monkeypatch):
+    calls, stock = [], F.scaled_dot_product_attention
+    monkeypatch.setattr(F, "scaled_dot_product_attention", lambda *given: calls.append(given) or stock(*given))
+    attend_sdpa(torch.empty(1, 7 * 150, 7 * 150, 288, device="meta"), Windows(7), None, None)
+    assert [(len(given), given[0].shape[1]) for given in calls] == [(3, 65_535), (3, 3 * 150 * 150 - 65_535)]
+    monkeypatch.setattr(sdpa, "GRID_LIMIT", 5)
+    compare(attend_sdpa, 15, 9, Windows(7, 3), "each", 70)
 
 
 @needs_triton
@@ -78,7 +116,7 @@ def test_sdpa_path_equals_the_reference(case):
     ],
 )
 def test_triton_kernel_equals_the_reference(case):
-    from transom.ops.attention_triton import attend_triton
+    from transom.fast.cuda.triton_attention import attend_triton
 
     compare(attend_triton, *case, device="cuda" if torch.cuda.is_available() else "cpu")
 
@@ -86,7 +124,7 @@ def test_triton_kernel_equals_the_reference(case):
 COMPILE_FOR_HOPPER = """
 import triton
 from triton.backends.compiler import GPUTarget
-from transom.ops.attention_kernels import backward_kernel, forward_kernel
+from transom.fast.cuda.kernels import backward_kernel, forward_kernel
 
 pointers = dict.fromkeys("qkv pooled_keys pooled_values out grad".split(), "*bf16")
 pointers |= {"queries": "*i64", "keys": "*i64", "real": "*u8", "allowed": "*u8", "scale": "fp32"}
@@ -112,40 +150,7 @@ def test_triton_kernels_compile_for_an_h100(tmp_path):
 @pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 1e-4), (torch.bfloat16, 0.06), (torch.float16, 0.01)])
 @given(case=cases)
 def test_gpu_paths_equal_the_reference(case, dtype, tolerance):
-    from transom.ops.attention_triton import attend_triton
+    from transom.fast.cuda.triton_attention import attend_triton
 
     for attend in (attend_sdpa, attend_triton):
         compare(attend, **case, dtype=dtype, device="cuda", tolerance=tolerance)
-
-
-@given(st.integers(1, 20), st.integers(1, 20), st.sampled_from(KINDS[:2]))
-def test_partition_is_undone(height, width, windows):
-    x = torch.randn(2, height, width, 3)
-    assert torch.equal(unpartition(partition(x, windows), x, windows), x)
-
-
-@pytest.mark.parametrize("offset", [-300, -50, 50, 300])
-def test_cpu_path_is_exact_for_logits_far_from_zero(offset):
-    def shifted(qkv, windows, table, pooled):
-        return attention_cpu.attend_cpu(qkv, windows, table + offset, pooled._replace(bias=pooled.bias + offset))
-
-    compare(shifted, 9, 10, Windows(7, 1), "each", 70, tolerance=2e-4)
-
-
-@given(st.integers(1, 17), st.integers(1, 17))
-def test_attention_on_tiles_equals_the_reference(height, width):
-    def on_tiles(qkv, windows, *_):
-        out = attend_tiles(*split_tiles(qkv, windows.size, 3), window_layout(qkv, windows).allowed)
-        return join_tiles([out], height, width)
-
-    compare(on_tiles, height, width, Windows(7), "none", 0)
-
-
-@given(st.integers(1, 17), st.integers(1, 17))
-def test_tiles_equal_gathered_windows(height, width):
-    x = torch.randn(2, height, width, 3, requires_grad=True)
-    with transom.reference_path():
-        expected = partition(x, Windows(7))
-    actual, upstream = partition(x, Windows(7)), torch.randn_like(expected)
-    assert torch.equal(actual, expected)
-    assert torch.equal(*(torch.autograd.grad(each, x, upstream)[0] for each in (actual, expected)))

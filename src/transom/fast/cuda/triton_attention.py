@@ -7,8 +7,8 @@ import triton
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from transom.ops.attention_kernels import backward_kernel, forward_kernel
-from transom.ops.attention_reference import HEAD_DIM, SCALE, Pooled
+from transom.fast.cuda.kernels import backward_kernel, forward_kernel
+from transom.ops.attention import HEAD_DIM, SCALE, Pooled
 from transom.ops.windows import Windows, window_layout
 
 _KEY_BLOCK = 64

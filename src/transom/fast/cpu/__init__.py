@@ -1,0 +1,1 @@
+"""The fused paths for CPUs: kernels in Numba, between PyTorch's matrix products."""

@@ -1,0 +1,118 @@
+"""Layers without gradients: kernels between packed products, on bands of the map that fit the cache.
+
+`dtype` is that of the products' inputs, where uint8 means int8. The residual stream keeps the weights' own dtype.
+"""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from transom.backbones.lgvit import ConvMerge, LGViTBlock
+from transom.backbones.pyramid import Stem
+from transom.backbones.win import PatchMerge, WinBlock
+from transom.fast.cpu.depthwise import depthwise_into
+from transom.fast.cpu.launch import Rows
+from transom.fast.cpu.products import product
+from transom.fast.cpu.tokens import Norm, add_norm, converted, gelu_into, new_rows, normalised
+from transom.ops.windows import join_neighbours, pad_to_multiple
+
+BAND = 1 << 19  # elements of the stream at a time, for every two threads
+Block = WinBlock | LGViTBlock
+
+
+def band_length(count: int, elements: int) -> int:
+    """How many of `count` things of this many elements go in a band, with the bands as equal as can be."""
+    most = max(1, BAND * max(1, torch.get_num_threads() // 2) // elements)
+    return -(-count // -(-count // most))
+
+
+def _norm(layer: nn.LayerNorm) -> Norm:
+    return layer.weight, layer.bias, layer.eps
+
+
+def _bands(step: int, *maps: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Maps (B, H, ...) side by side: some images at a time, or else rows in multiples of `step`."""
+    batch, height, width, channels = maps[0].shape
+    for images in zip(*(x.split(band_length(batch, height * width * channels)) for x in maps), strict=True):
+        rows = height if len(images[0]) > 1 else step * band_length(-(-height // step), step * width * channels)
+        yield from zip(*(x.split(rows, 1) for x in images), strict=True)
+
+
+def _attention_branch(block: Block, x: Tensor, dtype: torch.dtype) -> Rows:
+    qkv = product(block.attn.qkv, normalised(x, _norm(block.norm1), dtype))
+    if qkv.ranges is not None:
+        add_norm(qkv, summed=Rows(qkv.values))
+    return product(block.attn.proj, converted(block.attn.mix(qkv.values), dtype))
+
+
+def _add_mlp(block: Block, x: Tensor, dtype: torch.dtype) -> None:
+    for (band,) in _bands(1, x):
+        hidden = product(block.mlp.fc1, normalised(band, _norm(block.norm2), dtype))
+        hidden = gelu_into(new_rows(hidden.values, dtype) if dtype == torch.uint8 else hidden, hidden)
+        add_norm(Rows(band), product(block.mlp.fc2, hidden), summed=Rows(band))
+
+
+def _add_attention(block: Block, x: Tensor, out: Tensor, dtype: torch.dtype) -> None:
+    for band, result in _bands(_rows_apart(block, x), x, out):
+        add_norm(Rows(band), _attention_branch(block, band, dtype), summed=Rows(result))
+
+
+def _add_attention_and_convolve(block: WinBlock, x: Tensor, out: Tensor, dtype: torch.dtype) -> None:
+    normed = torch.empty_like(out)
+    for band, result, normed_band in _bands(_rows_apart(block, x), x, out, normed):
+        branch, summed = _attention_branch(block, band, dtype), Rows(result) if block.form == "early" else None
+        add_norm(Rows(band), branch, summed, _norm(block.conv_norm), Rows(normed_band))
+    skip = {"late": normed, "early": out, "plain": None}[block.form]
+    depthwise_into(out, normed, block.conv.weight, block.conv.bias, skip)
+
+
+def _rows_apart(block: Block, x: Tensor) -> int:
+    """How many rows of the map the attention can take without the rest."""
+    windows = block.attn.windows
+    return x.shape[1] if windows.halo or windows.shifted or getattr(block.attn, "pool", None) else windows.size
+
+
+def run_block(block: Block, x: Tensor, dtype: torch.dtype) -> Tensor:
+    out = x.new_empty(x.shape, dtype=block.norm2.weight.dtype)
+    for images, result in _bands(x.shape[1], x.contiguous(), out):
+        if isinstance(block, WinBlock) and block.form != "none":
+            _add_attention_and_convolve(block, images, result, dtype)
+        else:
+            _add_attention(block, images, result, dtype)
+        _add_mlp(block, result, dtype)
+    return out
+
+
+def _new_map(like: Tensor, stride: int, weight: Tensor) -> Tensor:
+    return weight.new_empty(len(like), -(-like.shape[1] // stride), -(-like.shape[2] // stride), len(weight))
+
+
+def run_stem(stem: Stem, images: Tensor, dtype: torch.dtype) -> Tensor:
+    """Pixels are not quantised: the stem costs little, and every later error would grow from its."""
+    x = pad_to_multiple(images.permute(0, 2, 3, 1), 4)
+    out = _new_map(x, 4, stem.proj.weight)
+    patches = x.unflatten(2, (-1, 4)).unflatten(1, (-1, 4)).transpose(2, 3)
+    for result, band in _bands(1, out, patches):
+        tokens = band.flatten(3).to(images.dtype if dtype == torch.uint8 else dtype)
+        add_norm(product(stem.proj, Rows(tokens)), norm=_norm(stem.norm), normed=Rows(result))
+    return out
+
+
+def run_patch_merge(merge: PatchMerge, x: Tensor, dtype: torch.dtype) -> Tensor:
+    out = _new_map(x, 2, merge.reduction.weight)
+    for result, pairs in _bands(1, out, pad_to_multiple(x, 2).unflatten(1, (-1, 2))):
+        joined = join_neighbours(pairs.flatten(1, 2), 2).contiguous()
+        add_norm(product(merge.reduction, normalised(joined, _norm(merge.norm), dtype)), summed=Rows(result))
+    return out
+
+
+def run_conv_merge(merge: ConvMerge, x: Tensor, dtype: torch.dtype) -> Tensor:
+    out = _new_map(x, 2, merge.reduction.weight)
+    normed = normalised(x.contiguous(), _norm(merge.norm), x.dtype if dtype == torch.uint8 else dtype).values
+    taps = F.pad(normed, (0, 0, 1, 1, 1, 1)).unfold(1, 3, 2).unfold(2, 3, 2).permute(0, 1, 2, 4, 5, 3)
+    for result, band in _bands(1, out, taps):
+        tokens = converted(band.flatten(3).contiguous(), dtype)
+        add_norm(product(merge.reduction, tokens), summed=Rows(result))
+    return out

@@ -1,0 +1,109 @@
+"""The compiled kernels, cached on disk as machine code. Loading them takes a twentieth of the time that Numba's own
+cache does, because Numba is never imported."""
+
+import ctypes
+import hashlib
+import os
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_INFERENCE_KERNELS = ("add_norm", "attend", "depthwise", "gelu")
+_PIXELS_BEFORE_COMPILING = 1_200_000  # one image at a detector's size, or two dozen at a classifier's
+_DIGEST_SIZE = 32
+
+_loaded: dict[str, Callable[[Any], None]] = {}
+_lock = threading.Lock()
+_pixels_seen = 0
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@cache
+def _llvm() -> Any:
+    from llvmlite import binding  # not at import: a GPU has no use for it
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding
+
+
+def _processor() -> dict[str, str]:
+    return {"cpu": _llvm().get_host_cpu_name(), "features": _llvm().get_host_cpu_features().flatten()}
+
+
+def _machine() -> Any:
+    target = _llvm().Target.from_triple(_llvm().get_process_triple())
+    return target.create_target_machine(**_processor(), opt=3, codemodel="jitdefault", jit=True)
+
+
+@cache
+def _linker() -> Any:
+    return _llvm().create_mcjit_compiler(_llvm().parse_assembly(""), _machine())
+
+
+@cache
+def _folder() -> Path:
+    """One for each version of the kernels on each kind of processor, so that nothing stale is ever found."""
+    here = Path(__file__).parent
+    sources = [file.read_bytes() for file in (here / "compiler.py", *sorted(here.glob("kernels/*.py")))]
+    identity = repr((sources, _llvm().get_process_triple(), _llvm().llvm_version_info, _processor()))
+    root = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(root, "transom", "kernels", hashlib.sha256(identity.encode()).hexdigest()[:16])
+
+
+def _read(name: str) -> bytes | None:
+    """The cached code, unless it is missing or damaged."""
+    with suppress(OSError):
+        stored = (_folder() / name).read_bytes()
+        digest, code = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
+        if hashlib.sha256(code).digest() == digest:
+            return code
+    return None
+
+
+def _compile(name: str) -> bytes:
+    from transom.fast.cpu.compiler import compile_kernel
+
+    code = compile_kernel(name, _machine())
+    with suppress(OSError):  # where nothing can be written, each process compiles for itself
+        _folder().mkdir(parents=True, exist_ok=True)
+        (partial := _folder() / uuid.uuid4().hex).write_bytes(hashlib.sha256(code).digest() + code)
+        partial.replace(_folder() / name)
+    return code
+
+
+def kernel(name: str) -> Callable[[Any], None]:
+    """The kernel's entry point, compiled now if it is not in the cache."""
+    if name not in _loaded:
+        with _lock:
+            if name not in _loaded:
+                _linker().add_object_file(_llvm().ObjectFileRef.from_data(_read(name) or _compile(name)))
+                _linker().finalize_object()
+                address = _linker().get_function_address(f"transom_{name}")
+                _loaded[name] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+    return _loaded[name]
+
+
+def compile_kernels() -> None:
+    """Have the CPU's inference kernels ready, so that every later call in this process uses them."""
+    for name in _INFERENCE_KERNELS:
+        kernel(name)
+
+
+def kernels_are_ready() -> bool:
+    return all(name in _loaded for name in _INFERENCE_KERNELS)
+
+
+def ready_kernels_for(pixels: int) -> None:
+    """Make the inference kernels ready if they are cached, or if this process has had enough work to repay the wait."""
+    global _pixels_seen
+    if not kernels_are_ready():
+        _pixels_seen += pixels
+        if _pixels_seen > _PIXELS_BEFORE_COMPILING or all(map(_read, _INFERENCE_KERNELS)):
+            compile_kernels()

@@ -1,0 +1,74 @@
+"""When a fused layer may stand in for the plain one."""
+
+from contextlib import ContextDecorator
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
+
+from transom.ops.tracing import is_eager
+
+KERNEL_DTYPES = (torch.float32, torch.bfloat16)
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+_choices: ContextVar[tuple[bool, ...]] = ContextVar("choices", default=(False,))  # the innermost comes last
+
+
+class ChosenPath(ContextDecorator):
+    """A choice between the plain and the fused layers. It can be entered many times, as checkpointing does."""
+
+    def __init__(self, reference: bool) -> None:
+        self.reference = reference
+
+    def __enter__(self) -> None:
+        _choices.set((*_choices.get(), self.reference))
+
+    def __exit__(self, *_: object) -> None:
+        _choices.set(_choices.get()[:-1])
+
+
+def reference_path() -> ChosenPath:
+    """Run plain PyTorch operators only, on this thread: for second derivatives, counting FLOPs and checking."""
+    return ChosenPath(reference=True)
+
+
+def wants_reference() -> bool:
+    return _choices.get()[-1]
+
+
+def may_fuse(x: Tensor) -> bool:
+    """Whether nothing is following the operators that `x` goes through, but for ordinary autograd."""
+    return is_eager(x) and not wants_reference() and x.numel() > 0 and unpack_dual(x).tangent is None
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    """The dtype in which a matrix product of `x` runs, autocast considered."""
+    kind = x.device.type
+    autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if autocast and x.dtype != torch.float64 else x.dtype
+
+
+def suits_kernels(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype in KERNEL_DTYPES and compute_dtype(x) in KERNEL_DTYPES
+
+
+def _any_hooks(holder: object, prefix: str = "") -> bool:
+    """PyTorch keeps hooks under private names. If one is gone, there may be a hook that cannot be seen."""
+    return any(getattr(holder, prefix + name, True) for name in _HOOKS)
+
+
+def has_hooks(network: nn.Module) -> bool:
+    """Whether a hook would run anywhere in `network`."""
+    return has_global_hooks() or any(map(_any_hooks, network.modules()))
+
+
+def is_untouched(module: nn.Module, device: torch.device) -> bool:
+    """Whether the module itself has no hook and no replaced `forward`, and holds ordinary tensors on `device`."""
+    if _any_hooks(module) or "forward" in vars(module):
+        return False
+    return all(type(each) in (nn.Parameter, Tensor) and each.device == device for each in module.parameters(False))
+
+
+def has_global_hooks() -> bool:
+    return _any_hooks(nn.modules.module, "_global")

@@ -1,0 +1,158 @@
+"""The fused layers. Each is a subclass of the plain one, which it falls back on, and adds nothing to its state dict."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from timm.layers import DropPath
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from transom.backbones.layers import WindowAttention
+from transom.backbones.lgvit import ConvMerge, LGViTBlock, LocalGlobalAttention
+from transom.backbones.pooled_keys import KeyPool
+from transom.backbones.position import DCPE, LePE
+from transom.backbones.pyramid import Stage, Stem
+from transom.backbones.win import PatchMerge, WinAttention, WinBlock
+from transom.fast import dispatch, training
+from transom.fast.cpu import inference
+from transom.fast.cpu.attention import attend_cpu
+from transom.fast.cpu.library import compile_kernels, kernels_are_ready, ready_kernels_for
+from transom.fast.cuda import attend_gpu
+from transom.ops.attention import Pooled
+from transom.ops.windows import join_neighbours
+
+
+class Fused(nn.Module):
+    """A layer that reads its children's weights in place of calling them, as long as that comes to the same."""
+
+    int8 = False
+    as_built: list[tuple[type, str]]
+
+    def child_settings(self) -> list[tuple[type, str]]:
+        """What each child computes, but for its weights. Rates and geometries are read afresh, so they may change."""
+        children = (child for child in self.modules() if child is not self)
+        return [(type(child), child.extra_repr()) for child in children if not isinstance(child, DropPath | KeyPool)]
+
+    def may_fuse(self, x: Tensor) -> bool:
+        if not dispatch.may_fuse(x) or self.would_wait(x) or dispatch.has_global_hooks():
+            return False
+        untouched = all(child is self or dispatch.is_untouched(child, x.device) for child in self.modules())
+        return untouched and self.child_settings() == self.as_built
+
+    def would_wait(self, x: Tensor) -> bool:
+        """A small prediction runs the plain layers rather than wait for the compiler. Training and int8 never do."""
+        return x.is_cpu and not (kernels_are_ready() or torch.is_grad_enabled() or self.training or self.int8)
+
+    def only_infers(self, x: Tensor) -> bool:
+        """Whether the CPU's inference path serves: no gradient has to pass through here."""
+        if torch.is_grad_enabled() and (x.requires_grad or any(each.requires_grad for each in self.parameters())):
+            return False
+        return dispatch.suits_kernels(x) and next(self.parameters()).dtype in dispatch.KERNEL_DTYPES
+
+    def infer(self, run: Callable[[Any, Tensor, torch.dtype], Tensor], x: Tensor) -> Tensor:
+        compile_kernels()
+        with torch.no_grad():
+            return run(self, x, torch.uint8 if self.int8 else dispatch.compute_dtype(x))
+
+
+class FusedAttention(Fused, WindowAttention):
+    """It still serves where a hook or an adapter on a linear layer has made the block around it fall back."""
+
+    def attend(self, qkv: Tensor, table: Tensor | None, pooled: Pooled | None) -> Tensor:
+        compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+        if (compiling or dispatch.may_fuse(qkv)) and not qkv.is_cpu:
+            return attend_gpu(qkv, self.windows, table, pooled)
+        if dispatch.may_fuse(qkv) and dispatch.suits_kernels(qkv) and not self.would_wait(qkv):
+            return attend_cpu(qkv, self.windows, table, pooled)
+        return super().attend(qkv, table, pooled)
+
+
+class FusedLePE(Fused, LePE):
+    """It rides along in the attention kernel."""
+
+
+class FusedWinAttention(FusedAttention, WinAttention):
+    def mix(self, qkv: Tensor) -> Tensor:
+        lepe = self.pos
+        fuses = isinstance(lepe, FusedLePE) and not self.windows.shifted and lepe.may_fuse(qkv)
+        if fuses and isinstance(lepe, LePE) and dispatch.suits_kernels(qkv) and dispatch.is_untouched(lepe, qkv.device):
+            return attend_cpu(qkv, self.windows, None, None, lepe.conv)
+        return super().mix(qkv)
+
+
+class FusedLocalGlobalAttention(FusedAttention, LocalGlobalAttention):
+    pass
+
+
+class FusedDCPE(DCPE):
+    def pooled_bias(self, mean: Tensor, vectors: Tensor, which: Tensor) -> Tensor:
+        """A CPU takes it in bands of windows: a vector for every window and key would fill the memory."""
+        product = super().pooled_bias
+        if not (dispatch.may_fuse(mean) and mean.is_cpu):
+            return product(mean, vectors, which)
+        length = inference.band_length(len(which), which.shape[1] * vectors[0].numel() // 2)
+        bands = zip(mean.split(length, 1), which.split(length), strict=True)
+        return torch.cat([product(means, vectors, indices) for means, indices in bands], 2)
+
+
+def _drops_paths(block: WinBlock | LGViTBlock) -> bool:
+    return block.drop_path.training and block.drop_path.drop_prob > 0
+
+
+class FusedWinBlock(Fused, WinBlock):
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.may_fuse(x):
+            return super().forward(x)
+        if self.only_infers(x) and not _drops_paths(self):
+            return self.infer(inference.run_block, x)
+        x = x + self.drop_path(training.attention_branch(self.norm1, self.attn, x))
+        x = training.cross_windows(self, x)
+        return x + self.drop_path(training.mlp_branch(self.norm2, self.mlp, x))
+
+
+class FusedLGViTBlock(Fused, LGViTBlock):
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.may_fuse(x):
+            return super().forward(x)
+        if self.only_infers(x) and not _drops_paths(self):
+            return self.infer(inference.run_block, x)
+        x = x + self.drop_path(training.attention_branch(self.norm1, self.attn, x))
+        return x + self.drop_path(training.mlp_branch(self.norm2, self.mlp, x))
+
+
+class FusedStem(Fused, Stem):
+    def forward(self, images: Tensor) -> Tensor:
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            torch._dynamo.mark_static(images)  # Inductor cannot order the maps' strides once sizes are symbols
+        if dispatch.may_fuse(images) and images.is_cpu and images.ndim == 4:
+            ready_kernels_for(images[:, 0].numel())
+        if self.may_fuse(images) and self.only_infers(images):
+            return self.infer(inference.run_stem, images)
+        return super().forward(images)
+
+
+class FusedPatchMerge(Fused, PatchMerge):
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.may_fuse(x):
+            return super().forward(x)
+        if self.only_infers(x):
+            return self.infer(inference.run_patch_merge, x)
+        return training.norm_linear(self.norm, self.reduction, join_neighbours(x, 2))
+
+
+class FusedConvMerge(Fused, ConvMerge):
+    def forward(self, x: Tensor) -> Tensor:
+        if self.may_fuse(x) and self.only_infers(x):
+            return self.infer(inference.run_conv_merge, x)
+        return super().forward(x)
+
+
+class FusedStage(Stage):
+    def checkpointed(self, block: nn.Module, x: Tensor) -> Tensor:
+        """The backward pass must take the forward pass's path, though it may run later or on another thread."""
+        if torch.compiler.is_compiling():
+            return super().checkpointed(block, x)
+        contexts = nullcontext(), dispatch.ChosenPath(reference=dispatch.wants_reference())
+        return checkpoint(block, x, use_reentrant=False, context_fn=lambda: contexts)
