@@ -4,6 +4,7 @@ import base64
 import csv
 import io
 import json
+from pathlib import Path
 from urllib.parse import parse_qs, urlparse
 from xml.etree import ElementTree
 
@@ -21,6 +22,7 @@ import transom
 from tests.helpers import save
 from tests.predict.scripted import CLASSES, painted
 from transom.data.loading import load_for_scoring
+from transom.data.masks import read_mask
 from transom.data.objects import decode_mask, encode_mask
 from transom.deploy.writers.label_studio import brush_rle
 from transom.deploy.writers.outlines import polygon
@@ -79,9 +81,10 @@ def test_brush_code_splits_long_runs():
 def test_pre_labels_are_read_back_to_the_pixel(task, formats, photos, tmp_path):
     results = transom.predict(task, photos, out=tmp_path / "out", format=formats.split())
     checked = transom.check(tmp_path / "out")
-    assert (checked["task"], checked["classes"], checked["unused"]) == (task, CLASSES, [])
+    assert (checked["task"], checked["classes"]) == (task, CLASSES)
+    assert bool(checked["unused"]) == (" " in formats)  # of several formats, only one is read
     data, split = load_for_scoring(tmp_path / "out", task, "train", [])
-    samples = {sample.file.rpartition("/")[2].rpartition(".")[0]: sample for sample in data.splits[split]}
+    samples = {Path(sample.file).stem: sample for sample in data.splits[split]}
     for name, result in zip(NAMES, results, strict=True):
         assert np.array_equal(samples[name].image().permute(1, 2, 0), result.picture())
         for read, said in zip(samples[name].objects, result.objects, strict=True):
@@ -89,6 +92,24 @@ def test_pre_labels_are_read_back_to_the_pixel(task, formats, photos, tmp_path):
             assert np.allclose(read.box, said["box"], atol=1e-4 if task == "detect" else 0.5)
             if task == "instances":
                 assert np.array_equal(decode_mask(read.outline, (45, 61)), oracle.decode(said["mask"]))
+
+
+@pytest.mark.parametrize("format", ["coco", "yolo", "labelme"])
+def test_a_segmenters_pre_labels_are_read_back_to_the_pixel(format, photos, tmp_path):
+    results = transom.predict("segment", photos, out=tmp_path / "out", format=format)
+    data, split = load_for_scoring(tmp_path / "out", "segment", "train", [])
+    samples = {Path(sample.file).stem: sample for sample in data.splits[split]}
+    for name, result in zip(NAMES, results, strict=True):
+        ids = read_mask(samples[name], data.mask_codes, data.colour_masks)
+        assert np.array_equal(np.take(data.classes, ids), np.take(CLASSES, result.prediction.ids))
+
+
+@pytest.mark.parametrize("task, labels", [("classify", {0}), ("tag", {0, 1})])
+def test_flags_are_read_back(task, labels, photos, tmp_path):
+    transom.predict(task, photos, out=tmp_path / "out", format="labelme")
+    data, split = load_for_scoring(tmp_path / "out", task, "train", [])
+    first = next(sample for sample in data.splits[split] if Path(sample.file).stem == "1")
+    assert {data.classes[label] for label in first.tags or [first.label]} == {CLASSES[label] for label in labels}
 
 
 @pytest.mark.parametrize("task", ["instances", "segment"])
