@@ -14,6 +14,7 @@ import transom
 from tests.helpers import noise, save, tiny
 from tests.predict.scripted import painted, scripted
 from transom.engine.inference import CPU, infer
+from transom.fast.hardware import cpu_has_int8
 
 pytestmark = pytest.mark.usefixtures("three_cores")
 
@@ -85,7 +86,7 @@ def test_a_fault_in_the_network_is_raised_as_it_is(folder):
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_a_result_does_not_depend_on_its_batch(precision, folder):
-    if precision == "int8" and not torch.cpu._is_avx2_supported():
+    if precision == "int8" and not cpu_has_int8():
         pytest.skip("int8 needs AVX2")
     model, image, batches = transom.load(folder, precision=precision), noise(), []
     predict = model.task.predict

@@ -15,7 +15,7 @@ from transom.api.sources import is_onnx, open_network
 from transom.engine.devices import pick_device
 from transom.engine.inference import CPU, infer
 from transom.errors import FileError, InputError, require_extra
-from transom.fast import autocast, for_inference, resolve_precision
+from transom.fast import autocast, for_inference, has_hooks, resolve_precision
 from transom.tasks.base import Runner, Task
 from transom.tasks.pixels import shape_of
 from transom.tasks.registry import task_named
@@ -114,6 +114,7 @@ class Model:
             shapes, prepared = zip(*batch, strict=True)
             return list(zip(shapes, compute(list(prepared)), strict=True))
 
+        watched = self.network is not None and has_hooks(self.network)  # hooks expect the images in order
         return infer(
             inputs.each(self.task.spec.preprocessing),
             prepare,
@@ -122,7 +123,7 @@ class Model:
             batch_size=1 if inputs.live else self.task.predict_batch_size(),
             device=self.device,
             total=inputs.total,
-            threaded=not inputs.live,
+            threaded=not (inputs.live or watched),
         )
 
 
