@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One thread for each test process is faster than several threads for one.
+PYTEST := -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test lint wheel gpu
+.PHONY: demo test lint wheel gpu lowest
 
 demo: .venv/installed-demo
 	$(BIN)/transom demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -23,6 +25,9 @@ gpu: .venv/installed-dev
 	$(BIN)/pytest -q -m gpu
 	$(BIN)/python -m benchmarks.speed --only gpu
 
+lowest: .venv-lowest/installed
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python $(PYTEST)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -33,3 +38,9 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/installed-demo
+
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/pip install uv
+	.venv-lowest/bin/uv pip install --python .venv-lowest --resolution lowest-direct --upgrade -e '.[dev]'
+	touch $@
