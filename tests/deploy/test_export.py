@@ -30,6 +30,10 @@ def exported(trained, tmp_path_factory):
     return get
 
 
+def load(model):
+    return transom.load(model, device="cpu", precision="auto" if model.suffix == ".onnx" else "fp32")
+
+
 def traced_as(path):
     """Tracing a backbone for every size takes most of a minute, so further exports take the graph of the first."""
     return mock.patch.object(graph, "network_graph", lambda *_: onnx.load(path))
@@ -65,7 +69,7 @@ def assert_same_answer(outputs, result):
 def assert_answers_as(model, path, images):
     session = onnxruntime.InferenceSession(path)
     names = [output.name for output in session.get_outputs()]
-    for image, result in zip(images, transom.load(model, precision="fp32").predict(images), strict=True):
+    for image, result in zip(images, load(model).predict(images), strict=True):
         assert_same_answer(dict(zip(names, session.run(None, {"image": image}), strict=True)), result)
 
 
@@ -76,9 +80,7 @@ PICTURES = [scene(3)[0], scene(4)[0].repeat(5, 0).repeat(5, 1), scene(5, 301, 13
 def test_the_file_predicts_and_scores_as_pytorch_does(task, trained, exported):
     data, folder, result = trained(task)
     images = [scene(3)[0], scene(4, 300, 700)[0], noise(33, 47)]
-    for ours, theirs in zip(
-        *(transom.load(model, precision="fp32").predict(images) for model in (folder, exported(task))), strict=True
-    ):
+    for ours, theirs in zip(*(load(model).predict(images) for model in (folder, exported(task))), strict=True):
         for name, value in vars(ours.prediction).items():
             other = getattr(theirs.prediction, name)
             if name == "ids":

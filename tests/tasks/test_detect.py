@@ -20,12 +20,10 @@ from transom.models.spec import ModelSpec
 from transom.tasks.base import ClassMapping
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect import metric
-from transom.tasks.detect.mask_rcnn import MaskRCNN
 from transom.tasks.detect.masks import pasted_rle
 from transom.tasks.detect.operating_point import Judged
-from transom.tasks.detect.retinanet import RetinaNet
 from transom.tasks.detect.roi import mask_targets, pool_regions
-from transom.tasks.detect.task import Instances
+from transom.tasks.detect.task import Detect, Instances
 from transom.tasks.predictions import Objects
 
 KEYS = ("", "50", "75", "_small", "_medium", "_large")
@@ -85,11 +83,26 @@ def test_what_lies_in_a_crowd_is_ignored_and_never_positive():
     assert matched.tolist() == [B.IGNORED, B.IGNORED, B.BACKGROUND, 0]
 
 
-@pytest.mark.parametrize("kind", [RetinaNet, MaskRCNN])
-@pytest.mark.parametrize("box_loss", ["l1", "giou"])
+def small_network(task, kind):
+    head = {"kind": kind, "width": 16, "convs": 1, "group_norm": True}
+    return task(ModelSpec(architecture="win_tiny", classes=["a", "b"], head=head)).build(tiny("win_tiny")).train()
+
+
+@pytest.mark.parametrize("kind", ["anchors", "anchor_free"])
+def test_an_object_without_an_outline_teaches_no_mask(kind):
+    def mask_slope(outlined):
+        network = small_network(Instances, kind)
+        network(torch.randn(1, 3, 64, 64), [target([[3, 3, 40, 50]], outlined=outlined)]).backward()
+        return sum(float(x.grad.abs().sum()) for name, x in network.named_parameters() if name.startswith("mask"))
+
+    assert mask_slope(False) == 0 < mask_slope(True)
+
+
+@pytest.mark.parametrize("task", [Detect, Instances])
+@pytest.mark.parametrize("kind, box_loss", [("anchors", "l1"), ("anchors", "giou"), ("anchor_free", "giou")])
 @pytest.mark.parametrize("each", [target(), target(crowds=[[0, 0, 64, 64]]), target([[3, 3, 40, 50]])])
-def test_any_batch_gives_every_parameter_a_finite_gradient(kind, box_loss, each):
-    network = kind(tiny("win_tiny"), 2, width=16, convs=1, group_norm=True).train()
+def test_any_batch_gives_every_parameter_a_finite_gradient(task, kind, box_loss, each):
+    network = small_network(task, kind)
     network(torch.randn(1, 3, 64, 64), [each], box_loss).backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
@@ -149,9 +162,17 @@ class HostWaits(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("kind, waits", [(RetinaNet, []), (MaskRCNN, ["nms", "nms", "tolist", "tolist", "tolist"])])
-def test_a_training_step_seldom_waits_on_the_host(kind, waits, monkeypatch):
-    network = kind(tiny("win_tiny"), 2, width=16, convs=1, group_norm=True).train()
+@pytest.mark.parametrize(
+    "task, kind, waits",
+    [
+        (Detect, "anchors", []),
+        (Detect, "anchor_free", []),
+        (Instances, "anchors", ["nms", "nms", "tolist", "tolist", "tolist"]),
+        (Instances, "anchor_free", ["tolist", "tolist"]),
+    ],
+)
+def test_a_training_step_seldom_waits_on_the_host(task, kind, waits, monkeypatch):
+    network = small_network(task, kind)
     targets = [target(random_boxes(3).tolist(), [[0, 0, 30, 30]]), target(random_boxes(2).tolist())]
     with transom.reference_path(), HostWaits(monkeypatch) as counter:
         network(torch.randn(2, 3, 64, 64), targets, "giou").backward()
