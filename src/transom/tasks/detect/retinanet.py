@@ -8,6 +8,7 @@ from torchvision.ops import sigmoid_focal_loss
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from transom.backbones.pyramid import Pyramid
+from transom.ops.tracing import without_autocast
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.neck import Neck, norm_layer
@@ -22,7 +23,7 @@ class _CoarseLevels(LastLevelP6P7):
 
     def forward(self, p: list[Tensor], c: list[Tensor], names: list[str]) -> tuple[list[Tensor], list[str]]:
         # In bf16, oneDNN gives garbage for the weight gradient of a strided convolution of a map one cell wide.
-        with torch.autocast(c[-1].device.type, enabled=False):
+        with without_autocast(c[-1]):
             p6 = self.p6(c[-1].to(self.p6.weight.dtype))
             return [*p, p6, self.p7(F.relu(p6))], [*names, "p6", "p7"]
 

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision import ops
 
+from transom.ops.tracing import without_autocast
 from transom.tasks.detect.boxes import off_mps
 
 STRIDES = (4, 8, 16, 32)
@@ -12,7 +13,7 @@ STRIDES = (4, 8, 16, 32)
 
 def _align(maps: Tensor, regions: Tensor, size: int, scale: float) -> Tensor:
     # Regions take the maps' dtype, so both are float32.
-    with torch.autocast(maps.device.type, enabled=False):
+    with without_autocast(maps):
         return ops.roi_align(off_mps(maps.float()), off_mps(regions), size, scale, 2, aligned=True).to(maps.device)
 
 
