@@ -79,6 +79,15 @@ def test_a_segmenters_masks_come_on_request(trained):
         np.testing.assert_array_equal(coco_mask.decode(region.mask.model_dump()), ids == region.index)
 
 
+def test_a_large_grad_cam_is_shrunk_and_keeps_its_peaks(trained, monkeypatch):
+    heat = np.zeros((1024, 2048), np.float32)
+    heat[401, 1202] = 1
+    monkeypatch.setattr("transom.server.jobs.grad_cam", lambda *_: (0, heat))
+    with serving(transom.load(trained("classify")[1])) as client:
+        sent = np.array(post(client, picture(), "/explain").json()["heat"])
+    assert sent.shape == (256, 512) and sent[100, 300] == sent.sum() == 1
+
+
 def test_the_schema_covers_the_routes_and_no_page_loads_from_outside(trained):
     with serving(transom.load(trained("classify")[1])) as client:
         paths = client.get("/openapi.json").json()["paths"]

@@ -6,6 +6,7 @@ import io
 import json
 import shutil
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +107,29 @@ def test_boxes_line_up_with_the_picture_however_it_is_stored(open_page, tmp_path
         x0, y0, x1, y1 = (np.array(objects[0]["box"]) * screen.shape[1] / 80).astype(int)
         for x in (x0, min(x1, screen.shape[1] - 1)):
             assert abs(screen[(y0 + y1) // 2, x] - ImageColor.getrgb(class_colour(objects[0]["index"]))).max() < 4
+
+
+def test_a_turned_heic_is_shown_upright(open_page):
+    """The file is grey, with a red top left quarter once it is upright."""
+    page, _ = open_page("segment")
+    choose(page, {"a.heic": Path(__file__).with_name("turned.heic").read_bytes()})
+    expect(page.locator("#caption")).to_contain_text("80 \N{MULTIPLICATION SIGN} 64")
+    for box in page.locator("#rows input").all():
+        box.uncheck()
+    quarters = at_pixel_centres(on_screen(page), 2, 2).reshape(4, 3)
+    assert abs(quarters - [COLOURS["red"], *[(128, 128, 128)] * 3]).max() < 10
+
+
+def test_a_dropped_folder_gives_its_images(open_page, tmp_path):
+    for name in ("10.png", "inner/3.png", "2.png", ".hidden.png"):
+        save(tmp_path / "mine" / name, noise())
+    page, _ = open_page("classify")
+    session = page.context.new_cdp_session(page)
+    dragged = {"items": [], "files": [str(tmp_path / "mine")], "dragOperationsMask": 1}
+    for event in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": event, "x": 200, "y": 200, "data": dragged})
+    wait_for_answers(page)
+    assert [row["image"] for row in saved_rows(page)] == ["mine/2.png", "mine/10.png", "mine/inner/3.png"]
 
 
 def test_the_threshold_and_hidden_classes_decide_what_is_shown_and_saved(open_page):

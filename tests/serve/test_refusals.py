@@ -131,8 +131,8 @@ def test_damaged_files_and_forms_never_get_500(client):
 
 def test_a_large_image_is_refused_from_its_header(client):
     assert post(client, encoded(np.zeros((1000, 1000), np.uint8))).status_code == 200
-    # Neither has pixels to decode. The second is past the limit of every verb.
-    for header in (b"P5 1001 1000 255\n", b"P5 20000 20000 255\n"):
+    # None has pixels to decode. The second is past the limit of every verb, and the third is so once padded.
+    for header in (b"P5 1001 1000 255\n", b"P5 20000 20000 255\n", b"P5 500000 1 255\n"):
         response = post(client, header)
         assert response.status_code == 413 and "megapixels" in response.json()["detail"]
 

@@ -38,7 +38,7 @@ def _refuse_strangers(headers: Headers) -> JSONResponse | None:
 def _refuse_keyless(scope: Scope, headers: Headers, token: str) -> JSONResponse | None:
     scheme, _, given = headers.get("authorization", "").partition(" ")
     has_token = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
-    if has_token or (scope["method"] == "GET" and scope["path"] in _NEED_NO_TOKEN):
+    if has_token or scope["path"] in _NEED_NO_TOKEN:
         return None
     detail = "this server needs its token, in the header 'Authorization: Bearer TOKEN'"
     return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})

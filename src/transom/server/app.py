@@ -1,6 +1,5 @@
 """The routes."""
 
-import asyncio
 import base64
 import hashlib
 from collections.abc import AsyncIterator
@@ -12,11 +11,9 @@ from fastapi import Depends, FastAPI, File, Query, Request, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
-from PIL import Image
 
 import transom
 from transom.api.model import Model
-from transom.fast import compile_kernels
 from transom.server.access import AccessGuard
 from transom.server.batching import Batcher
 from transom.server.intake import Intake
@@ -92,10 +89,6 @@ def create_app(model: Model, name: str, limits: Limits, token: str | None = None
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with closing(batcher):
-            # No client should wait for what only a first run does.
-            if model.network is not None and model.device.type == "cpu":
-                compile_kernels()
-            await asyncio.wrap_future(batcher.submit(Predict(model, PredictOptions()), Image.new("RGB", (64, 64))))
             yield
 
     app = FastAPI(

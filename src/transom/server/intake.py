@@ -11,6 +11,7 @@ from transom.server.batching import Batcher, Job
 from transom.server.schema import Limits
 from transom.server.uploads import busy
 
+_LEAST_SIDE = 32  # the network pads a thinner image to this, and takes as long
 _CLIENT_LEFT = 499  # nobody reads it
 
 
@@ -40,7 +41,7 @@ class Intake:
             height, width = image_shape(content, name)
         except InputError as error:
             raise _refusal(error, name) from None
-        if height * width > self.limits.max_megapixels * 1e6:
+        if max(height, _LEAST_SIDE) * max(width, _LEAST_SIDE) > self.limits.max_megapixels * 1e6:
             limit = f"this server's limit of {self.limits.max_megapixels:g} megapixels"
             raise HTTPException(413, f"{name}: is {width}x{height}, past {limit}; scale it down")
         return content

@@ -4,6 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
+import torch.nn.functional as F
+
 from transom.api.explain import grad_cam
 from transom.api.inputs import Inputs
 from transom.api.model import Model
@@ -11,8 +15,9 @@ from transom.api.result import Result
 from transom.errors import InputError
 from transom.report.pages import data_url
 from transom.server.schema import ExplainOptions, PredictOptions
+from transom.tasks.pixels import scaled
 
-_LONGEST_PICTURE = 2048
+_LONGEST_PICTURE, _LONGEST_HEAT = 2048, 512
 
 Outcome = dict[str, Any] | InputError
 
@@ -41,6 +46,12 @@ class Explain:
         for image in images:
             try:
                 index, heat = grad_cam(self.model, image, self.options.index)
-                yield {"label": self.model.classes[index], "index": index, "heat": heat.astype(float).round(3).tolist()}
+                yield {"label": self.model.classes[index], "index": index, "heat": _as_rows(heat)}
             except InputError as error:
                 yield error
+
+
+def _as_rows(heat: np.ndarray) -> list[list[float]]:
+    """A tiled model's map grows with the image. Shrinking it by its maxima keeps small objects."""
+    shape = scaled(heat.shape, min(1, _LONGEST_HEAT / max(heat.shape)))
+    return F.adaptive_max_pool2d(torch.from_numpy(heat)[None], shape)[0].double().round(decimals=3).tolist()

@@ -5,10 +5,12 @@ import os
 import socket
 from pathlib import Path
 
+import torch
 from pydantic import ValidationError
 
-from transom.api.model import load
+from transom.api.model import Model, load
 from transom.errors import InputError, explain_invalid, require_extra
+from transom.fast import compile_kernels
 
 TOKEN_VARIABLE = "TRANSOM_TOKEN"
 _SHORTEST_TOKEN = 16
@@ -46,6 +48,14 @@ def _bind(host: str, port: int, token: str | None) -> socket.socket:
     return listener
 
 
+@torch.no_grad()
+def _warm_up(model: Model) -> None:
+    """Do what only a first run does, so that no client waits for it."""
+    if model.network is not None and model.device.type == "cpu":
+        compile_kernels()
+    model.run(torch.zeros(1, 3, *model.task.spec.preprocessing.fixed_shape or (224, 224)))
+
+
 def serve(
     model: str | Path,
     *,
@@ -74,5 +84,6 @@ def serve(
     token = token or os.environ.get(TOKEN_VARIABLE) or None
     with _bind(host, port, token) as listener:
         loaded = load(model, device=device, precision=precision)
+        _warm_up(loaded)
         app = create_app(loaded, Path(model).absolute().name, limits, token)
         Server(app).run_until_stopped(listener)
