@@ -11,7 +11,7 @@ from pycocotools import mask as oracle
 import transom
 from tests.helpers import class_folders, noise, save, scene, tiny, write
 
-every_task = pytest.mark.parametrize("task", ["classify", "segment", "detect", "instances"])
+every_task = pytest.mark.parametrize("task", ["classify", "tag", "segment", "detect", "instances"])
 
 
 def assert_same(first, second):

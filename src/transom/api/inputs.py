@@ -43,7 +43,7 @@ def _never(folder: Path, file: str) -> bool:
 
 def _is_drawn_result(file: str) -> bool:
     return any(
-        file.endswith(ending) and Path(file.removesuffix(ending) + record).exists()
+        file.endswith(ending) and os.path.lexists(file.removesuffix(ending) + record)
         for ending, record in _RECORDS.items()
     )
 

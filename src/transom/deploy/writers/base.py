@@ -54,7 +54,7 @@ class Writer(ABC):
     def __init__(self, folder: Folder, classes: Sequence[str]) -> None:
         self.folder, self.classes = folder, classes
         if self.shared_file:
-            folder.own.check(folder.path / self.shared_file)
+            folder.check_shared(self.shared_file)
 
     def start(self, form: Form) -> None:
         """Called before the first result is written."""

@@ -5,7 +5,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -41,6 +41,10 @@ class Folder:
         self._taken: set[str] = set()  # in one letter case, as some file systems compare them
         self._copies: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
+    def _held(self) -> AbstractContextManager[object]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        return self._lock
+
     def paths(self, name: str, patterns: Iterable[str]) -> list[Path]:
         return [self.path / pattern.format(name) for pattern in patterns]
 
@@ -59,8 +63,7 @@ class Folder:
 
     def claim(self, stem: str, source: str | None, patterns: Sequence[str]) -> str:
         """The name that `source` has had here, or else the first like `stem` for which no pattern is a file."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with self._lock, self._list.open("a+b") as listed:
+        with self._held(), self._list.open("a+b") as listed:
             listed.seek(self._listed)
             for line in listed:
                 name, owner = json.loads(line)
@@ -85,14 +88,20 @@ class Folder:
     def pin(self, name: str, content: bytes) -> None:
         """Write a file that gives the folder's labels their meaning, and so may never change."""
         path = self.path / name
-        if not os.path.lexists(path):
-            self.own.write(path, content)
-        elif path.read_bytes() != content:
-            raise FileError(path, "does not list this model's classes, so it is kept; choose another --out")
+        with self._held():
+            if not os.path.lexists(path):
+                self.own.write(path, content)
+            elif path.read_bytes() != content:
+                raise FileError(path, "does not list this model's classes, so it is kept; choose another --out")
+
+    def check_shared(self, name: str) -> None:
+        """Refuse early what `rewrite` would. The record is read afresh, since another process may have added to it."""
+        if os.path.lexists(self.path / name):
+            with self._held():
+                OwnFiles(self.path, _VERB).check(self.path / name)
 
     @contextmanager
     def rewrite(self, name: str) -> Iterator[IO[bytes]]:
         """The next version of a file that holds many images' results. No other process writes it meanwhile."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with self._lock, OwnFiles(self.path, _VERB).open(self.path / name) as file:
+        with self._held(), OwnFiles(self.path, _VERB).open(self.path / name) as file:
             yield file
