@@ -112,3 +112,16 @@ def test_results_replace_only_earlier_results(foreign, trained, tmp_path):
     with pytest.raises(transom.InputError, match=r"results\.json"):
         transom.evaluate(run, data, results=file)
     assert snapshot(file.parent) == before
+
+
+def test_data_is_read_with_trainings_flags_where_they_fit(tmp_path):
+    data, flipped = tmp_path / "data", {"blue": "red", "green": "green", "red": "blue"}
+    images = sorted(class_folders(data).glob("train/*/*"))
+    rows = [f"{path.relative_to(data).as_posix()},{flipped[path.parent.name]},{path.parent.name}" for path in images]
+    shutil.rmtree(data / "val")
+    write(data / "table.csv", "\n".join(["image,guess,truth", *rows]))
+    values = TINY | {"evaluations": 1}
+    transom.train(data, run := tmp_path / "run", column="truth", from_scratch=True, image_size=32, epochs=6, set=values)
+    assert transom.evaluate(run, data, out=data / "review")["top1"] == 100
+    assert transom.evaluate(run, data, column="guess")["top1"] < 50
+    assert transom.evaluate(run, class_folders(tmp_path / "folders"))["top1"] == 100

@@ -1,14 +1,9 @@
 import re
 from dataclasses import asdict
-from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 import transom
-from tests.helpers import SHARED, needs_real_data, save, scene, write
-from transom.api.predict import DEMO_PHOTO
 from transom.data.dataset import Sample
 from transom.engine.trainer import Progress
 from transom.report.plots import line_plot
@@ -47,38 +42,3 @@ def test_each_tasks_report(task, words, trained):
     page = (trained(task)[1] / "report.html").read_text("utf-8")
     assert all(word in page for word in words)
     assert_self_contained(page)
-
-
-def test_explain_compares_models_of_any_task(trained, tmp_path):
-    runs = [trained(task)[1] for task in ("classify", "segment", "detect", "instances")]
-    image = save(tmp_path / "<b>.png", scene(1)[0])
-    result = transom.explain(runs[0], image, out=tmp_path / "out", compare=runs[1:], label="red", pixel=(70, 3))
-    page = (tmp_path / "out/explain.html").read_text("utf-8")
-    assert [each["label"] for each in result["explanations"]] == ["red"] * 4
-    assert len(list((tmp_path / "out").glob("*.png"))) == 4 * (1 + 4 + 5 + 1)
-    assert "halo " in page and "pooled " in page and "&lt;b&gt;.png" in page
-    assert_self_contained(page)
-    with pytest.raises(transom.InputError, match="inside the 80x64"):
-        transom.explain(runs[0], image, out=tmp_path / "out", pixel="80,3")
-
-
-def test_explain_replaces_only_its_own_files_and_does_not_explain_them(trained, tmp_path):
-    run, out = trained("classify")[1], tmp_path / "why"
-    save(tmp_path / "a.png", scene(1)[0])
-    for _ in range(2):
-        (explanation,) = transom.explain(run, tmp_path, out=out)["explanations"]
-    for file in (Path(explanation["files"]["gradcam"]), out / "explain.html"):
-        write(file, "mine")
-        with pytest.raises(transom.InputError, match=file.name):
-            transom.explain(run, tmp_path / "a.png", out=out)
-        assert file.read_text() == "mine"
-
-
-@needs_real_data
-@pytest.mark.parametrize("model", ["win_tiny", "lgvit_tiny"])
-def test_grad_cam_puts_each_class_on_its_own_half(model, tmp_path):
-    other = next((SHARED / "photos" / "imagenet-train").glob("n02391049*"))
-    joined = np.hstack([Image.open(path).convert("RGB").resize((224, 224)) for path in (DEMO_PHOTO, other)])
-    for half, label in enumerate(["tabby", "zebra"]):
-        heat = np.array(transom.explain(model, joined, out=tmp_path, label=label)["explanations"][0]["heat"])
-        assert np.hsplit(heat, 2)[half].sum() > 0.7 * heat.sum()

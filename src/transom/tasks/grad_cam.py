@@ -39,8 +39,10 @@ def local_heat(score: Tensor, levels: Sequence[Tensor]) -> Tensor:
     rows, columns = levels[0].shape[2:]
     heat = levels[0].new_zeros(rows, columns)
     for index, (level, slope) in enumerate(zip(levels, slopes, strict=True)):
-        # A level's mean is no evidence of any place. The blur fills the gaps between RoIAlign's samples.
-        own = ((level - level.mean((2, 3), keepdim=True)).detach() * slope).sum(1, keepdim=True)
-        own = F.avg_pool2d(own, 3, 1, 1).relu() / 4**index  # it is spread over that many more cells
+        centred = level.detach() - level.detach().mean((2, 3), keepdim=True)  # a constant is evidence of no place
+        own = (centred * slope).sum(1, keepdim=True)
+        if index:  # fill the gaps between RoIAlign's samples, but keep the smallest objects sharp
+            own = F.avg_pool2d(own, 3, 1, 1)
+        own = own.relu() / 4**index  # it is spread over that many more cells
         heat += F.interpolate(own, scale_factor=2**index, mode="bilinear")[0, 0, :rows, :columns]
     return heat
