@@ -8,6 +8,7 @@ import pytest
 import transom
 from tests.helpers import (
     COLOURS,
+    TINY,
     class_folders,
     coco_set,
     mask_folders,
