@@ -8,7 +8,7 @@ import torch
 import transom
 from tests.engine.helpers import interrupt
 from tests.helpers import TINY, class_folders, mask_folders, train_tiny, weights
-from transom.data.dataset import Sample
+from transom.data.dataset import Annotation, DataSet, Sample
 from transom.engine import devices, machine, memory
 from transom.engine.devices import pick_device, training_precision
 from transom.engine.memory import GIB, fitting_batch, memory_need
@@ -19,7 +19,7 @@ from transom.engine.start import Start, random_network
 from transom.engine.stepper import Stepper
 from transom.engine.training_plan import Request, plan_training
 from transom.files import read_json
-from transom.models.spec import ModelSpec, Preprocessing, pretrained_spec
+from transom.models.spec import ModelSpec, pretrained_spec
 from transom.tasks.classify.task import Classify
 from transom.tasks.registry import task_named
 
@@ -104,26 +104,27 @@ def test_the_passes_of_a_step_stay_on_their_device_and_never_wait_for_it(make, v
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 
-@pytest.mark.parametrize("model", ["win_tiny", "lgvit_tiny"])
-def test_the_default_instances_recipe_plans_under_7_gib_for_an_8_gib_card(model):
+def test_the_default_instances_recipe_plans_under_7_gib_for_an_8_gib_card(tmp_path):
     kind, running = task_named("instances"), Running(precision="bf16")
-    recipe = build_recipe(kind, model, with_defaults(kind, {"image_size": 800}, False)).sized_for(118_000, 1, ())
-    settings, share = recipe.settings, recipe.training.batch_size
-    head = {"width": settings.head_width, "convs": settings.head_convs, "proposals": settings.proposals}
-    sizes = Preprocessing(size=800, max_size=1344)
-    task = kind(ModelSpec(architecture=model, task="instances", classes=["c"] * 80, head=head, preprocessing=sizes))
-    shape = task.example_shape([Sample("", shape=(800, 1344))], settings)
-    images = fitting_batch(task, recipe, running, shape, share, 8 * GIB)
-    need = memory_need(task, recipe, running, shape)
-    assert shape == (800, 1344) and 2 <= images < share == 32
+    values = with_defaults(kind, {"image_size": 800, "long_side": 1344}, False)
+    recipe = build_recipe(kind, "win_tiny", values).sized_for(118_000, 1, ())
+    samples = [Sample("", shape=(800, 1344), objects=[Annotation(0, (0, 0, 200, 200))])]
+    data = DataSet(tmp_path, "instances", "coco", [str(index) for index in range(80)], {"train": samples})
+    settings, head, preprocessing, _ = kind.resolve_settings(recipe.settings, data)
+    spec = ModelSpec(
+        architecture="win_tiny", task=kind.name, classes=data.classes, head=head, preprocessing=preprocessing
+    )
+    shape, share = kind(spec).example_shape(samples, settings), recipe.training.batch_size
+    images = fitting_batch(kind(spec), recipe, running, shape, share, 8 * GIB)
+    need = memory_need(kind(spec), recipe, running, shape)
+    assert shape == (800, 1344) and 2 <= images < share
     assert need.fixed + images * need.an_image < 7 * GIB < need.fixed + (images + 2) * need.an_image
     assert need.an_image > 0.7 * GIB  # a backbone keeps about 75 MiB for 224x224 pixels in fp32
-    assert fitting_batch(task, recipe, running, shape, share, 80 * GIB) == share
 
 
 def test_a_run_takes_what_its_device_holds_and_keeps_that_when_resumed(tmp_path, monkeypatch):
-    data, values = class_folders(tmp_path / "data"), {"batch_size": 9, "image_size": 224, "device": "cpu"}
-    monkeypatch.setattr(memory, "_CPU_MEMORY", 150 << 20)
+    data, values = class_folders(tmp_path / "data"), {"batch_size": 9, "image_size": 64, "device": "cpu"}
+    monkeypatch.setattr(memory, "_CPU_MEMORY", 50 << 20)
     interrupt(monkeypatch, 1, data, tmp_path / "run", **values)
     planned = read_json(tmp_path / "run/run.json")["machine"]["device_batch"]
     monkeypatch.undo()

@@ -58,11 +58,11 @@ def test_class_weights_weigh_each_pixels_loss(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Segment, "loss", watched)
     calls = on_call(monkeypatch, Segment, "loss")
-    values = PLAIN | {"steps": 1, "head_width": 16, "auxiliary_weight": 0, "dice_weight": 0, "class_weights": [1, 9, 0]}
+    values = PLAIN | {"steps": 1, "head_width": 16, "auxiliary_weight": 0, "dice_weight": 0, "class_weights": [1, 9, 2]}
     train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **values)
     ids, logits = calls[0][2][1].long(), F.interpolate(outputs[0], scale_factor=4, mode="bilinear")
     each = F.cross_entropy(logits, ids, ignore_index=255, reduction="none")
-    expected = (each[ids == 0].sum() + 9 * each[ids == 1].sum()) / ids.numel()
+    expected = (each[ids == 0].sum() + 9 * each[ids == 1].sum() + 2 * each[ids == 2].sum()) / ids.numel()
     assert history(tmp_path / "run")[1]["loss"] == pytest.approx(float(expected), rel=1e-4)
 
 

@@ -147,7 +147,7 @@ def test_a_bad_recipe_is_an_error_and_leaves_nothing(text, cause, tmp_path):
     "setting, limit",
     [
         ("depths=1,1,100000,1", "depths"),
-        ("image_size=22400", "4096"),
+        ("image_size=22400", "8192"),
         (f"evaluations={10**12}", "10000"),
         (f"epochs={10**12}", "100000"),
         (f"batch_size={10**9}", "65536"),

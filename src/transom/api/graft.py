@@ -50,9 +50,3 @@ def graft(
     split_values(to, values)  # a bad setting is refused before the photos are read
     request = GraftRequest(swin, to, _photos_in(_as_paths(photos)), values, _as_paths(start))
     return carry_out(Grafter(plan_graft(request, RunFolder(Path(out), "graft"), ranks.device), ranks))
-
-
-def centre_crops(photos: Any, size: int) -> Any:
-    from transom.engine import graft_views
-
-    return graft_views.centre_crops(photos, Preprocessing(size=size))

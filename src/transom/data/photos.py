@@ -45,7 +45,3 @@ def set_aside(photos: Sequence[T]) -> tuple[list[T], list[T]]:
     random.Random(0).shuffle(shuffled)
     aside = min(300, max(1, len(shuffled) // 10))
     return shuffled[aside:], shuffled[:aside]
-
-
-def split_photos(folder: Path) -> tuple[list[Sample], list[Sample]]:
-    return set_aside(readable_photos(folder))

@@ -7,7 +7,7 @@ import torch
 
 from transom.console import log
 from transom.errors import InputError, check_choice
-from transom.fast import DTYPES, autocast, cpu_has_bf16  # noqa: F401 - until bench takes them from there
+from transom.fast import cpu_has_bf16
 
 _MEND = "https://pytorch.org/get-started/locally gives the command that installs one that can"
 

@@ -28,6 +28,7 @@ long_side: 1333
 scale_range: [1.0, 1.0]
 flip: 0.5
 photometric: 0
+head_kind: anchors
 head_width: 256
 head_convs: 4
 group_norm: false
