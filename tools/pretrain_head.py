@@ -31,7 +31,10 @@ SETTINGS = {
     "drop_path_rate": 0,
 }
 # Both backbones follow Swin, so one head serves them. Each round has its own flips and colours.
-ROUNDS = [("lgvit_tiny", {"epochs": 4, "lr": 2e-3, "seed": 0}), ("win_tiny", {"epochs": 5, "lr": 1.5e-3, "seed": 1})]
+ROUNDS = [
+    ("lgvit_tiny", {"epochs": 4, "lr": 2e-3, "seed": 0}),
+    ("win_tiny", {"epochs": 2, "lr": 1e-3, "seed": 1}),
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -121,6 +121,11 @@ def test_the_confusion_matrix_has_wrong_classes_misses_and_false_alarms():
     assert (review.doubt, review.reason) == (pytest.approx(0.8), "an object labelled b looks like d (80%)")
 
 
+def test_an_unlabelled_object_is_a_stronger_doubt_than_a_second_box_on_a_labelled_one():
+    found = objects((0, 0.95, A), (0, 0.9, (0, 0, 20, 8)), (0, 0.6, B))
+    assert detector().review(sample_of(Annotation(0, A)), MAPPING, found).doubt == pytest.approx(0.6)
+
+
 def test_one_object_gets_one_answer_unless_the_training_data_overlaps():
     found = objects((2, 0.9, A), (0, 0.8, (0, 0, 20, 21)), (1, 0.7, A), (3, 0.6, A), (3, 0.5, B), (3, 0.35, C))
     assert detector(threshold=0.4, classes_overlap=False).answer(found).labels.tolist() == [2, 3]

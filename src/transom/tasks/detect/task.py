@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torchvision.ops import box_area
 
 from transom.backbones.pyramid import Pyramid
 from transom.data.dataset import DataSet, Sample
@@ -163,9 +164,13 @@ class Detect(DenseTask):
     def class_heat(self, network: Any, images: Tensor, label: int) -> Tensor:
         """The evidence is the class's reported objects, or if there are none its best candidate."""
         with recorded_outputs(network.neck) as levels:
-            _, scores, labels, *_ = network(images)
-            own = scores[labels == label]
-            evidence = own[: max(1, int((own >= self.threshold).sum()))].logit(1e-6).sum()
+            boxes, scores, labels, *_ = network(images)
+            reported = self._answer_rows(boxes, scores)
+            rows = reported[labels[reported] == label]
+            rows = rows if len(rows) else (labels == label).nonzero()[:1, 0]
+            # Heat spreads over its object, so without its area a large one would look cold.
+            weights = (scores * box_area(boxes)).detach()
+            evidence = (weights * scores.logit(1e-6))[rows].sum()
         return local_heat(evidence, levels[0])
 
     def _judged(self, sample: Sample, mapping: ClassMapping, found: Objects, threshold: float | None = None) -> Judged:
