@@ -79,7 +79,7 @@ def test_tables_keep_names_as_text_and_never_wrap(capsys):
         ("info win_tiny --size big", "HEIGHTxWIDTH"),
         ("info win_tiny --task segmentation", "Did you mean 'segment'"),
         ("check nowhere", "nowhere: no such file"),
-        ("check .", "no labelled images"),
+        ("check .", "holds no images"),
         ("train .", "--out"),
         ("export win_tiny --out a.txt", ".onnx"),
         ("predict missing.onnx a.jpg", "missing.onnx"),
