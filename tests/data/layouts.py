@@ -123,6 +123,16 @@ MASKS = {
             .table("ImageSets/Main/cat_train.txt", "", "{name},-1", delimiter=" ")
         ),
     ),
+    "ADE20K": Layout(
+        "segment",
+        lambda d: (
+            d.images("images/{split}/ADE_{n}.jpg")
+            .masks("annotations/{split}/ADE_{n}.png")
+            .table("sceneCategories.txt", "", "ADE_{n},{label}", delimiter=" ")
+            .file("objectInfo150.txt", "Idx Ratio Train Val Name\n1 0 0 0 wall\n2 0 0 0 sky")
+        ),
+        names=[255, 0, 1],
+    ),
     "Penn-Fudan": Layout(
         "instances", lambda d: d.images("PNGImages/{name}.png").masks("PedMasks/{name}_mask.png"), FLAT, ["object"] * 2
     ),
@@ -267,6 +277,33 @@ CLASSES = {
         KAGGLE,
         IDS,
         ("train",),
+    ),
+    "a test table with other columns": Layout(
+        "classify",
+        lambda d: (
+            d.images("{split}/{name}.jpg")
+            .table("test.csv", "image_name,sex", "{name},f", ["test"])
+            .table("train.csv", "image_name,sex,target", "{name},m,{label}", ["train"])
+        ),
+        KAGGLE,
+        splits=("train",),
+    ),
+    "class folders, and a table of the test images": Layout(
+        "classify",
+        lambda d: (
+            d.images("train/{label}/{name}.jpg", ["train"])
+            .images("test/{name}.jpg", ["test"])
+            .table("answers.csv", "file,label", "{name}.jpg,{label}", ["test"])
+        ),
+        KAGGLE,
+        splits=("train",),
+        refusal="--labels answers.csv for CSV; or --labels train for class folders",
+        flags={"labels": "train"},
+    ),
+    "patients with classes inside": Layout(
+        "classify",
+        lambda d: d.images("1025/{label}/{name}.jpg", ["train"]).images("1026/{label}/{name}.jpg", ["val"]),
+        refusal="one level down",
     ),
     "Kaggle's numbered images": Layout(
         "classify",
@@ -550,6 +587,14 @@ OBJECTS = {
             "VisDrone2019-DET-{split}/annotations/{name}.txt", lambda p: "6,8,12,9,1,4,0,0"
         ),
         refusal="p00.txt: is named after an image.*no format",
+    ),
+    "MOT": Layout(
+        "detect",
+        lambda d: d.images("MOT17-{label}/img1/{n:06}.jpg").table(
+            "MOT17-{label}/gt/gt.txt", "", "{n},1,912,484,97,109"
+        ),
+        FLAT,
+        refusal="gt.txt: is named like labels",
     ),
     "Severstal": Layout(
         "segment",

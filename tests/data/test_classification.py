@@ -1,5 +1,9 @@
+import csv
+import io
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,9 +11,11 @@ import pytest
 import torch
 
 import transom
+from tests.data.layouts import LAYOUTS
 from tests.helpers import class_folders, noise, save, snapshot, write
 from transom.data import scan
 from transom.data.loading import load_for_scoring, load_for_training
+from transom.data.tags import tags_of
 
 
 def counts(result):
@@ -163,3 +169,97 @@ def test_parquet_in_the_hugging_face_layout(tmp_path):
     assert (data.classes, set(data.splits), snapshot(root)) == (names, {"train", "val"}, before)
     for ours, theirs in zip(data.splits["train"], folders.splits["train"], strict=True):
         assert torch.equal(ours.image(), theirs.image()) and names[ours.label] == folders.classes[theirs.label]
+
+
+def shard(path, labels, names=None, seed=0, **columns):
+    images = [
+        {"bytes": save(path.with_name(".image.png"), noise(seed=[seed, row])).read_bytes()}
+        for row in range(len(labels))
+    ]
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}} if names else {}}})}
+    pq.write_table(
+        pa.table({"image": images, **(columns or {"label": labels})}).replace_schema_metadata(metadata), path
+    )
+    return path
+
+
+def test_parquet_configs_are_asked_for_and_shards_match_classes_by_name(tmp_path):
+    shard(tmp_path / "full/train-00000.parquet", [0, 0, 1], ["cat", "dog"])
+    shard(tmp_path / "full/train-00001.parquet", [0, 0, 1], ["owl", "cat"], seed=1)
+    shard(tmp_path / "mini/train-00000.parquet", [0, 1], ["cat", "dog"])
+    with pytest.raises(transom.InputError, match=r"--labels full .*--labels mini"):
+        transom.check(tmp_path)
+    data, _ = load_for_scoring(tmp_path, "classify", None, [], labels="full")
+    assert [name for _, name in labelled(data)["train"]] == ["cat", "cat", "dog", "owl", "owl", "cat"]
+
+
+def test_parquet_with_several_label_columns(tmp_path):
+    shard(tmp_path / "train.parquet", range(4), kind=["a", "b"] * 2, seen=[["x", "y"], ["x"], [], ["y"]])
+    with pytest.raises(transom.InputError, match=r"kind, seen.*--column"):
+        transom.check(tmp_path)
+    assert [transom.check(tmp_path, column=name)["task"] for name in ("kind", "seen")] == ["classify", "tag"]
+
+
+def test_the_parquet_cache_is_rebuilt_and_keeps_no_old_copy(tmp_path):
+    def first_image():
+        sample = load_for_scoring(tmp_path, "classify", None, [])[0].splits["train"][0]
+        return Path(sample.file), sample.image().permute(1, 2, 0).numpy()
+
+    shard(tmp_path / "train.parquet", [0, 1])
+    old, _ = first_image()
+    shard(tmp_path / "train.parquet", [0, 1], seed=1)
+    cached, pixels = first_image()
+    assert not old.exists() and (pixels == noise(seed=[1, 0])).all()
+    cached.write_bytes(cached.read_bytes()[:99])
+    assert (first_image()[1] == pixels).all()
+
+
+@pytest.mark.parametrize(
+    "cells, tags",
+    [
+        (["golden retriever", "labrador retriever", "pug"], False),
+        (["hot dog", "dog", "red apple", "green apple"], False),
+        (["tench, Tinca tinca", "goldfish, Carassius auratus"], False),
+        (["scab", "rust", "scab rust", "healthy"], True),
+        (["haze primary", "clear primary", "clear primary water", "cloudy", "haze primary water", "clear water"], True),
+        (["3 17", "4", "9 1 2"], True),
+        (["Mass|Nodule", "Mass", "No Finding"], True),
+    ],
+)
+def test_cells_that_join_labels_are_told_from_labels_of_several_words(cells, tags):
+    assert (tags_of(cells, expected=False) is not None) == tags
+
+
+def test_labels_that_differ_in_case_or_kind_of_space_are_one_class(tmp_path):
+    spellings = {"blue": ["sky blue", "Sky Blue", "sky blue"], "green": ["a b", "a\u00a0b", "a b"], "red": ["red"] * 3}
+    rows = [f"{file},{spellings[label][n % 3]}" for n, (file, label, _) in enumerate(csv_rows(class_folders(tmp_path)))]
+    result = transom.check(write(tmp_path / "labels.csv", "\n".join(["file,label", *rows])))
+    assert sorted(result["classes"]) == ["a b", "red", "sky blue"]
+    assert ["read as one class" in problem["cause"] for problem in result["problems"]] == [True, True]
+
+
+def dressed(text, delimiter):
+    """As a spreadsheet on Windows saves it, with a title, empty rows, and a comma for the decimal point."""
+    rows = list(csv.reader(io.StringIO(text), skipinitialspace=True))
+    blank, buffer = [""] * len(rows[0]), io.StringIO()
+    rows = [[re.sub(r"^(\d+)\.(\d+)$", r"\1,\2", cell) if delimiter == ";" else cell for cell in row] for row in rows]
+    csv.writer(buffer, delimiter=delimiter).writerows([["Spring 2024", *blank[1:]], blank, *rows, blank])
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("name", [name for name, layout in LAYOUTS.items() if not layout.refusal])
+def test_every_text_format_as_windows_saves_it(name, tmp_path):
+    layout = LAYOUTS[name]
+    drawing = layout.drawn(tmp_path)
+    for path in tmp_path.rglob("*"):
+        if path.suffix in (".csv", ".txt", ".json", ".jsonl", ".xml", ".yaml", ".names"):
+            text = dressed(path.read_text(), ";\t"[len(name) % 2]) if path.suffix == ".csv" else path.read_text()
+            path.write_text("\ufeff" + text.replace("\r\n", "\n") + "\n", encoding="utf-8", newline="\r\n")
+    drawing.check(load_for_training(tmp_path), layout.task, layout.names, layout.splits)
+
+
+def test_a_table_in_another_encoding_is_named_and_not_passed_over(tmp_path):
+    rows = [",".join(row[:2]) for row in csv_rows(class_folders(tmp_path))]
+    (tmp_path / "labels.csv").write_text("\n".join(["photo,kind", *rows]), encoding="utf-16")
+    with pytest.raises(transom.InputError, match=r"labels\.csv: is not UTF-8"):
+        transom.check(tmp_path)

@@ -102,6 +102,7 @@ def test_the_first_flags_that_a_refusal_offers_work_as_printed(name, tmp_path):
     [
         (["train_images", "val_images"], "name parts of a data set"),
         (["images", "depth"], "name parts of a data set"),
+        (["cars_train", "cars_test", "query"], "name parts of a data set"),
         (["batch1", "batch2"], "name parts of a data set"),
         (["cat", "dog", "test"], "test/ name"),
         (["day", "night"], "day/ and night/ hold files of the same names"),
@@ -117,7 +118,15 @@ def test_folders_that_may_not_be_classes_are_refused_until_named(folders, cause,
 
 
 @pytest.mark.parametrize(
-    "names", [("mask", "no_mask"), ("with_mask", "without_mask"), ("photo", "test_tube"), ("A", "a")]
+    "names",
+    [
+        ("mask", "no_mask"),
+        ("with_mask", "without_mask"),
+        ("photo", "test_tube"),
+        ("A", "a"),
+        ("all", "hem"),
+        ("label_0", "label_1"),
+    ],
 )
 def test_classes_may_have_names_like_parts(names, tmp_path):
     assert read(class_folders(tmp_path, [("", 5)], names)).classes == list(names)

@@ -5,7 +5,7 @@ from pycocotools import mask as oracle
 import transom
 from tests.helpers import coco_document, coco_set, save, scene, write
 from transom.data.loading import load_for_training
-from transom.data.objects import decode_mask, encode_mask
+from transom.data.objects import decode_mask, encode_mask, run_totals
 
 SPLITS = (("train", 6), ("val", 3))
 EXPECTED = [[(("red", "green")[label], box) for label, box in scene([5, index])[2]] for index in range(6)]
@@ -181,3 +181,79 @@ def test_a_yolo_label_file_that_matches_no_image_is_listed(tmp_path):
     (labels / "2.txt").rename(labels / "2.png.txt")
     strays = [each["file"] for each in transom.check(tmp_path)["problems"] if "matches no image" in each["cause"]]
     assert strays == [str(labels / "2.png.txt")]
+
+
+def as_brush_masks(document, split):
+    for entry in document["annotations"]:
+        entry |= {"segmentation": encode_mask(decode_mask(entry["segmentation"], (64, 80))), "iscrowd": 1}
+
+
+def test_cvats_brush_masks_are_objects_and_other_crowds_stay_crowds(tmp_path):
+    def from_cvat(document, split):
+        as_brush_masks(document, split)
+        for entry in document["annotations"]:
+            entry["attributes"] = {"occluded": False}
+
+    result = transom.check(coco_set(tmp_path / "cvat", from_cvat))
+    assert (result["task"], result["splits"]["train"]["crowds"]) == ("instances", 0)
+    some = coco_set(
+        tmp_path / "some", lambda document, _: as_brush_masks({"annotations": document["annotations"][:3]}, _)
+    )
+    assert transom.check(some)["splits"]["train"]["crowds"] == 3
+    with pytest.raises(transom.InputError, match=r"every training object is marked as a crowd.*none is a target"):
+        transom.check(coco_set(tmp_path / "all", as_brush_masks))
+
+
+def test_run_totals_match_the_sizes_of_encoded_masks():
+    generator = np.random.default_rng(0)
+    masks = [generator.random(generator.integers(1, 300, 2)) < share for share in (0, 0.001, 0.1, 0.5, 0.999, 1) * 3]
+    texts = [oracle.encode(np.asfortranarray(mask, np.uint8))["counts"].decode() for mask in masks]
+    assert run_totals(texts).tolist() == [mask.size for mask in masks]
+
+
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        (
+            lambda d: d["annotations"][0].update(segmentation={"size": [64, 80], "counts": [5, 9]}),
+            "runs cover 14 pixels",
+        ),
+        (
+            lambda d: d["annotations"][0].update(segmentation=encode_mask(np.eye(99)) | {"size": [64, 80]}),
+            "runs cover 9801",
+        ),
+        (lambda d: d.update(annotations=None), '"annotations" is missing or not a list'),
+        (lambda d: d["categories"][0].update(name=None), "empty or null name"),
+        (lambda d: d["categories"][0].update(name=" "), "empty or null name"),
+        (lambda d: d["annotations"][0].update(bbox=[1, "x"]), "malformed"),
+    ],
+)
+def test_a_faulty_coco_file_is_named(change, cause, tmp_path):
+    with pytest.raises(transom.InputError, match=rf"instances_train\.json.*{cause}"):
+        transom.check(coco_set(tmp_path, lambda document, split: change(document)))
+
+
+@pytest.mark.parametrize("name, start", [("annotations/instances_train.json", '{"images": '), ("data.yaml", "names: ")])
+def test_a_file_nested_thousands_deep_is_named(name, start, tmp_path):
+    write(coco_set(tmp_path) / name, start + "[\n" * 5000)
+    with pytest.raises(transom.InputError, match=name):
+        transom.check(tmp_path)
+
+
+def test_rare_classes_twin_boxes_and_spellings_are_listed(tmp_path):
+    def spoil(document, split):
+        document["categories"] += [{"id": 3, "name": "violet"}, {"id": 4, "name": "Red"}]
+        if split == "train":
+            document["annotations"][2]["category_id"] = 4
+            document["annotations"].append(document["annotations"][0] | {"category_id": 3})
+
+    result = transom.check(coco_set(tmp_path, spoil))
+    assert result["splits"]["train"]["per_class"] == {"red": 6, "green": 6, "violet": 1}
+    causes = [problem["cause"] for problem in result["problems"]]
+    assert len(causes) == 3 and "read as one class" in causes[0] and "violet has only 1 object" in causes[1]
+    assert "2 twin boxes" in causes[2]
+
+
+def test_an_images_tags_are_its_objects_classes(tmp_path):
+    data = load_for_training(coco_set(tmp_path, empty=[1]), "tag")
+    assert (data.task, [sample.tags for sample in data.splits["train"][:2]]) == ("tag", [(0, 1), ()])

@@ -60,10 +60,7 @@ def _same_labels(claims: list[Claim]) -> DataSet | None:
         return None
 
 
-def _nothing_found(survey: Survey, suspects: dict[str, str]) -> FileError:
-    if suspects:
-        file, cause = next(iter(suspects.items()))
-        return FileError(file, cause + (f" ({len(suspects)} files are like it)" if len(suspects) > 1 else ""))
+def _nothing_found(survey: Survey) -> FileError:
     if lists := [table for table in survey.once(find_tables).values() if len(table.header) > 1]:
         cause = f"names images, but none of its columns ({some(lists[0].header, 12)}) looks like classes"
         mend = "name the label column with --column" + (
@@ -105,31 +102,47 @@ def _for_task(survey: Survey, claims: list[Claim]) -> list[Claim]:
     raise FileError(survey.root, cause)
 
 
+def _standing(claims: list[Claim]) -> list[Claim]:
+    """Those that no other claim accounts for."""
+    for claim in list(claims):
+        if claim.explains and claim in claims:
+            explained = set(claim.explains)
+            claims = [c for c in claims if c is claim or not (c.labels and explained.issuperset(c.labels))]
+    # Folder names count for nothing beside label files. Of two readers of the same files, the first knows more.
+    if labelled := [claim for claim in claims if claim.labels]:
+        return [c for i, c in enumerate(labelled) if not any({*c.labels} <= {*b.labels} for b in labelled[:i])]
+    return [claim for claim in claims if not claim.refusal] or claims[:1]
+
+
+def _passed_over(survey: Survey, claims: list[Claim], chosen: Claim, data: DataSet) -> list[Claim]:
+    """Class folders, if the chosen label files say nothing of most of their images."""
+    others = [
+        claim for claim in claims if claim.images and claim is not chosen and survey.task in (None, claim.tasks[0])
+    ]
+    if survey.given_labels or survey.column or not others:
+        return []
+    read = {sample.file for sample in data.samples()}
+    return [claim for claim in others if 2 * len(read.intersection(claim.images)) < len(claim.images)]
+
+
 def choose(survey: Survey) -> tuple[Claim, DataSet, set[str]]:
     """The one reading that stands, its data, and every file that looks like a label."""
     every = [claim for reader in READERS for claim in reader(survey)]
     claimed = {file for claim in every for file in (*claim.labels, *claim.explains)}
-    claims = _for_task(survey, every)
+    claims = _standing(_for_task(survey, every))
     # Whoever gives --labels has said what the labels are, and the rest is only unused.
     suspects = {} if survey.given_labels and claims else find_suspects(survey, claimed)
-    if not claims or (suspects and all(claim.refusal and not claim.labels for claim in claims)):
-        raise _nothing_found(survey, suspects)
-    readable = [claim for claim in claims if not claim.refusal]
-    for claim in readable:
-        if claim.explains and claim in claims:
-            explained = set(claim.explains)
-            claims = [
-                each for each in claims if each is claim or not (each.labels and explained.issuperset(each.labels))
-            ]
-    if labelled := [claim for claim in claims if claim.labels]:
-        # Folder names count for nothing beside label files. Of two readers of the same files, the first knows more.
-        claims = [c for i, c in enumerate(labelled) if not any({*c.labels} <= {*b.labels} for b in labelled[:i])]
-    else:
-        claims = [claim for claim in claims if not claim.refusal] or claims[:1]
-    if suspects and readable:
+    if suspects:
         file, cause = next(iter(suspects.items()))
-        count = f" ({len(suspects)} files are like it)" if len(suspects) > 1 else ""
-        raise FileError(file, f"{cause}{count}. To leave that unread, give {_options(survey, claims, suspects)}")
+        cause += f" ({len(suspects)} files are like it)" * (len(suspects) > 1)
+        readable = [claim for claim in claims if not claim.refusal]
+        raise FileError(
+            file, cause + (f". To leave that unread, give {_options(survey, readable, suspects)}" if readable else "")
+        )
+    if not claims:
+        raise _nothing_found(survey)
     if data := claims[0].read() if len(claims) == 1 else _same_labels(claims):
-        return claims[0], data, claimed | suspects.keys()
+        if not (rivals := _passed_over(survey, every, claims[0], data)):
+            return claims[0], data, claimed
+        claims += rivals
     raise FileError(survey.root, f"more than one part could be the labels. Give {_options(survey, claims, ())}")

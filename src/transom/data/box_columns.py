@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from transom.data.names import some
 from transom.data.tables import Table, plain
 from transom.errors import FileError
 
@@ -68,3 +69,13 @@ def find_box_columns(table: Table) -> BoxColumns | None:
     # One cell is COCO's x, y, width, height, which shows as soon as one width is less than its x.
     boxes = [list(map(float, found)) for row in table.first_rows if len(found := _NUMBER.findall(row[place])) == 4]
     return BoxColumns((place,), "size" if any(c <= a or d <= b for a, b, c, d in boxes) else "unclear")
+
+
+def check_not_boxes(table: Table) -> None:
+    """Several rows an image, with four columns of numbers, are boxes whatever those columns are called."""
+    rows = table.first_rows
+    numbers = [place for place in table.others if all(_NUMBER.fullmatch(row[place].replace(",", ".")) for row in rows)]
+    varied = [table.header[place] for place in numbers if len({row[place] for row in rows}) > 2]
+    if len(varied) >= 4 and len({row[table.image] for row in rows}) < len(rows):
+        cause = f"its columns {some(varied, 8)} look like boxes; in a header, call them xmin, ymin, xmax and ymax"
+        raise FileError(table.file, cause)

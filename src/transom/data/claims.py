@@ -29,6 +29,7 @@ class Claim:
     read: Callable[[], DataSet]
     explains: Collection[str] = ()  # files that belong to its layout, but are not read
     flag: str | None = None  # the `--labels` value that selects it, where its files don't show that
+    images: Collection[str] = ()  # those that it labels with no label file
     refusal: FileError | None = None  # why it cannot be read, where that is already known
 
 

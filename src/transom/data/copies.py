@@ -41,7 +41,8 @@ def _origin(sample: Sample) -> Hashable:
     stem = stem_of(sample.name)
     if found := _ROBOFLOW.fullmatch(stem):
         return found[1]
-    return folder_of(sample.name), _AUGMENTED.sub("", stem), sample.title
+    base = _AUGMENTED.sub("", stem)  # with no number left, as in `black_rot_3`, the word is part of a class's name
+    return folder_of(sample.name), base if any(map(str.isdigit, base)) else stem, sample.title
 
 
 def _turns(patterns: torch.Tensor) -> torch.Tensor:

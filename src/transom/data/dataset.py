@@ -63,8 +63,8 @@ class Sample:
             with open(self.file, "rb") as file:  # noqa: PTH123 - pathlib is slower
                 file.seek(start)
                 return file.read(length)
-        except OSError as error:
-            raise FileError(self.name, str(error.strerror).lower()) from None
+        except (OSError, ValueError) as error:
+            raise FileError(self.name, str(getattr(error, "strerror", error)).lower()) from None
 
     def source(self) -> Source:
         return self.file if self.span is None else self.content()

@@ -9,6 +9,7 @@ from transom.data.mask_files import GREY, HARD_EDGES, Contents
 from transom.errors import FileError
 
 _VOC_VOID = 0xE0E0C0
+_BLACK, _WHITE = range(32), range(224, 256)
 _SHADES_APART = 24  # greys at least this far apart were chosen for the eye, and are not ids
 
 
@@ -26,12 +27,14 @@ def describe(value: int, colour: bool) -> str:
 def _is_smoothed_two_tone(mask: Contents) -> bool:
     """Black and white but for compression's ripples and soft edges, with no plateau of grey."""
     ids = mask.ids or {}
-    middle = {value: count for value, count in ids.items() if 48 <= value < 208}
-    white, black = (sum(n for value, n in ids.items() if value in span) for span in (range(208, 256), range(48)))
+    black, white = (sum(count for value, count in ids.items() if value in span) for span in (_BLACK, _WHITE))
+    greys = {value: count for value, count in ids.items() if value not in _BLACK and value not in _WHITE}
     if not white:  # a JPEG of small ids is dark all over, and an empty one is 0
         return mask.lossy and ids.keys() == {0}
-    has_plateau = any(count > max(16, min(white, black) / 8) for count in middle.values()) and len(middle) > 2
-    return (mask.lossy or len(middle) > 2) and max(ids) <= 255 and not (has_plateau or mask.solid & middle.keys())
+    if mask.solid & greys.keys() or max(ids) > 255:
+        return False
+    # Ripples may break up every square of a grey region, but they leave its value common.
+    return max(greys.values(), default=0) <= max(16, min(black, white) / 8) if mask.lossy else len(greys) > 2
 
 
 def _two_classes(masks: list[Contents], names: list[str]) -> Codes | None:
@@ -113,12 +116,18 @@ def _for_ids(masks: list[Contents], listed: ClassList | None) -> Codes:
     return Codes(names, {index: index for index in range(len(names))} | {IGNORE: IGNORE})
 
 
+def _palettes_differ(masks: list[Contents]) -> bool:
+    """An editor that numbers each file's colours anew, as GIF writers do, leaves ids that mean nothing."""
+    pairs = {pair for mask in masks for pair in mask.palette.items()}
+    return len({value for value, _ in pairs}) < len(pairs) > len({colour for _, colour in pairs})
+
+
 def choose_codes(masks: list[Contents], listed: ClassList | None) -> Codes:
     names = listed.names if listed else []
     listed_colours = {*(listed.colours or ()), _VOC_VOID} if listed else set()
     lossy = next((mask for mask in masks if mask.lossy), None)
     in_colour = any(mask.ids is None for mask in masks) or all(mask.colours.keys() <= listed_colours for mask in masks)
-    if in_colour and not lossy:
+    if (in_colour or (listed is None and _palettes_differ(masks))) and not lossy:
         return _for_colours(masks, listed)
     own_ids = listed and listed.ids and listed.ids.keys() != {0, 1}
     if not in_colour and not own_ids and len(names) <= 2 and (codes := _two_classes(masks, names)):

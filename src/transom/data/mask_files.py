@@ -88,7 +88,7 @@ class Contents(NamedTuple):
     ids: dict[int, int] | None  # value -> pixels; none for a mask in colour
     colours: dict[int, int]  # packed colour -> pixels
     solid: set[int]  # the ids, or else colours, that fill a 3x3 square somewhere
-    palette: bool
+    palette: dict[int, int]  # the colour of each id that it holds, if it has a palette
     lossy: bool
 
 
@@ -108,15 +108,16 @@ def inspect_mask(file: str, find_solid: bool) -> Contents:
         shape = (image.width, image.height) if orientation > 4 else (image.height, image.width)
         image.close()
     if one_band:
+        shown = {value: int.from_bytes(palette[3 * value : 3 * value + 3]) for value in counts if palette}
         colours = Counter[int]()
         for value, count in counts.items():
-            colours[int.from_bytes(palette[3 * value : 3 * value + 3]) if palette else value * GREY] += count
-        return Contents(file, shape, dict(sorted(counts.items())), colours, solid, bool(palette), lossy)
+            colours[shown.get(value, value * GREY)] += count
+        return Contents(file, shape, dict(sorted(counts.items())), colours, solid, shown, lossy)
     colours = Counter(dict(sorted(counts.items())))
     if any(colour != (colour & 0xFF) * GREY for colour in colours):
-        return Contents(file, shape, None, colours, solid, False, False)
+        return Contents(file, shape, None, colours, solid, {}, False)
     ids = {colour & 0xFF: count for colour, count in colours.items()}
-    return Contents(file, shape, ids, colours, {colour & 0xFF for colour in solid}, False, False)
+    return Contents(file, shape, ids, colours, {colour & 0xFF for colour in solid}, {}, False)
 
 
 def read_values(file: str, colour: bool) -> np.ndarray:

@@ -53,6 +53,8 @@ def without_splits(name: str) -> tuple[str, ...]:
 
 def is_structural(name: str) -> bool:
     """Whether a folder's name tells only of a set's layout, like `train_images` or `batch2`, and so is no class."""
+    if re.fullmatch(r"label\W?_?\d+", name.lower()):
+        return False
     return bool(words(name)) and all(_STRUCTURAL.fullmatch(word) for word in words(name))
 
 
@@ -70,9 +72,13 @@ def mask_words(name: str) -> list[str]:
     return _MASK_WORD.findall(name.lower())
 
 
+def is_prose(stem: str) -> bool:
+    return bool(re.search("readme|licen[cs]e|notes|changelog|citation", stem.lower()))
+
+
 def are_counters(stems: Collection[str]) -> bool:
-    """Whether names mostly differ only by one number, so that any two folders may share them by chance."""
-    return len({re.sub(r"\d+(?=\D*$)", "", stem) for stem in stems}) <= max(1, len(stems) / 3)
+    """Whether names mostly differ only in their numbers, so that any two folders may share them by chance."""
+    return len({re.sub(r"\d+", "", stem) for stem in stems}) <= max(1, len(stems) / 3)
 
 
 def some(names: Iterable[object], shown: int = 4) -> str:

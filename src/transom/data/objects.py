@@ -164,10 +164,13 @@ def settle_objects(sample: Sample) -> list[Problem]:
         if isinstance(each.outline, dict) and tuple(each.outline["size"]) != sample.shape:
             raise FileError(sample.name, f"is {height}x{width}, but an object's mask is {each.outline['size']}")
         x0, y0, x1, y1 = each.box
+        if 0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height:
+            kept.append(each)
+            continue
         box = (max(x0, 0.0), max(y0, 0.0), min(x1, float(width)), min(y1, float(height)))
         if box[2] > box[0] and box[3] > box[1]:
             clipped += min(x0, y0, width - x1, height - y1) < -0.5  # less is rounding
-            kept.append(each if box == each.box else each._replace(box=box))
+            kept.append(each._replace(box=box))
     dropped, sample.objects, sample.relative = len(sample.objects) - len(kept), kept, False
     counts = {"with no area in the image, dropped": dropped, "past the image's edge, clipped": clipped}
     return [Problem(sample.name, f"{n} {'box' if n == 1 else 'boxes'} {what}") for what, n in counts.items() if n]

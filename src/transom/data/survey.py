@@ -199,6 +199,10 @@ class Survey:
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [file for suffix in suffixes for file in self._labels_by_suffix.get(suffix, ())]
 
+    def named(self, text: str) -> list[str]:
+        """The images that a name in a label file could mean."""
+        return self.stems.get(stem_key(disk_name(text)), [])
+
     def is_sidecar(self, file: str) -> bool:
         """Whether it is named after an image, as `a.txt` and `a.jpg.txt` are."""
         return stem_key(stem_of(file)) in self.stems

@@ -3,6 +3,7 @@
 import re
 
 from transom.data.listing import name_of, stem_of, suffix_of
+from transom.data.names import is_prose
 from transom.data.pairing import find_masks
 from transom.data.survey import Survey, grouped, head, is_image, stem_key
 from transom.data.tables import find_tables
@@ -11,7 +12,7 @@ _SIDECARS = frozenset(".txt .xml .json .geojson .csv .yaml .mat .npy .npz .pts .
 _TEXTS = (".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".txt", ".csv", ".tsv", ".odgt")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _BINARIES = (".mat", ".npy", ".npz", ".pkl", ".h5", ".parquet", ".tfrecord", ".db", ".sqlite")
-_PROSE = re.compile("readme|licen[cs]e|notes|changelog|citation|^label-studio$", re.IGNORECASE)
+_LABEL_NAMES = "anno|ground.?truth|(?<![a-z])gt(?![a-z])"
 _KNOWN_FORMATS = "convert the labels to COCO JSON, YOLO, Pascal VOC XML or a CSV"
 
 
@@ -28,13 +29,26 @@ def _sidecars(survey: Survey) -> list[str]:
     return [file for found in grouped(files, suffix_of).values() if len(found) >= enough for file in found]
 
 
+def _are_results(file: str) -> bool:
+    """COCO's list of a model's detections."""
+    return bool(re.match(r'\s*\[\s*\{[^{}]*"category_id"[\s\S]*?"score"', head(file)))
+
+
 def _names_images(survey: Survey, file: str) -> bool:
-    if re.match(r'\s*\[\s*\{[^{}]*"category_id"[\s\S]*?"score"', text := head(file)):  # COCO's results are no labels
-        return False
+    text = head(file)
     names = re.findall(r"""[^\s"'<>,;:=|\[\]{}]+""", text) + re.findall('"([^"\n]+)"', text)
     # A bare number or a short word may be anything.
-    keys = {stem_key(name) for name in names if is_image(name) or (len(name) > 2 and not name.isdecimal())}
-    return len(keys & survey.stems.keys()) >= max(2, min(10, len(survey.stems) / 2))
+    found = {
+        files[0]
+        for name in names
+        if (is_image(name) or (len(name) > 2 and not name.isdecimal())) and (files := survey.named(name))
+    }
+    return len(found) >= max(2, min(10, len(survey.stems) / 2))
+
+
+def _is_mostly_numbers(file: str) -> bool:
+    text = head(file)
+    return sum(map(str.isdigit, text)) > max(20, len(text) / 5)
 
 
 def find_suspects(survey: Survey, claimed: set[str]) -> dict[str, str]:
@@ -49,11 +63,15 @@ def find_suspects(survey: Survey, claimed: set[str]) -> dict[str, str]:
     # A list's twin in another format, like `train.json` beside `train.txt`, says no more than the list.
     twins = {file.rpartition(".")[0] for file, table in survey.once(find_tables).items() if table.is_list}
     for file in survey.with_suffix(*_TEXTS):
-        skipped = file in known or _PROSE.search(stem_of(file)) or "imagesets" in file.lower()
-        if not skipped and file.rpartition(".")[0] not in twins and _names_images(survey, file):
+        aside = is_prose(stem_of(file)) or stem_of(file) == "label-studio" or "imagesets" in file.lower()  # pre-labels
+        if file in known or aside or file.rpartition(".")[0] in twins or _are_results(file):
+            continue
+        if _names_images(survey, file):
             found[file] = f"names the images, but is in no format that transom reads; {_KNOWN_FORMATS}"
+        elif re.search(_LABEL_NAMES + r"|labels?\.csv", name_of(file).lower()) and _is_mostly_numbers(file):
+            found[file] = f"is named like labels, but no column of it names the images; {_KNOWN_FORMATS}"
     for file in survey.with_suffix(*_SPREADSHEETS, *_BINARIES):
-        if re.search("label|anno|ground.?truth|target|(?<![a-z])gt(?![a-z])", name_of(file).lower()):
+        if re.search(_LABEL_NAMES + "|label|target", name_of(file).lower()):
             mend = "save it as CSV in UTF-8" if suffix_of(file) in _SPREADSHEETS else _KNOWN_FORMATS
             found[file] = f"is named like labels, but is in no format that transom reads; {mend}"
     return {file: cause for file, cause in found.items() if file not in claimed}

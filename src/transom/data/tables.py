@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from transom.data.listing import folder_of, read_text, stem_of, suffix_of
-from transom.data.names import some, split_name
-from transom.data.survey import Survey, head, is_image, stem_key
+from transom.data.listing import read_text, stem_of, suffix_of
+from transom.data.names import is_prose, some, split_name
+from transom.data.survey import Survey, head, is_image
 from transom.errors import FileError
 
 FILE_NAMES = ("file", "filename", "filepath", "path", "image", "imagepath", "imagename", "imagefile", "img", "imageid")
@@ -126,7 +126,7 @@ class Table:
 
 
 def _images_named(survey: Survey, rows: list[list[str]], place: int) -> set[str]:
-    return {cell for row in rows if place < len(row) and stem_key(cell := row[place]) in survey.stems}
+    return {cell for row in rows if place < len(row) and survey.named(cell := row[place])}
 
 
 def _by_usual_header(survey: Survey, file: str, delimiter: str, rows: list[Row]) -> Table | None:
@@ -137,7 +137,8 @@ def _by_usual_header(survey: Survey, file: str, delimiter: str, rows: list[Row])
             body = [cells for _, cells in rows[position + 1 :]]
             if len(places) > 1:
                 places.sort(key=lambda place: -len(_images_named(survey, body, place)))
-            return Table(file, delimiter, header, line, places[0], body)
+            if suffix_of(file) != ".txt" or _images_named(survey, body, places[0]):  # prose has such words too
+                return Table(file, delimiter, header, line, places[0], body)
     return None
 
 
@@ -209,10 +210,13 @@ def read_table(survey: Survey, file: str) -> Table | None:
 
 def find_tables(survey: Survey) -> dict[str, Table]:
     def may_be_one(file: str) -> bool:
-        if file in survey.given_labels:
-            return True
-        folders = [name.lower() for name in survey.folders_to(folder_of(file))]
-        return not (survey.is_sidecar(file) or "imagesets" in folders or "submission" in stem_of(file).lower())
+        in_image_sets = "imagesets" in survey.relative(file).lower().split("/")
+        return not (in_image_sets or is_prose(stem_of(file)) or "submission" in stem_of(file).lower())
 
-    files = filter(may_be_one, survey.with_suffix(".csv", ".tsv", ".jsonl", ".txt"))
+    files = []
+    for suffix in (".csv", ".tsv", ".jsonl", ".txt"):
+        found = survey.with_suffix(suffix)
+        apart = [file for file in found if not survey.is_sidecar(file)]
+        files += found if len(found) - len(apart) < 3 else apart  # a table may share its stem with an image by chance
+    files = [file for file in files if may_be_one(file) or file in survey.given_labels]
     return {file: table for file in files if (table := read_table(survey, file))}

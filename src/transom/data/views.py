@@ -20,7 +20,7 @@ def _need_outlines(data: DataSet) -> None:
         cause = f"has boxes but no masks, so it cannot serve the task {data.task}; use --task detect"
         raise FileError(data.root, cause)
     if bare:
-        data.problems.append(Problem(str(data.root), f"{bare} objects have no mask; their boxes stand in"))
+        data.problems.append(Problem(str(data.root), f"{bare} objects have no mask; each is scored as a filled box"))
 
 
 def _outlines_as_masks(data: DataSet) -> None:

@@ -16,12 +16,27 @@ from transom.data.copies import thumbnail_of
 from transom.data.dataset import DataSet, Problem, Sample
 from transom.data.images import decode
 from transom.data.listing import folder_of, name_of, stem_of, text_name
-from transom.data.names import are_counters, is_structural, names_images, some, split_name, split_within
+from transom.data.names import are_counters, is_structural, names_images, some, split_name, split_within, without_splits
 from transom.data.pairing import find_masks
-from transom.data.survey import Survey, is_image
+from transom.data.survey import Survey, grouped, is_image
 from transom.errors import FileError
 
 FORMAT = "class folders"
+_ALSO_THINGS = (
+    "train",
+    "mask",
+    "masks",
+    "label",
+    "ground",
+    "all",
+    "ann",
+    "gt",
+    "file",
+    "folder",
+    "fold",
+    "split",
+    "frames",
+)
 
 
 @dataclass(eq=False)
@@ -160,23 +175,34 @@ def _paired(classes: list[Folder]) -> str | None:
     return None
 
 
+def _named_as_parts(classes: list[Folder]) -> list[str]:
+    names = [folder.name for folder in classes]
+    structural = list(filter(is_structural, names))
+    if len(structural) == len(names):
+        return names
+    twins = grouped(filter(split_within, names), without_splits).values()  # `cars_train` and `cars_test`
+    return [name for name in structural if name.lower() not in _ALSO_THINGS] or next(
+        (t for t in twins if len(t) > 1), []
+    )
+
+
 def _doubt(survey: Survey, layout: Layout) -> str | None:
     """Why these folders may not be classes."""
     split = "train" if any(split == "train" for split, _ in layout.classes) else layout.classes[0][0]
     classes = [folder for its, folder in layout.classes if its == split]
-    structural = [folder.name for folder in classes if is_structural(folder.name)]
-    also_things = len(structural) == 1 and structural[0].lower() in ("train", "mask", "masks", "label", "ground")
-    if structural and not (also_things and len(classes) > 1):
-        return f"{some(name + '/' for name in structural)} name parts of a data set, not classes"
-    nested = [folder for folder in classes if len(folder.inner) > 1 and folder.loose < len(folder.images) / 2]
+    if parts := _named_as_parts(classes):
+        return f"{some(name + '/' for name in parts)} name parts of a data set, not classes"
+    insides = [_unwrapped(folder, only_structural=True) for folder in classes]
+    nested = [folder for folder in insides if len(folder.inner) > 1 and folder.loose < len(folder.images) / 2]
     inner = Counter(each.name for folder in nested for each in folder.inner if not is_structural(each.name))
-    repeated = [name for name, count in inner.items() if count > 1 and not name.isdecimal()]
-    if repeated or (inner and len(nested) < len(classes)) or any(_split_folders(folder) for folder in nested):
+    # Numbered folders that each class has of its own are its patients, days or videos.
+    if any(count > 1 or not re.search(r"\d", name) for name, count in inner.items()) or any(
+        map(_split_folders, nested)
+    ):
         deeper = pattern_of(survey, [each.path for folder in nested for each in folder.inner])
         return f"the classes could also be the folders one level down, which --labels {shlex.quote(deeper)} picks"
-    if parts := next((f for f in nested if any(names_images(i.name) for i in f.inner) and _paired(f.inner)), None):
-        return _paired(parts.inner)
-    return _paired(classes)
+    with_parts = (folder.inner for folder in nested if any(names_images(each.name) for each in folder.inner))
+    return _paired(next(with_parts, [])) or _paired(classes)
 
 
 def _read(survey: Survey, layout: Layout) -> DataSet:
@@ -217,6 +243,7 @@ def claims(survey: Survey) -> Iterator[Claim]:
     # Where the folders are as good a reading as the masks, they count as labels that the masks leave unexplained.
     contested = masks_beside or masks_below or not all(family.certain for family in families)
     claim = Claim(FORMAT, CLASSES, paths if contested else (), partial(_read, survey, layout), flag=flag)
+    claim.images = [image for _, folder in layout.classes for image in folder.images] if len(paths) > 1 else []
     if not survey.given_labels and (doubt := _doubt(survey, layout)):
         cause = (
             f"holds no labelled images that transom can be sure of: {doubt}. Say where the parts lie with --images and "

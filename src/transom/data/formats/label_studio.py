@@ -14,7 +14,7 @@ from transom.data.claims import Claim, alternatives, parsing, read_at_once
 from transom.data.dataset import Annotation, DataSet, Problem, Sample
 from transom.data.locate import Locator
 from transom.data.objects import Shape, ellipse, masked_object, outlined_object, rotated
-from transom.data.survey import Survey, is_image, stem_key
+from transom.data.survey import Survey, is_image
 from transom.files import read_json
 
 FORMAT = "Label Studio JSON"
@@ -69,7 +69,7 @@ def _image(task: Json, file: str, split: str | None, locator: Locator) -> str:
     urls = [unquote(value) for value in task["data"].values() if isinstance(value, str)]
     paths = [re.sub(r"^.*[?&]d=|^\w+://", "", url).partition("?")[0].lstrip("/") for url in urls]
     written = next(filter(is_image, paths), None) or task["data"]["image"]
-    if stem_key(written) not in locator.survey.stems:
+    if not locator.survey.named(written):
         written = _UPLOAD_PREFIX.sub("", written)
     return locator.find(written, locator.folders_for(file, split), split)
 

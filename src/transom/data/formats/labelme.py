@@ -12,12 +12,16 @@ import numpy as np
 
 from transom.data.assemble import Entry, NamedObject, assemble, class_name, unused_shapes
 from transom.data.claims import CLASSES, OBJECTS, Claim, parsing
+from transom.data.class_lists import read_names
 from transom.data.dataset import Annotation, DataSet, Sample
 from transom.data.images import decode
+from transom.data.listing import folder_of
 from transom.data.locate import Locator
 from transom.data.objects import Shape, ellipse, joined_object, outlined_object, pasted_object
 from transom.data.survey import Survey, head
 from transom.files import read_json
+
+_NOT_CLASSES = ("__ignore__", "_background_")
 
 
 def _object(file: str, shape: dict[str, Any], size: Shape) -> Annotation | None:
@@ -41,7 +45,7 @@ def _objects(file: str, shapes: list[dict[str, Any]], size: Shape, unused: Count
             parts.setdefault((class_name(shape["label"], file), group), []).append(found)
         else:
             unused[shape["shape_type"]] += 1
-    return [(name, joined_object(found, size)) for (name, _), found in parts.items() if name != "__ignore__"]
+    return [(name, joined_object(found, size)) for (name, _), found in parts.items() if name not in _NOT_CLASSES]
 
 
 def _read(survey: Survey, files: list[str]) -> DataSet:
@@ -55,7 +59,9 @@ def _read(survey: Survey, files: list[str]) -> DataSet:
             split = survey.split_of(file) or survey.split_of(sample.file)
             entries[file] = Entry(sample, split, flags, _objects(file, document["shapes"], size, unused))
     locator.check_one_each({file: entry.sample.file for file, entry in entries.items()})
-    data = assemble(survey, "labelme", list(entries.values()), lists=True)
+    listed = survey.nearest(folder_of(files[0]), "labels.txt")
+    names = [name for name in read_names(listed) if name not in _NOT_CLASSES] if listed else []
+    data = assemble(survey, "labelme", list(entries.values()), listed=names, lists=True)
     data.problems += unused_shapes(survey.root, unused)
     return data
 

@@ -17,6 +17,11 @@ from transom.data.survey import Survey
 from transom.errors import FileError
 
 _INSTANCE_WORDS = {"instance", "instances", "inst", "ped"}  # the last is Penn-Fudan's `PedMasks`
+# What these sets ship for other tasks.
+_OTHER_PARTS = {
+    "ADE20K": r"sceneCategories\.txt$|annotations_instance/",
+    "Pascal VOC masks": r"\.(xml|npy)$|Segmentation(Object|Class\w)",
+}
 
 
 def _folders(survey: Survey, family: Family) -> list[str]:
@@ -91,7 +96,8 @@ def _read_instances(survey: Survey, family: Family) -> DataSet:
 
 def _format(survey: Survey, family: Family) -> str:
     folder, folders = folder_of(family.masks[0]), _folders(survey, family)
-    if survey.nearest(folder, "objectinfo150.txt") or "ADEChallengeData2016" in Path(folder).resolve().parts[-3:]:
+    in_ade = survey.nearest(folder, "objectinfo150.txt") or "ADEChallengeData2016" in Path(folder).resolve().parts[-3:]
+    if in_ade and "annotations_instance" not in folders:
         return "ADE20K"
     if "segmentationclass" in folders:
         return "Pascal VOC masks"
@@ -109,11 +115,8 @@ def claims(survey: Survey) -> Iterator[Claim]:
         claim = Claim(format, MASKS, family.masks, partial(_read_classes, survey, family, format))
         if format == "instance masks":
             claim.tasks, claim.read = OBJECTS[::-1], partial(_read_instances, survey, family)
-        elif format == "Pascal VOC masks":  # its boxes and instance masks are for other tasks
-            claim.explains = [
-                *survey.with_suffix(".xml"),
-                *(file for file in survey.labels if "SegmentationObject" in file),
-            ]
+        elif format in _OTHER_PARTS:
+            claim.explains = [file for file in survey.labels if re.search(_OTHER_PARTS[format], survey.relative(file))]
         if not family.plain:
             claim.labels, claim.flag = (), pattern_of(survey, set(map(folder_of, family.masks)))
         yield claim

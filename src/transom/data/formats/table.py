@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from transom.data.assemble import Entry, assemble
-from transom.data.box_columns import BoxColumns, find_box_columns
+from transom.data.box_columns import BoxColumns, check_not_boxes, find_box_columns
 from transom.data.claims import CLASSES, OBJECTS, Claim, alternatives, pattern_of
 from transom.data.dataset import Annotation, DataSet, Problem, Sample, same_name
 from transom.data.listing import folder_of, name_of, suffix_of, text_name
@@ -47,8 +47,10 @@ def _given_columns(table: Table, given: str) -> tuple[int, ...]:
     return tuple(table.header.index(name) if name in table.header else names.index(plain(name)) for name in wanted)
 
 
-def _columns(table: Table, given: str | None) -> Columns:
-    boxes = find_box_columns(table)
+def _columns(survey: Survey, table: Table) -> Columns:
+    boxes, given = find_box_columns(table), survey.column
+    if not boxes and survey.task not in CLASSES:
+        check_not_boxes(table)
     others = tuple(place for place in table.others if not (boxes and place in boxes.places))
     if given:
         return Columns(tuple(p for p in _given_columns(table, given) if not (boxes and p in boxes.places)), boxes)
@@ -170,20 +172,21 @@ def _weigh_against_folders(survey: Survey, table: Table, column: str, entries: l
     raise FileError(table.file, f"{cause}. Give --column {shlex.quote(column)}, or --labels {shlex.quote(flag)}")
 
 
-def _check_not_boxes(table: Table, rows: list[Row]) -> None:
-    """Several rows an image with four columns of numbers are boxes, whatever those columns are called."""
-    numbers = [p for p in table.others if all(re.fullmatch(r"-?\d+([.,]\d+)?", row[p]) for row in table.first_rows)]
-    varied = [place for place in numbers if len({row[place] for row in table.first_rows}) > 2]
-    if len(varied) >= 4 and len({row.image for row in rows}) < len(rows):
-        names = some((table.header[place] for place in varied), 8)
-        raise FileError(
-            table.file, f"its columns {names} look like boxes; in its header, call them xmin, ymin, xmax and ymax"
-        )
+def _has_labels_like(table: Table, trained: Table, columns: Columns) -> bool:
+    """Kaggle's `test.csv` has the columns of `train.csv`, but for the labels."""
+    names = [
+        plain(trained.header[place]) for place in (*columns.labels, *(columns.boxes.places if columns.boxes else ()))
+    ]
+    return all(table.column(name) is not None for name in names) or table.column(*LABEL_NAMES) is not None
 
 
 def _read(survey: Survey, tables: list[Table], format: str) -> DataSet:
-    columns, problems = {table.file: _columns(table, survey.column) for table in tables}, list[Problem]()
-    first = columns[tables[0].file]
+    first, problems = _columns(survey, tables[0]), list[Problem]()
+    unread = [
+        t for t in tables[1:] if survey.split_named(t.file) == "test" and not _has_labels_like(t, tables[0], first)
+    ]
+    tables = [table for table in tables if table not in unread]
+    columns = {table.file: _columns(survey, table) for table in tables}
     if unlike := [
         file
         for file, each in columns.items()
@@ -195,13 +198,12 @@ def _read(survey: Survey, tables: list[Table], format: str) -> DataSet:
     if first.boxes and (survey.task != "classify" or not first.labels):
         entries, task = _box_entries(rows, columns), "detect"
     else:
-        if not (first.boxes or survey.column):
-            _check_not_boxes(tables[0], rows)
         entries, task = _image_entries(survey, rows, columns, problems)
         if first.guessed and task == "classify":
             entries = _weigh_against_folders(survey, tables[0], tables[0].header[first.labels[0]], entries)
     data = assemble(survey, format, entries, task)
     data.problems += problems
+    data.unread = [table.file for table in unread]
     if tables[0].split is not None:
         data.split_source = f"the column {tables[0].header[tables[0].split]}"
     return data
