@@ -51,6 +51,13 @@ def test_each_task_is_served(trained, task):
         assert post(client, picture(), "/explain", index=99).status_code == 422
 
 
+def test_int8_answers_do_not_depend_on_their_batch(trained):
+    model = transom.load(trained("classify")[1], precision="int8")
+    with serving(model) as client:
+        check_against_predict(model, client)
+        assert post(client, picture(), "/explain").status_code == 200
+
+
 def test_an_onnx_file_is_served(trained, tmp_path):
     """Its logits are the image's mean colour. A real export would take half a minute."""
     graph = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17]>
