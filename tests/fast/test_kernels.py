@@ -11,7 +11,8 @@ from transom.fast import hardware
 from transom.fast.cpu.depthwise import Depthwise
 from transom.fast.cpu.launch import Rows
 from transom.fast.cpu.products import product
-from transom.fast.cpu.tokens import Gelu, LayerNorm, add_norm, converted, new_rows
+from transom.fast.cpu.tokens import LayerNorm, add_norm, converted, gelu_backward, gelu_into, new_rows
+from transom.fast.products import GeluLinear
 
 needs_int8 = pytest.mark.skipif(not hardware.cpu_has_int8(), reason="int8 needs an x86 CPU with AVX2")
 TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 0.01}
@@ -51,13 +52,17 @@ def test_norm_with_its_residual(tokens, channels):
 
 
 @given(sides, widths, dtypes)
-def test_gelu(tokens, channels, dtype):
-    assert_same_with_gradients(Gelu.apply, F.gelu, (3 * torch.randn(tokens, 7, channels)).to(dtype))
+def test_gelu_before_a_linear_layer(tokens, channels, dtype):
+    x, weight, bias = 3 * torch.randn(7 * tokens, channels), torch.randn(channels, channels), torch.randn(channels)
+    assert_same_with_gradients(GeluLinear.apply, lambda x, *rest: F.linear(F.gelu(x), *rest), x.to(dtype), weight, bias)
 
 
-def test_gelu_is_close_everywhere():
+def test_gelu_and_its_slope_are_close_everywhere():
     x = torch.cat([torch.linspace(-12, 12, 32_000), torch.logspace(1, 30, 32), -torch.logspace(1, 30, 32)]).view(-1, 32)
-    torch.testing.assert_close(Gelu.apply(x).double(), F.gelu(x.double()), atol=1e-6, rtol=1e-7)
+    expected, slope = F.gelu(exact := x.double().requires_grad_()), torch.ones_like(x)
+    for out in (gelu_into(new_rows(x, x.dtype), Rows(x)).values, gelu_backward(x, slope)):
+        torch.testing.assert_close(out.double(), expected, atol=1e-6, rtol=1e-7)
+    torch.testing.assert_close(slope.double(), torch.autograd.grad(expected.sum(), exact)[0], atol=4e-6, rtol=0)
 
 
 @given(sides, sides, widths, st.sampled_from([3, 5, 7]), dtypes)

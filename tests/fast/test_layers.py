@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 import transom
 from tests.helpers import tiny
 from transom import fast
+from transom.backbones.position import DCPE
 from transom.fast import hardware
 from transom.fast.cpu import inference, launch, products
 
@@ -79,14 +80,15 @@ def test_inference_and_gradients_equal_the_plain_layers_in_bands_of_any_size(
 
 
 @both
-def test_stochastic_depth_drops_what_the_plain_layers_drop(name):
-    model, images = tiny(name, drop_path_rate=0.6).train(), torch.randn(4, 3, 40, 40)
-    for frozen in (False, True):
-        outputs = []
-        for run in (model.requires_grad_(not frozen), lambda x: plainly(model, x)):
-            torch.manual_seed(1)
-            outputs.append(run(images))
-        torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize("batch, frozen", [(1, False), (4, False), (4, True)])
+def test_stochastic_depth_drops_what_the_plain_layers_drop(name, batch, frozen):
+    model, images = tiny(name, drop_path_rate=0.8).train(), torch.randn(batch, 3, 40, 40)
+    model.layers.requires_grad_(not frozen), model.patch_embed.requires_grad_(not frozen)
+    results, leaves = [], [each for each in model.parameters() if each.requires_grad]
+    for run in (model, lambda x: plainly(model, x)):
+        torch.manual_seed(1)
+        results.append((out := run(images), *torch.autograd.grad(out.square().mean(), leaves)))
+    torch.testing.assert_close(*results, atol=2e-4, rtol=1e-3)
 
 
 @both
@@ -149,6 +151,18 @@ def test_no_write_to_a_packed_weight_is_ignored(precision, write):
         assert torch.equal(after, predict(copy.deepcopy(model), images, precision)) and not torch.equal(after, before)
 
 
+def test_dcpes_vectors_are_kept_until_a_weight_is_written(monkeypatch):
+    model, images, calls, stock = tiny("lgvit_tiny"), torch.randn(1, 3, 64, 64), [], DCPE.vectors
+    monkeypatch.setattr(DCPE, "vectors", lambda self, offsets: calls.append(self) or stock(self, offsets))
+    before, pos = predict(model, images, "fp32"), model.layers[0].blocks[1].attn.pos
+    calls.clear()
+    assert torch.equal(predict(model, images, "fp32"), before) and not calls
+    pos.net[4].bias.data.add_(1)
+    after = predict(model, images, "fp32")
+    assert calls == [pos, pos] and not torch.equal(after, before)
+    torch.testing.assert_close(after, plainly(model, images), atol=1e-4, rtol=1e-4)
+
+
 @packing_precisions
 def test_a_numpy_view_from_before_the_packing_still_writes(precision):
     model, images = fast.for_inference(tiny("win_tiny"), precision), torch.randn(1, 3, 32, 32)
@@ -164,7 +178,7 @@ def test_weights_are_packed_once_and_the_model_still_pickles(precision, monkeypa
     first = predict(model, images, precision)
     assert torch.equal(predict(pickle.loads(pickle.dumps(model)), images, precision), first)
     predict(model, images, precision)
-    monkeypatch.setattr(products, "_as_matrix", lambda _: pytest.fail("packed again"))
+    monkeypatch.setattr(products, "as_matrix", lambda _: pytest.fail("packed again"))
     assert torch.equal(predict(model, images, precision), first)
 
 

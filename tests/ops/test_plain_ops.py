@@ -28,7 +28,7 @@ def test_partition_is_undone(height, width, shifted):
 @given(sides, sides)
 def test_a_windows_mean_is_over_its_real_tokens(height, width):
     x = torch.randn(2, height, width, 3)
-    expected = F.avg_pool2d(x.permute(0, 3, 1, 2), 7, ceil_mode=True).flatten(2).mT
+    expected = F.avg_pool2d(x.permute(0, 3, 1, 2), 7, ceil_mode=True).permute(0, 2, 3, 1)
     torch.testing.assert_close(window_mean(x, Windows(7)), expected)
 
 

@@ -12,9 +12,9 @@ from transom.backbones.pooled_keys import KeyPool
 from transom.backbones.position import DCPE, BiasTable
 from transom.backbones.pyramid import Pyramid
 from transom.errors import InputError, check_choice
-from transom.ops.attention import Pooled
+from transom.ops.attention import HEAD_DIM, Pooled
 from transom.ops.pooling import Pool
-from transom.ops.windows import Windows
+from transom.ops.windows import Windows, window_mean
 
 
 class LocalGlobalAttention(WindowAttention):
@@ -22,7 +22,7 @@ class LocalGlobalAttention(WindowAttention):
 
     def __init__(self, channels: int, kind: str, stage: int, pos: str, geometry: Geometry) -> None:
         super().__init__(channels, Windows())
-        self.kind, self.stage = kind, stage
+        self.kind, self.stage, self.has_dcpe = kind, stage, pos == "dcpe"
         self.pos: DCPE | BiasTable | None = None
         self.pool: KeyPool | None = None
         self.set_geometry(geometry)
@@ -38,10 +38,21 @@ class LocalGlobalAttention(WindowAttention):
             self.pos.resize(self.windows, len(pools))
 
     def context(self, qkv: Tensor) -> tuple[Tensor | None, Pooled | None]:
-        keys, values, cells = self.pool(qkv) if self.pool else (None, None, None)
-        table, far = self.pos(qkv[..., : self.channels], self.windows, cells) if self.pos else (None, None)
-        if keys is None or values is None or cells is None:
+        return self.context_from(qkv, *self.means(qkv))
+
+    def means(self, qkv: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """Each window's mean(Q), for DCPE, and each pooled cell's mean. Pooling Q too costs less than a copy."""
+        mean_q = window_mean(qkv[..., : self.channels], self.windows) if self.has_dcpe else None
+        return mean_q, self.pool(qkv) if self.pool else None
+
+    def context_from(
+        self, qkv: Tensor, mean_q: Tensor | None, cell_means: Tensor | None
+    ) -> tuple[Tensor | None, Pooled | None]:
+        cells = self.pool.cells(qkv) if self.pool else None
+        table, far = self.pos(mean_q, self.windows, cells) if self.pos else (None, None)
+        if cells is None or cell_means is None:
             return table, None
+        _, keys, values = cell_means.unflatten(2, (3, -1, HEAD_DIM)).permute(2, 0, 3, 1, 4).unbind()
         mask = cells.mask[None, None, None]
         return table, Pooled(keys, values, mask if far is None else far + mask)
 

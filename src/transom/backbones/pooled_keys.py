@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from transom.ops.attention import HEAD_DIM
 from transom.ops.pooling import AxisCells, Pool, axis_cells, pool_map
 from transom.ops.tracing import for_size, leaf
 
@@ -43,7 +42,6 @@ def _cells_of(x: Tensor, pools: tuple[Pool, ...], taps: int | None) -> Cells:
 
 @leaf
 def _cell_means(x: Tensor, cells: Cells) -> Tensor:
-    """(B, H, W, C) -> (B, P, C)."""
     return torch.cat([pool_map(x, rows.weights, columns.weights).flatten(1, 2) for rows, columns in cells.axes], 1)
 
 
@@ -55,9 +53,6 @@ class KeyPool(nn.Module):
     def cells(self, x: Tensor) -> Cells:
         return _cells_of(x, self.pools, self.taps)
 
-    def forward(self, qkv: Tensor) -> tuple[Tensor, Tensor, Cells]:
-        """(B, H, W, 3C) -> keys and values, each (B, h, P, d), and their cells."""
-        cells = self.cells(qkv)
-        means = _cell_means(qkv, cells)  # pooling Q too costs less than copying K and V out
-        _, keys, values = means.unflatten(2, (3, -1, HEAD_DIM)).permute(2, 0, 3, 1, 4).unbind()
-        return keys, values, cells
+    def forward(self, x: Tensor) -> Tensor:
+        """(B, H, W, C) -> each cell's mean (B, P, C)."""
+        return _cell_means(x, self.cells(x))

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from transom.backbones.layers import convolve
 from transom.backbones.pooled_keys import Cells
 from transom.ops.attention import HEAD_DIM, SCALE
-from transom.ops.tracing import leaf, packed, without_autocast
-from transom.ops.windows import Windows, partition, unpartition, window_mean
+from transom.ops.tracing import for_size, leaf, packed, without_autocast
+from transom.ops.windows import Windows, partition, unpartition
 
 
 class LePE(nn.Module):
@@ -33,7 +33,7 @@ class BiasTable(nn.Module):
         self.table = nn.Parameter(0.02 * torch.randn(heads, windows.offsets, windows.offsets))
         self.pooled = nn.Parameter(torch.zeros(heads, scales)) if scales else None
 
-    def forward(self, q: Tensor, windows: Windows, cells: Cells | None = None) -> tuple[Tensor, Tensor | None]:
+    def forward(self, _: object, windows: Windows, cells: Cells | None = None) -> tuple[Tensor, Tensor | None]:
         """The table (1, h, 1, S, S) and the pooled keys' bias (1, h, 1, P)."""
         far = None if cells is None or self.pooled is None else self.pooled[:, cells.scale][None, :, None]
         return self.table[None, :, None], far
@@ -56,24 +56,31 @@ def _grid(rows: Tensor, columns: Tensor, kinds: Tensor) -> Tensor:
     return torch.stack([row, column, kind], -1).flatten(0, 2)
 
 
-@leaf
-def _plain_offsets(q: Tensor, windows: Windows) -> Tensor:
-    """(S * S, 3). Tables run by query minus key, but the network takes the offset from query to key."""
-    reach = windows.offsets // 2
-    offsets = torch.arange(reach, -reach - 1, -1, device=q.device).float()
+def _build_plain_offsets(_: int, __: int, reach: int, device: torch.device) -> Tensor:
+    offsets = torch.arange(reach, -reach - 1, -1, device=device).float()
     return _grid(offsets, offsets, offsets.new_zeros(1))
 
 
+def _build_pooled_offsets(rows: int, columns: int, scales: int, device: torch.device) -> Tensor:
+    dy, dx = (torch.arange(1 - count, count, device=device).float() / count for count in (rows, columns))
+    return _grid(dy, dx, torch.arange(1, scales + 1, device=device).float())
+
+
 @leaf
-def _pooled_offsets(q: Tensor, windows: Windows, cells: Cells) -> tuple[Tensor, Tensor]:
+def _plain_offsets(mean_q: Tensor, windows: Windows) -> Tensor:
+    """(S * S, 3). Tables run by query minus key, but the network takes the offset from query to key."""
+    return for_size(_build_plain_offsets, mean_q, windows.offsets // 2)
+
+
+@leaf
+def _pooled_offsets(mean_q: Tensor, windows: Windows, cells: Cells) -> tuple[Tensor, Tensor]:
     """The distinct offsets (n, 3) from a window to a pooled key, and which of them each pair (N, P) has."""
-    rows, columns = windows.count(q.shape[1]), windows.count(q.shape[2])
-    y, x = (torch.arange(count, device=q.device) for count in (rows, columns))
-    dy, dx = (torch.arange(1 - count, count, device=q.device).float() / count for count in (rows, columns))
+    _, rows, columns, _ = mean_q.shape
+    y, x = (torch.arange(count, device=mean_q.device) for count in (rows, columns))
     row = cells.scale * (2 * rows - 1) + cells.row // windows.size + rows - 1
     cell = row * (2 * columns - 1) + cells.column // windows.size + columns - 1
     which = cell - (y[:, None] * (2 * columns - 1) + x).flatten()[:, None]
-    return _grid(dy, dx, torch.arange(1, cells.scales + 1, device=q.device).float()), which
+    return for_size(_build_pooled_offsets, mean_q, cells.scales), which
 
 
 @leaf
@@ -96,16 +103,16 @@ class DCPE(nn.Module):
             layers += [nn.LayerNorm(self.HIDDEN), nn.ReLU(), nn.Linear(self.HIDDEN, width)]
         self.net = nn.Sequential(*layers)
 
-    def forward(self, q: Tensor, windows: Windows, cells: Cells | None = None) -> tuple[Tensor, Tensor | None]:
-        """For queries (B, H, W, C): the table (B, h, N, S, S) and the pooled keys' bias (B, h, N, P)."""
-        with without_autocast(q):
-            mean = (window_mean(q, windows) * SCALE).unflatten(2, (-1, HEAD_DIM))
-            near = self.vectors(_plain_offsets(q, windows)).to(mean.dtype)
+    def forward(self, mean_q: Tensor, windows: Windows, cells: Cells | None = None) -> tuple[Tensor, Tensor | None]:
+        """For mean(Q) (B, rows, columns, C): the table (B, h, N, S, S) and the pooled keys' bias (B, h, N, P)."""
+        with without_autocast(mean_q):
+            mean = (packed(mean_q).flatten(1, 2) * SCALE).unflatten(2, (-1, HEAD_DIM))
+            near = self.vectors(_plain_offsets(mean_q, windows)).to(mean.dtype)
             table = packed(mean.transpose(1, 2)) @ near.permute(1, 2, 0)
             table = table.unflatten(3, (windows.offsets, windows.offsets))
             if cells is None:
                 return table, None
-            offsets, which = _pooled_offsets(q, windows, cells)
+            offsets, which = _pooled_offsets(mean_q, windows, cells)
             return table, self.pooled_bias(mean, self.vectors(offsets).to(mean.dtype), which)
 
     def vectors(self, offsets: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """When a fused layer may stand in for the plain one."""
 
+from collections.abc import Iterable
 from contextlib import ContextDecorator
 from contextvars import ContextVar
+from itertools import repeat
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,7 @@ from transom.ops.tracing import is_eager
 
 KERNEL_DTYPES = (torch.float32, torch.bfloat16)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
 
 _choices: ContextVar[tuple[bool, ...]] = ContextVar("choices", default=(False,))  # the innermost comes last
 
@@ -53,9 +56,13 @@ def suits_kernels(x: Tensor) -> bool:
     return x.is_cpu and x.dtype in KERNEL_DTYPES and compute_dtype(x) in KERNEL_DTYPES
 
 
-def _any_hooks(holder: object, prefix: str = "") -> bool:
+def _any_hooks(holder: object, names: Iterable[str] = _HOOKS) -> bool:
     """PyTorch keeps hooks under private names. If one is gone, there may be a hook that cannot be seen."""
-    return any(getattr(holder, prefix + name, True) for name in _HOOKS)
+    return any(map(vars(holder).get, names, repeat(True)))
+
+
+def has_global_hooks() -> bool:
+    return _any_hooks(nn.modules.module, _GLOBAL_HOOKS)
 
 
 def has_hooks(network: nn.Module) -> bool:
@@ -63,12 +70,9 @@ def has_hooks(network: nn.Module) -> bool:
     return has_global_hooks() or any(map(_any_hooks, network.modules()))
 
 
-def is_untouched(module: nn.Module, device: torch.device) -> bool:
-    """Whether the module itself has no hook and no replaced `forward`, and holds ordinary tensors on `device`."""
-    if _any_hooks(module) or "forward" in vars(module):
+def are_untouched(modules: list[nn.Module], device: torch.device) -> bool:
+    """Whether the modules themselves have no hook and no replaced `forward`, and hold ordinary tensors on `device`."""
+    if any(_any_hooks(module) or "forward" in vars(module) for module in modules):
         return False
-    return all(type(each) in (nn.Parameter, Tensor) and each.device == device for each in module.parameters(False))
-
-
-def has_global_hooks() -> bool:
-    return _any_hooks(nn.modules.module, "_global")
+    weights = (each for module in modules for each in module._parameters.values() if each is not None)
+    return all(type(each) in (nn.Parameter, Tensor) and each.device == device for each in weights)

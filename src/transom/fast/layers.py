@@ -19,6 +19,7 @@ from transom.fast import dispatch, training
 from transom.fast.cpu import inference
 from transom.fast.cpu.attention import attend_cpu
 from transom.fast.cpu.library import compile_kernels, kernels_are_ready, ready_kernels_for
+from transom.fast.cpu.packing import remembered
 from transom.fast.cuda import attend_gpu
 from transom.ops.attention import Pooled
 from transom.ops.windows import join_neighbours
@@ -30,16 +31,19 @@ class Fused(nn.Module):
     int8 = False
     as_built: list[tuple[type, str]]
 
-    def child_settings(self) -> list[tuple[type, str]]:
+    @staticmethod
+    def child_settings(children: list[nn.Module]) -> list[tuple[type, str]]:
         """What each child computes, but for its weights. Rates and geometries are read afresh, so they may change."""
-        children = (child for child in self.modules() if child is not self)
         return [(type(child), child.extra_repr()) for child in children if not isinstance(child, DropPath | KeyPool)]
+
+    def note_children(self) -> None:
+        self.as_built = self.child_settings(list(self.modules())[1:])
 
     def may_fuse(self, x: Tensor) -> bool:
         if not dispatch.may_fuse(x) or self.would_wait(x) or dispatch.has_global_hooks():
             return False
-        untouched = all(child is self or dispatch.is_untouched(child, x.device) for child in self.modules())
-        return untouched and self.child_settings() == self.as_built
+        children = list(self.modules())[1:]
+        return dispatch.are_untouched(children, x.device) and self.child_settings(children) == self.as_built
 
     def would_wait(self, x: Tensor) -> bool:
         """A small prediction runs the plain layers rather than wait for the compiler. Training and int8 never do."""
@@ -77,16 +81,34 @@ class FusedWinAttention(FusedAttention, WinAttention):
     def mix(self, qkv: Tensor) -> Tensor:
         lepe = self.pos
         fuses = isinstance(lepe, FusedLePE) and not self.windows.shifted and lepe.may_fuse(qkv)
-        if fuses and isinstance(lepe, LePE) and dispatch.suits_kernels(qkv) and dispatch.is_untouched(lepe, qkv.device):
+        if (
+            fuses
+            and isinstance(lepe, LePE)
+            and dispatch.suits_kernels(qkv)
+            and dispatch.are_untouched([lepe], qkv.device)
+        ):
             return attend_cpu(qkv, self.windows, None, None, lepe.conv)
         return super().mix(qkv)
 
 
 class FusedLocalGlobalAttention(FusedAttention, LocalGlobalAttention):
-    pass
+    def mix(self, qkv: Tensor) -> Tensor:
+        if not (dispatch.may_fuse(qkv) and qkv.requires_grad and dispatch.suits_kernels(qkv)):
+            return super().mix(qkv)
+        if self.pool and not dispatch.are_untouched([self.pool], qkv.device):
+            return super().mix(qkv)
+        qkv, *means = training.Means.apply(self, qkv)
+        return self.attend(qkv, *self.context_from(qkv, *means))
 
 
-class FusedDCPE(DCPE):
+class FusedDCPE(Fused, DCPE):
+    def vectors(self, offsets: Tensor) -> Tensor:
+        """They depend only on the weights and the map's size, so inference on a CPU keeps the last ones."""
+        run = super().vectors
+        if not torch.is_grad_enabled() and self.may_fuse(offsets) and offsets.is_cpu:
+            return remembered(self, offsets, run)
+        return run(offsets)
+
     def pooled_bias(self, mean: Tensor, vectors: Tensor, which: Tensor) -> Tensor:
         """A CPU takes it in bands of windows: a vector for every window and key would fill the memory."""
         product = super().pooled_bias
@@ -97,29 +119,21 @@ class FusedDCPE(DCPE):
         return torch.cat([product(means, vectors, indices) for means, indices in bands], 2)
 
 
-def _drops_paths(block: WinBlock | LGViTBlock) -> bool:
-    return block.drop_path.training and block.drop_path.drop_prob > 0
-
-
-class FusedWinBlock(Fused, WinBlock):
-    def forward(self, x: Tensor) -> Tensor:
+class FusedBlock(Fused):
+    def forward(self: Any, x: Tensor) -> Tensor:
         if not self.may_fuse(x):
             return super().forward(x)
-        if self.only_infers(x) and not _drops_paths(self):
+        if self.only_infers(x) and not training.drops_paths(self):
             return self.infer(inference.run_block, x)
-        x = x + self.drop_path(training.attention_branch(self.norm1, self.attn, x))
-        x = training.cross_windows(self, x)
-        return x + self.drop_path(training.mlp_branch(self.norm2, self.mlp, x))
+        return training.run_block(self, x)
 
 
-class FusedLGViTBlock(Fused, LGViTBlock):
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.may_fuse(x):
-            return super().forward(x)
-        if self.only_infers(x) and not _drops_paths(self):
-            return self.infer(inference.run_block, x)
-        x = x + self.drop_path(training.attention_branch(self.norm1, self.attn, x))
-        return x + self.drop_path(training.mlp_branch(self.norm2, self.mlp, x))
+class FusedWinBlock(FusedBlock, WinBlock):
+    pass
+
+
+class FusedLGViTBlock(FusedBlock, LGViTBlock):
+    pass
 
 
 class FusedStem(Fused, Stem):
@@ -144,9 +158,9 @@ class FusedPatchMerge(Fused, PatchMerge):
 
 class FusedConvMerge(Fused, ConvMerge):
     def forward(self, x: Tensor) -> Tensor:
-        if self.may_fuse(x) and self.only_infers(x):
-            return self.infer(inference.run_conv_merge, x)
-        return super().forward(x)
+        if not (self.may_fuse(x) and dispatch.suits_kernels(x)):
+            return super().forward(x)
+        return self.infer(inference.run_conv_merge, x) if self.only_infers(x) else training.run_conv_merge(self, x)
 
 
 class FusedStage(Stage):

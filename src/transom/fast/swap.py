@@ -36,7 +36,7 @@ def fuse(backbone: Network) -> Network:
     for module in backbone.modules():
         module.__class__ = _FUSED.get(type(module), type(module))
     for layer in _fused_layers(backbone):
-        layer.as_built = layer.child_settings()
+        layer.note_children()
     return backbone
 
 

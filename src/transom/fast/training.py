@@ -1,18 +1,24 @@
 """The parts of a block with gradients. Norms, GELU and attention weights are made again in the backward pass."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
-from transom.backbones.layers import Mlp, WindowAttention, convolve
+from transom.backbones.layers import convolve
+from transom.backbones.lgvit import ConvMerge, LocalGlobalAttention
 from transom.backbones.win import WinBlock
 from transom.fast.cpu.depthwise import Depthwise
-from transom.fast.cpu.inference import band_length
-from transom.fast.cpu.tokens import Gelu, LayerNorm
+from transom.fast.cpu.inference import Block, band_length, merge_taps
+from transom.fast.cpu.products import as_matrix
+from transom.fast.cpu.tokens import LayerNorm
 from transom.fast.dispatch import compute_dtype, suits_kernels
-from transom.fast.products import linear_of
+from transom.fast.products import GeluLinear, linear_of
+from transom.ops.windows import real_tokens
 
 
 def _layer_norm(x: Tensor, gain: Tensor, bias: Tensor, *, eps: float, kernel_dtype: torch.dtype | None) -> Tensor:
@@ -36,28 +42,104 @@ def norm_linear(norm: nn.LayerNorm, layer: nn.Linear, x: Tensor) -> Tensor:
     return linear_of(layer.weight, layer.bias, make, x, norm.weight, norm.bias)
 
 
-def attention_branch(norm: nn.LayerNorm, attn: WindowAttention, x: Tensor) -> Tensor:
-    """attn(norm(x))."""
-    return linear(attn.proj, attn.mix(norm_linear(norm, attn.qkv, x)))
+def _attention_branch(block: Block, x: Tensor) -> Tensor:
+    attn = block.attn
+    return linear(attn.proj, attn.mix(norm_linear(block.norm1, attn.qkv, x)))
 
 
-def mlp_branch(norm: nn.LayerNorm, mlp: Mlp, x: Tensor) -> Tensor:
-    """mlp(norm(x)). A CPU takes it in bands of tokens, so that the wide hidden layer is read from the cache."""
-    gelu = Gelu.apply if suits_kernels(x) else F.gelu
-
-    def branch(tokens: Tensor) -> Tensor:
-        return linear_of(mlp.fc2.weight, mlp.fc2.bias, gelu, norm_linear(norm, mlp.fc1, tokens))
-
+def _mlp_branch(block: Block, x: Tensor) -> Tensor:
+    """A CPU takes it in bands of tokens, so that the wide hidden layer is read from the cache."""
+    fc1, fc2 = block.mlp.fc1, block.mlp.fc2
+    if not suits_kernels(x):
+        return linear_of(fc2.weight, fc2.bias, F.gelu, norm_linear(block.norm2, fc1, x))
     tokens = x.flatten(0, 2)
-    length = band_length(len(tokens), x.shape[3]) if x.is_cpu else len(tokens)
-    if length == len(tokens):
-        return branch(x)
-    return torch.cat([branch(band) for band in tokens.split(length)]).view(x.shape)
+    length = band_length(*tokens.shape)
+    bands = tokens.split(length) if length < len(tokens) else [tokens]
+    outs = [GeluLinear.apply(norm_linear(block.norm2, fc1, band), fc2.weight, fc2.bias) for band in bands]
+    return (torch.cat(outs) if len(outs) > 1 else outs[0]).view(x.shape)
 
 
-def cross_windows(block: WinBlock, x: Tensor) -> Tensor:
-    if block.form == "none":
-        return x
-    normed, conv = normalise(block.conv_norm, x), block.conv
-    convolved = Depthwise.apply(normed, conv.weight, conv.bias) if suits_kernels(x) else convolve(conv, normed)
-    return block.with_skip(convolved, x, normed)
+def drops_paths(block: Block) -> bool:
+    return block.drop_path.training and block.drop_path.drop_prob > 0
+
+
+def _add_branch(block: Block, branch: Callable[[Block, Tensor], Tensor], x: Tensor) -> Tensor:
+    """x + drop_path(branch(x)). A CPU leaves out the images that are dropped; a GPU would have to wait to know them."""
+    if not (x.is_cpu and drops_paths(block)):
+        return x + block.drop_path(branch(block, x))
+    scales = block.drop_path(x.new_ones(len(x), 1, 1, 1, dtype=compute_dtype(x)))
+    kept, scale = scales.flatten().nonzero().flatten(), float(scales.max())
+    if len(kept) in (0, len(x)):  # with none kept, the weights must still get gradients, as other ranks expect them
+        return x.add(branch(block, x), alpha=scale)
+    return _AddToSome.apply(x, branch(block, x.index_select(0, kept)).to(x.dtype), kept, scale)
+
+
+class _AddToSome(torch.autograd.Function):
+    """`index_add`, whose own backward pass would keep what was added."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, added: Tensor, images: Tensor, scale: float) -> Tensor:
+        ctx.images, ctx.scale = images, scale
+        return x.index_add(0, images, added, alpha=scale)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return grad, grad.index_select(0, ctx.images).mul_(ctx.scale), None, None
+
+
+def run_block(block: Block, x: Tensor) -> Tensor:
+    x = _add_branch(block, _attention_branch, x)
+    if isinstance(block, WinBlock) and block.form != "none":
+        normed, conv = normalise(block.conv_norm, x), block.conv
+        convolved = Depthwise.apply(normed, conv.weight, conv.bias) if suits_kernels(x) else convolve(conv, normed)
+        x = block.with_skip(convolved, x, normed)
+    return _add_branch(block, _mlp_branch, x)
+
+
+class _Taps(torch.autograd.Function):
+    """`merge_taps` as tokens (B, H', W', 9C). PyTorch's own backward pass through `unfold` is slow."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.shape = x.shape
+        return merge_taps(x).flatten(3).contiguous()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        batch, height, width, channels = ctx.shape
+        d_x = grad.new_zeros(batch, height + 2, width + 2, channels)
+        for tap, part in enumerate(grad.split(channels, 3)):
+            d_x[:, tap // 3 : tap // 3 + height : 2, tap % 3 : tap % 3 + width : 2] += part
+        return d_x[:, 1:-1, 1:-1]
+
+
+def run_conv_merge(merge: ConvMerge, x: Tensor) -> Tensor:
+    """For a CPU, whose matrix products are faster than its convolutions."""
+    conv = merge.reduction
+    return linear_of(as_matrix(conv.weight), conv.bias, _Taps.apply, normalise(merge.norm, x))
+
+
+class Means(torch.autograd.Function):
+    """`qkv` and `attn.means(qkv)`. The means' gradients are added to that of `qkv` in place, where autograd would make
+    a whole map for each."""
+
+    @staticmethod
+    def forward(ctx: Any, attn: LocalGlobalAttention, qkv: Tensor) -> tuple[Tensor | None, ...]:
+        ctx.windows, ctx.cells = attn.windows, attn.pool and attn.pool.cells(qkv)
+        return qkv, *attn.means(qkv)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_qkv: Tensor, d_mean_q: Tensor | None, d_cells: Tensor | None) -> tuple[None, Tensor]:
+        _, height, width, _ = d_qkv.shape
+        if d_mean_q is not None:
+            size, shares = ctx.windows.size, d_mean_q / real_tokens(d_qkv, ctx.windows)
+            by_column = shares.to(d_qkv.dtype).repeat_interleave(size, 2)[:, :, :width]
+            d_qkv[..., : shares.shape[3]] += by_column.repeat_interleave(size, 1)[:, :height]
+        if d_cells is not None:
+            axes = [(rows.weights.to(d_qkv.dtype), columns.weights.to(d_qkv.dtype)) for rows, columns in ctx.cells.axes]
+            scales = zip(axes, d_cells.split([len(rows) * len(columns) for rows, columns in axes], 1), strict=True)
+            by_column = torch.cat([columns.T @ d.unflatten(1, (len(rows), -1)) for (rows, columns), d in scales], 1)
+            spread = torch.cat([rows for rows, _ in axes]).T.expand(len(d_qkv), -1, -1)
+            d_qkv.flatten(2).baddbmm_(spread, by_column.flatten(2).to(d_qkv.dtype))
+        return None, d_qkv

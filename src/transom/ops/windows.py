@@ -131,14 +131,19 @@ def unpartition(tiles: Tensor, like: Tensor, windows: Windows) -> Tensor:
 
 def _build_counts(height: int, width: int, windows: Windows, device: torch.device) -> Tensor:
     rows, columns = (_axis(tokens, windows, 0, device)[1].sum(1) for tokens in (height, width))
-    return (rows[:, None] * columns).flatten()[:, None].float()
+    return (rows[:, None] * columns)[..., None].float()
+
+
+def real_tokens(x: Tensor, windows: Windows) -> Tensor:
+    """How many tokens of the map each unshifted window holds: (rows, columns, 1)."""
+    return for_size(_build_counts, x, windows)
 
 
 @leaf
 def window_mean(x: Tensor, windows: Windows) -> Tensor:
-    """The mean over each unshifted window's real tokens, in at least float32: (B, H, W, C) -> (B, N, C)."""
+    """Each unshifted window's mean, in at least float32: (B, H, W, C) -> (B, rows, columns, C)."""
     sums = _in_squares(x, windows.size).sum(2, dtype=torch.promote_types(x.dtype, torch.float32)).sum(3)
-    return sums.flatten(1, 2) / for_size(_build_counts, x, windows)
+    return sums / real_tokens(x, windows)
 
 
 def expand_table(table: Tensor, windows: Windows) -> Tensor:

@@ -55,7 +55,7 @@ def _entry_point(kernel):
 def compile_kernel(name: str, machine: binding.TargetMachine) -> bytes:
     """An object file that defines the function `transom_<name>`."""
     entry = _entry_point((vars(attention) | vars(depthwise) | vars(tokens))[name])
-    module = binding.parse_assembly(entry.inspect_llvm())
+    module = binding.parse_assembly(entry.inspect_llvm().replace(" optsize", ""))
     # With the rest made private, LLVM sees that nothing raises, and drops the calls into Python that would report it.
     for symbol in (*module.functions, *module.global_variables):
         if symbol.name == entry.native_name:

@@ -108,11 +108,15 @@ def run_patch_merge(merge: PatchMerge, x: Tensor, dtype: torch.dtype) -> Tensor:
     return out
 
 
+def merge_taps(x: Tensor) -> Tensor:
+    """What a 3x3 convolution of stride 2 reads: (B, H, W, C) -> a view (B, H', W', 3, 3, C)."""
+    return F.pad(x, (0, 0, 1, 1, 1, 1)).unfold(1, 3, 2).unfold(2, 3, 2).permute(0, 1, 2, 4, 5, 3)
+
+
 def run_conv_merge(merge: ConvMerge, x: Tensor, dtype: torch.dtype) -> Tensor:
     out = _new_map(x, 2, merge.reduction.weight)
     normed = normalised(x.contiguous(), _norm(merge.norm), x.dtype if dtype == torch.uint8 else dtype).values
-    taps = F.pad(normed, (0, 0, 1, 1, 1, 1)).unfold(1, 3, 2).unfold(2, 3, 2).permute(0, 1, 2, 4, 5, 3)
-    for result, band in _bands(1, out, taps):
+    for result, band in _bands(1, out, merge_taps(normed)):
         tokens = converted(band.flatten(3).contiguous(), dtype)
         add_norm(product(merge.reduction, tokens), summed=Rows(result))
     return out

@@ -1,5 +1,4 @@
-"""The compiled kernels, cached on disk as machine code. Loading them takes a twentieth of the time that Numba's own
-cache does, because Numba is never imported."""
+"""The compiled kernels, cached on disk as machine code. Unlike Numba's own cache, this one loads without Numba."""
 
 import ctypes
 import hashlib
@@ -16,12 +15,18 @@ _INFERENCE_KERNELS = ("add_norm", "attend", "depthwise", "gelu")
 _PIXELS_BEFORE_COMPILING = 1_200_000  # one image at a detector's size, or two dozen at a classifier's
 _DIGEST_SIZE = 32
 
-_loaded: dict[str, Callable[[Any], None]] = {}
-_lock = threading.Lock()
-_pixels_seen = 0
 
-if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+def fork_safe_lock() -> threading.Lock:
+    """A lock that no child process inherits from a thread that holds it."""
+    lock = threading.Lock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
+_loaded: dict[str, Callable[[Any], None]] = {}
+_lock = fork_safe_lock()
+_pixels_seen = 0
 
 
 @cache

@@ -4,7 +4,6 @@ A write through `.data` changes no version counter. It does end a storage's copy
 serves as a mark that nothing has written since. With no second owner, ending it copies nothing.
 """
 
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -12,10 +11,15 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+from transom.fast.cpu.library import fork_safe_lock
+
 Made = TypeVar("Made")
 
+_MOST_ANSWERS = 2  # a layer asks about plain keys and about pooled ones
+
 _made: WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, Any]] = WeakKeyDictionary()
-_lock = threading.Lock()
+_answers: WeakKeyDictionary[nn.Module, list[tuple[Tensor, list[object], Tensor]]] = WeakKeyDictionary()
+_lock = fork_safe_lock()
 
 
 def can_be_watched(weight: Tensor) -> bool:
@@ -38,3 +42,17 @@ def derived(weight: Tensor, make: Callable[..., Made], *options: Hashable) -> Ma
             kept[key] = make(weight, *options)
             torch._lazy_clone(weight)
         return kept[key]
+
+
+def _new_mark(_: Tensor) -> object:
+    return object()
+
+
+def remembered(module: nn.Module, x: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
+    """run(x), kept for the last few inputs, until a weight of `module` is written. `x` must never be changed."""
+    marks, answers = [derived(weight, _new_mark) for weight in module.parameters()], _answers.get(module, [])
+    for known, known_marks, answer in answers:
+        if known is x and known_marks == marks:
+            return answer
+    _answers[module] = [(x, marks, answer := run(x)), *answers[: _MOST_ANSWERS - 1]]
+    return answer

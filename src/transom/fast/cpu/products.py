@@ -20,13 +20,13 @@ class _Quantised(NamedTuple):
     sums: Tensor  # (o,): of each output's weights
 
 
-def _as_matrix(weight: Tensor) -> Tensor:
+def as_matrix(weight: Tensor) -> Tensor:
     """(o, i). A convolution's taps come in the order in which a channels-last map holds them."""
     return weight.permute(0, 2, 3, 1).flatten(1) if weight.ndim == 4 else weight
 
 
 def _pack(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    matrix = _as_matrix(weight).to(dtype, copy=True)
+    matrix = as_matrix(weight).to(dtype, copy=True)
     if multiplies_with_onednn(weight.device, dtype) and hardware.has_operator("mkldnn", "_reorder_linear_weight"):
         return torch.ops.mkldnn._reorder_linear_weight(matrix, _TYPICAL_TOKENS)
     return matrix
@@ -34,7 +34,7 @@ def _pack(weight: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _quantise(weight: Tensor) -> _Quantised:
     """Without VNNI, two products are summed in 16 bits, which holds 255 * 64 * 2 and no more."""
-    matrix, largest = _as_matrix(weight).float(), 127 if hardware.cpu_has_vnni() else 64
+    matrix, largest = as_matrix(weight).float(), 127 if hardware.cpu_has_vnni() else 64
     scales = matrix.abs().amax(1).clamp(min=1e-30) / largest
     steps = (matrix / scales[:, None]).round_()
     packed = torch.ops.onednn.qlinear_prepack(steps.to(torch.int8), [_TYPICAL_TOKENS, matrix.shape[1]])
@@ -50,5 +50,5 @@ def product(layer: nn.Linear | nn.Conv2d, x: Rows) -> Rows:
         values = torch.ops.onednn.qlinear_pointwise(*operands, torch.float32, "none", [], "")
         return Rows(values, x.ranges, torch.stack([sums, torch.zeros_like(sums) if bias is None else bias.float()]))
     ready = weight.ndim == 2 and weight.dtype == dtype and not multiplies_with_onednn(weight.device, dtype)
-    matrix = derived(weight, _pack, dtype) if can_be_watched(weight) and not ready else _as_matrix(weight).to(dtype)
+    matrix = derived(weight, _pack, dtype) if can_be_watched(weight) and not ready else as_matrix(weight).to(dtype)
     return Rows(matmul(x.values, matrix, None if bias is None else bias.to(dtype)))

@@ -77,18 +77,8 @@ class LayerNorm(torch.autograd.Function):
         return d_x, *sums.sum(0), None, None
 
 
-class Gelu(torch.autograd.Function):
-    """For a contiguous input."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        return gelu_into(new_rows(x, x.dtype), Rows(x)).values
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        (x,) = ctx.saved_tensors
-        (items, runs), d_x = _runs(x, _RUN), torch.empty_like(x)
-        launch("gelu_backward", items, 0, runs, Rows(x), Rows(grad.contiguous()), Rows(d_x))
-        return d_x
+def gelu_backward(x: Tensor, grad: Tensor) -> Tensor:
+    """Turn `grad` into the gradient of GELU's input `x`, in place, and return GELU's output."""
+    (items, runs), out = _runs(x, _RUN), torch.empty_like(x)
+    launch("gelu_backward", items, 0, runs, Rows(x), Rows(out), Rows(grad))
+    return out

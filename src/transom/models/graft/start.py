@@ -39,7 +39,7 @@ def _ridge(inputs: Tensor, target: Tensor, strength: float) -> Tensor:
 
 def _start_dcpe(pos: DCPE, attn: WindowAttention, qkv: Tensor, table: Tensor) -> None:
     """R = sqrt(d) x table(offset) x u, where mean(Q) . u is close to 1 in every window."""
-    mean = window_mean(qkv.chunk(3, -1)[0], attn.windows).flatten(0, 1).unflatten(1, (-1, HEAD_DIM)).transpose(0, 1)
+    mean = window_mean(qkv.chunk(3, -1)[0], attn.windows).flatten(0, 2).unflatten(1, (-1, HEAD_DIM)).transpose(0, 1)
     direction = _ridge(mean, torch.ones_like(mean[..., 0]), 0.01) / SCALE
     offsets = torch.arange(_FITTED_REACH, -_FITTED_REACH - 1, -1.0, device=qkv.device)
     spread = torch.linspace(-1, 1, 5, device=qkv.device)

@@ -8,6 +8,8 @@ Logits are stored key by key with the queries along the vectors, so the softmax 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from transom.fast.cpu.kernels.rows import Rows, read, write
 from transom.fast.cpu.kernels.vectors import (
     LANES,
@@ -17,6 +19,7 @@ from transom.fast.cpu.kernels.vectors import (
     Int,
     copy_run,
     exp2,
+    first_lanes,
     inline,
     load,
     maximum,
@@ -24,6 +27,7 @@ from transom.fast.cpu.kernels.vectors import (
     routine,
     splat,
     store,
+    sum_lanes,
     transpose_block,
 )
 
@@ -191,17 +195,21 @@ def _start_logits(s: _Scratch, grid: Grid, own: _Patch, seen: _Patch, table: Flo
     for key in range(grid.pooled):
         for query in range(0, grid.pitch, LANES):
             store(s.weights + key * grid.pitch + query, splat(pooled_bias[key]) * _TO_BASE_2)
-    for index in range(offsets * offsets if table else 0):
-        s.table[index] = table[index] * _TO_BASE_2
-    for key_y in range(seen.height):
-        for key_x in range(seen.width):
-            target = s.weights + (grid.pooled + key_y * seen.width + key_x) * grid.pitch
-            source = s.table + _table_place(grid, own, seen, key_y, key_x)
-            # A copy may run past a row's end, onto places that a later one fills.
-            for y in range(own.height):
-                copy_run(target + y * own.width, source + y * offsets)
-                for x in range(RUN, own.width, RUN):
-                    copy_run(target + y * own.width + x, source + y * offsets + x)
+    if table:
+        whole = offsets * offsets // LANES * LANES
+        for index in range(0, whole, LANES):
+            store(s.table + index, load(table + index) * _TO_BASE_2)
+        for index in range(whole, offsets * offsets):
+            s.table[index] = table[index] * np.float32(_TO_BASE_2)
+    # A copy may run past the end of a row of queries, so this order leaves the start of the next row for later.
+    for x in range((own.width - 1) // RUN * RUN, -1, -RUN):
+        for key_y in range(seen.height):
+            for key_x in range(seen.width):
+                target = s.weights + (grid.pooled + key_y * seen.width + key_x) * grid.pitch + x
+                source = s.table + _table_place(grid, own, seen, key_y, key_x) + x
+                for _ in range(own.height):
+                    copy_run(target, source)
+                    target, source = target + own.width, source + offsets
 
 
 @routine
@@ -227,10 +235,11 @@ def _attention_weights(
         column, top, total = s.weights + query, splat(-math.inf), splat(0.0)
         for key in range(keys):
             top = maximum(load(column + key * grid.pitch), top)
+        store(s.inverse + query, top)  # read from memory below, and summed afterwards, to spare registers
         for key in range(keys):
-            weight = exp2(load(column + key * grid.pitch) - top)
-            store(column + key * grid.pitch, weight)
-            total += weight
+            store(column + key * grid.pitch, exp2(load(column + key * grid.pitch) - load(s.inverse + query)))
+        for key in range(keys):
+            total += load(column + key * grid.pitch)
         store(s.inverse + query, 1.0 / total)
 
 
@@ -334,10 +343,10 @@ def attend_backward(
         if d.table:
             _table_backward(d.table + window * _offsets(grid) ** 2, d_logits, grid, own, seen)
         for key in range(grid.pooled):
-            total = d_logits[key * grid.pitch]
-            for query in range(1, queries):
-                total += d_logits[key * grid.pitch + query]
-            d.pooled_bias[window * grid.pooled + key] = total
+            total = splat(0.0)
+            for query in range(0, queries, LANES):
+                total += first_lanes(load(d_logits + key * grid.pitch + query), queries - query)
+            d.pooled_bias[window * grid.pooled + key] = sum_lanes(total)
 
         _weighted_sums(result, queries, d_logits, 1, grid.pitch, s.k, keys)
         _scatter(d.qkv, result, grid, own, channel, _SCALE, False)

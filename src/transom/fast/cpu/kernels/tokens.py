@@ -17,6 +17,8 @@ from transom.fast.cpu.kernels.vectors import (
     inline,
     load,
     maximum,
+    minimum,
+    quintic,
     routine,
     splat,
     store,
@@ -99,12 +101,10 @@ def norm_backward(
             write(d_x, token, channel, (load(d_row + channel) - mean - load(row + channel) * along) * scale)
 
 
-@inline
-def _normal_tail(t: Vector) -> Vector:
-    """The chance that a standard normal exceeds t >= 0, from a fit of its logarithm. GELU is within 1e-6 with it."""
-    return exp2(
-        ((((t * -0.000502870828 + 0.00730067982) * t - 0.052388065) * t - 0.459368184) * t - 1.15107016) * t - 1.0
-    )
+# The chance that a standard normal exceeds t >= 0 is 2^p(t), for this fitted polynomial. GELU is within 1e-6 with it.
+_LOG_TAIL = (-1.0, -1.15107016, -0.459368184, -0.052388065, 0.00730067982, -0.000502870828)
+# The slope of t 2^p(t) is 2^p(t) times this one.
+_TAIL_SLOPE = (1.0, *(power * math.log(2) * _LOG_TAIL[power] for power in range(1, 6)))
 
 
 @routine
@@ -113,16 +113,18 @@ def gelu(item: Int, row: Floats, runs: Runs, x: Rows, out: Rows) -> None:
         for channel in range(0, x.width, LANES):
             values = read(x, token, channel)
             size = abs(values)
-            put(out, token, channel, maximum(splat(0.0), values) - size * _normal_tail(size), row)
+            put(out, token, channel, maximum(splat(0.0), values) - size * exp2(quintic(size, _LOG_TAIL)), row)
         finish(out, token, row)
 
 
 @routine
-def gelu_backward(item: Int, row: Floats, runs: Runs, x: Rows, grad: Rows, d_x: Rows) -> None:
+def gelu_backward(item: Int, row: Floats, runs: Runs, x: Rows, out: Rows, grad: Rows) -> None:
+    """Make the output again, and turn its gradient into the input's."""
     for token in _tokens(runs, item):
         for channel in range(0, x.width, LANES):
             values = read(x, token, channel)
-            tail = _normal_tail(abs(values))
-            density = exp2(values * values * (-0.5 / math.log(2))) * (2 * math.pi) ** -0.5
-            slope = where_below(values, 0.0, tail, 1.0 - tail) + values * density
-            write(d_x, token, channel, read(grad, token, channel) * slope)
+            size = minimum(splat(16.0), abs(values))  # the tail is 0 well before this, and the slope stays finite
+            tail = exp2(quintic(size, _LOG_TAIL))
+            write(out, token, channel, maximum(splat(0.0), values) - size * tail)
+            slope = tail * quintic(size, _TAIL_SLOPE)
+            write(grad, token, channel, read(grad, token, channel) * where_below(values, 0.0, slope, 1.0 - slope))

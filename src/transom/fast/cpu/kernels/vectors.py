@@ -52,7 +52,13 @@ def instruction(result, *parameters, name=None):
         key = name or emit
         template = type("Template", (ConcreteTemplate,), {"key": key, "cases": [result(*parameters)]})
         infer_global(key, types.Function(template))
-        lower_builtin(key, *parameters)(lambda _, builder, __, values: emit(builder, *values))
+
+        @lower_builtin(key, *parameters)
+        def lower(context, builder, signature, values):
+            # Loops over such wide vectors are unrolled already. Any further, and LLVM runs out of registers.
+            builder.function.attributes.add("optsize")
+            return emit(builder, *values)
+
         return emit
 
     return define
@@ -183,6 +189,14 @@ def where_below(builder, x, limit, below, otherwise):
     return builder.select(builder.fcmp_ordered("<", x, splat(builder, limit)), below, otherwise)
 
 
+@instruction(Vector, Vector, Int)
+def first_lanes(builder, x, count):
+    """`x`, with zeros from lane `count` on."""
+    lanes = _wide(_FLOAT)([float(lane) for lane in range(LANES)])
+    inside = builder.fcmp_ordered("<", lanes, splat(builder, builder.sitofp(count, _FLOAT)))
+    return builder.select(inside, x, _constant(_FLOAT, 0.0))
+
+
 def _across(combine, builder, x):
     while (half := x.type.count // 2) >= 1:
         x = combine(builder, _shuffle(builder, x, x, range(half)), _shuffle(builder, x, x, range(half, 2 * half)))
@@ -195,18 +209,28 @@ min_lanes = instruction(Float, Vector)(lambda builder, x: _across(minimum, build
 
 
 @instruction(Vector, Vector)
-def _power_of_two(builder, rounded):
-    """2^n, from n + ROUNDER + 127."""
+def _as_exponent(builder, rounded):
+    """2^(n - 127) from n + ROUNDER, or 0 if n is 0."""
     return builder.bitcast(builder.shl(builder.bitcast(rounded, _wide(_I32)), _constant(_I32, 23)), rounded.type)
 
 
 @inline
+def quintic(x: Vector, c: tuple[float, ...]) -> Vector:
+    return ((((x * c[5] + c[4]) * x + c[3]) * x + c[2]) * x + c[1]) * x + c[0]
+
+
+_FLOOR = 64  # 2^x is 0 from 2^-64 down, so that no product with it is a slow denormal number
+_EXP2 = tuple(
+    c * 2.0 ** (127 - _FLOOR) for c in (1, 0.693146978, 0.24022242, 0.0555073376, 0.00967151798, 0.00132647423)
+)
+
+
+@inline
 def exp2(x: Vector) -> Vector:
-    """2^x for x up to 0, within 2e-7 of itself. It is 0 below 2^-80, since denormal numbers are slow."""
-    rounded = x + (ROUNDER + 127)
-    f = x - (rounded - (ROUNDER + 127))
-    series = ((((f * 0.00132647423 + 0.00967151798) * f + 0.0555073376) * f + 0.24022242) * f + 0.693146978) * f + 1.0
-    return where_below(x, -80.0, splat(0.0), series * _power_of_two(rounded))
+    """2^x for x up to 0, within 2e-7 of itself: a fitted polynomial of the fraction, times 2 to the whole part."""
+    x = maximum(splat(-_FLOOR), x)
+    rounded = x + (ROUNDER + _FLOOR)
+    return quintic(x - (rounded - (ROUNDER + _FLOOR)), _EXP2) * _as_exponent(rounded)
 
 
 @instruction(types.void, Floats, Floats)
