@@ -7,6 +7,7 @@ import timm
 import torch
 from safetensors.torch import load_file, save_file
 from timm.models import group_parameters
+from torchvision.models.feature_extraction import create_feature_extractor
 
 import transom
 from tests.helpers import tiny, write
@@ -27,6 +28,7 @@ both = pytest.mark.parametrize("name", ["win_tiny", "lgvit_tiny"])
 
 def test_names_are_registered_with_timm():
     assert all(map(timm.is_model, ["win_tiny", "win_small", "win_base", "lgvit_tiny", "swin_tiny"]))
+    assert timm.list_models(module="registration", pretrained=True) == ["lgvit_tiny", "swin_tiny", "win_tiny"]
 
 
 @pytest.mark.parametrize("size", [(224, 224), (448, 224)])
@@ -169,6 +171,44 @@ def test_a_newer_format_is_refused(tmp_path):
 def test_unknown_options_are_errors(options, word):
     with pytest.raises(transom.InputError, match=word):
         transom.create_model("win_tiny", **options)
+
+
+@pytest.mark.parametrize(
+    "options, limit",
+    [
+        ({"depths": [1, 1, 100_000, 1]}, "from 1 to 100"),
+        ({"embed_dim": 32_000}, "up to 512"),
+        ({"embed_dim": 512, "depths": [2, 2, 2, 50]}, "limit is 1,000,000,000"),
+        ({"num_classes": 10**9}, "limit is 1,000,000,000"),
+        ({"num_classes": -1}, "at least 0"),
+        ({"in_chans": 10**7}, "from 1 to 1024"),
+        ({"drop_rate": 5}, "less than 1"),
+        ({"drop_path_rate": math.nan}, "less than 1"),
+        ({"global_pool": "mean"}, "avg"),
+        ({"geometry": {"window": 7000, "halos": [0] * 4, "pools": [[]] * 4}}, "32"),
+        ({"geometry": {"window": 7, "halos": [9999] * 4, "pools": [[]] * 4}}, "32"),
+        ({"geometry": {"window": 7, "halos": [0] * 4, "pools": [[(1, 1, 1)] * 99] * 4}}, "at most 8"),
+        ({"geometry": {"window": 7, "halos": [0] * 4, "pools": [[]] * 4, "taps": [10**9] * 4}}, "256"),
+    ],
+)
+def test_absurd_options_are_refused_with_their_limit(options, limit):
+    with torch.device("meta"), pytest.raises(transom.InputError, match=limit):
+        transom.create_model("lgvit_tiny", **options)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace", "ignore:NOTE", "error::torch.jit.TracerWarning")
+@pytest.mark.parametrize("name", ["win_tiny", "lgvit_tiny", "swin_tiny"])
+@torch.no_grad()
+def test_traces_and_fx_graphs_serve_other_sizes(name):
+    model = tiny(name)
+    traced = torch.jit.trace(model, torch.randn(1, 3, 56, 56), check_trace=False)
+    extractor = create_feature_extractor(model, {"layers.1": "map", "head.fc": "logits"})
+    by_timm = tiny(name, features_only=True, feature_cls="fx")
+    images = torch.randn(2, 3, 75, 130)
+    maps, logits, found = model.forward_stages(images), model(images), extractor(images)
+    actual, expected = (traced(images), found["logits"], found["map"]), (logits, logits, maps[1])
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+    assert [x.shape for x in by_timm(images)] == [x.shape for x in maps] and by_timm.output_fmt == "NHWC"
 
 
 @pytest.mark.parametrize("name", ["win_tiny", "lgvit_tiny", "swin_tiny"])

@@ -8,7 +8,17 @@ import torch
 
 import transom
 from tests.helpers import tiny
-from transom.backbones.geometry import GEOMETRIES
+
+# The paper's settings: the window, then each stage's halo, pools (kernel, dilation, stride) and size at 224 pixels.
+IMAGENET = 7, [3, 2, 1, 0], [[(7, 1, 7), (3, 3, 6)], [(7, 1, 7), (3, 3, 5)], [(7, 1, 7), (3, 3, 4)], []]
+COCO = [[(32, 1, 32), (16, 2, 31)], [(8, 1, 8), (8, 2, 15)], [(8, 1, 8), (4, 2, 7)], [(8, 1, 8), (4, 2, 6)]]
+ADE20K = [[(16, 1, 16), (8, 2, 15)], [(8, 1, 8), (4, 2, 7)], [(8, 1, 8), (4, 2, 6)], [(8, 1, 8), (4, 2, 5)]]
+GEOMETRIES = {
+    "imagenet": (*IMAGENET, [None] * 4),
+    "auto": (*IMAGENET, [56, 28, 14, None]),
+    "coco": (8, [4, 3, 2, 1], COCO, [None] * 4),
+    "ade20k": (8, [4, 3, 2, 1], ADE20K, [None] * 4),
+}
 
 
 def grid(rows, columns):
@@ -75,9 +85,10 @@ def with_mlp(block, y):
 
 
 def assert_block_gives(block, x, expected):
-    torch.testing.assert_close(block(x[None])[0], expected, atol=1e-5, rtol=1e-5)
     with transom.reference_path():
         torch.testing.assert_close(block(x[None])[0], expected, atol=1e-5, rtol=1e-5)
+    fused = block.float()(x[None].float())[0]  # the kernels take float32
+    torch.testing.assert_close(fused.double(), expected, atol=2e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -116,12 +127,21 @@ def test_win_block(conv, kernel_size, pos, shape):
 @torch.no_grad()
 def test_lgvit_block(kind, geometry, pos, stage, shape):
     block = tiny("lgvit_tiny", blocks=(kind, kind), geometry=geometry, pos=pos).double().layers[stage].blocks[0]
-    x, chosen = torch.randn(*shape, 32 << stage).double(), GEOMETRIES[geometry]
-    halo, pools = chosen.halos[stage] * (kind == "local"), chosen.pools[stage] * (kind == "global")
-    mixed = naive_attention(
-        block.attn, block.norm1(x), pos, chosen.window, halo, pools, chosen.taps and chosen.taps[stage]
-    )
+    x, (window, halos, pools, taps) = torch.randn(*shape, 32 << stage).double(), GEOMETRIES[geometry]
+    halo, pools = halos[stage] * (kind == "local"), pools[stage] * (kind == "global")
+    mixed = naive_attention(block.attn, block.norm1(x), pos, window, halo, pools, taps[stage])
     assert_block_gives(block, x, with_mlp(block, x + mixed))
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_every_stage_has_the_papers_geometry(geometry):
+    model, (window, halos, pools, taps) = tiny("lgvit_tiny", depths=[2] * 4, geometry=geometry), GEOMETRIES[geometry]
+    for stage, layer in enumerate(model.layers):
+        local, pooled = (block.attn for block in layer.blocks)
+        assert (local.windows, local.pool) == ((window, halos[stage], False), None)
+        assert pooled.windows == (window, 0, False)
+        found = (list(pooled.pool.pools), pooled.pool.taps) if pooled.pool else ([], None)
+        assert found == (pools[stage], taps[stage])
 
 
 def reached(function, side=28):

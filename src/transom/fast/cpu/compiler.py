@@ -44,6 +44,8 @@ def _entry_point(kernel):
     def work(words):
         items, scratch, scratch_size, arguments = unpack(words)
         own = scratch + _count(words, _THREADS) * scratch_size
+        for index in range(scratch_size):  # leftovers could be denormal numbers, which slow the unused lanes
+            own[index] = 0
         item = _count(words, _TAKEN)
         while item < items:
             kernel(item, own, *arguments)

@@ -74,7 +74,7 @@ def _in_parallel() -> Callable[[Any, int, int, int], None]:
 def launch(name: str, items: int, scratch_size: int, *arguments: Any) -> None:
     """Run the kernel `name` on each of `items`. Each thread gets `scratch_size` floats, which start at zero."""
     function, threads = kernel(name), torch.get_num_threads() if items > 1 else 1
-    scratch = torch.zeros(threads, scratch_size, dtype=torch.float32, device="cpu")
+    scratch = torch.empty(threads, scratch_size, dtype=torch.float32, device="cpu")
     words = array("q", (0, 0, items, scratch.data_ptr(), scratch_size))
     _words(arguments, words)
     if threads > 1:

@@ -1,0 +1,98 @@
+"""Compiling, caching and launching the kernels."""
+
+import multiprocessing
+import sys
+from functools import cache
+
+import pytest
+import torch
+
+from tests.helpers import run, tiny
+from transom.fast.cpu import launch, library
+from transom.fast.cpu.depthwise import Depthwise
+
+
+@pytest.fixture
+def cold(monkeypatch, tmp_path):
+    """A new process's state, with an empty cache. It gives the kernels that get compiled, which cost nothing here."""
+    codes = {name: library._read(name) or library._compile(name) for name in library._INFERENCE_KERNELS}
+    compiled = []
+    monkeypatch.setattr("transom.fast.cpu.compiler.compile_kernel", lambda name, _: compiled.append(name) or codes[name])
+    monkeypatch.setattr(library, "_folder", lambda: tmp_path / "kernels")
+    monkeypatch.setattr(library, "_loaded", {})
+    monkeypatch.setattr(library, "_pixels_seen", 0)
+    monkeypatch.setattr(library, "_linker", cache(library._linker.__wrapped__))
+    return compiled
+
+
+@torch.no_grad()
+def test_small_predictions_do_not_wait_for_the_compiler_but_many_do(cold, monkeypatch):
+    monkeypatch.setattr(library, "_PIXELS_BEFORE_COMPILING", 5000)
+    model, images = tiny("win_tiny"), torch.randn(1, 3, 64, 64)
+    plain = model(images)
+    assert not cold
+    torch.testing.assert_close(model(images), plain, atol=1e-4, rtol=1e-4)
+    assert len(cold) == 4
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_training_takes_the_same_kernels_with_a_cold_cache(frozen, request):
+    model, images = tiny("win_tiny").requires_grad_(not frozen), torch.randn(1, 3, 40, 40)
+    warm = model(images)
+    request.getfixturevalue("cold")
+    assert torch.equal(model(images), warm)
+
+
+def test_the_cache_is_used_and_a_damaged_file_is_made_again(cold, tmp_path):
+    library.compile_kernels()
+    file = tmp_path / "kernels" / "gelu"
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-100])
+    library._loaded.clear(), cold.clear(), library._linker.cache_clear()
+    library.compile_kernels()
+    assert cold == ["gelu"] and file.read_bytes() == whole and len(list(file.parent.iterdir())) == 4
+
+
+def test_kernels_work_where_nothing_can_be_written(cold, tmp_path):
+    (tmp_path / "kernels").touch()  # a file in the folder's place stops even the superuser
+    assert tiny("win_tiny")(torch.randn(1, 3, 32, 32)).isfinite().all() and cold
+
+
+FRESH_PROCESS = """
+import sys, torch, transom
+with torch.no_grad():
+    transom.create_model("win_tiny", embed_dim=32, depths=[1, 1, 1, 1]).eval()(torch.randn(1, 3, 32, 32))
+from transom.fast.cpu.library import kernels_are_ready
+assert kernels_are_ready() and "numba" not in sys.modules
+"""
+
+
+def test_a_new_process_loads_cached_kernels_without_numba():
+    if not all(map(library._read, library._INFERENCE_KERNELS)):
+        pytest.skip("the kernel cache cannot be written here")
+    run([sys.executable, "-c", FRESH_PROCESS])
+
+
+def convolve_with_gradients(threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    leaves = [torch.randn(shape, requires_grad=True) for shape in ((2, 31, 9, 64), (64, 1, 7, 7), (64,))]
+    out = Depthwise.apply(*leaves)
+    results = [each.detach().numpy().tobytes() for each in (out, *torch.autograd.grad(out, leaves[:2], out))]
+    torch.set_num_threads(before)
+    return results
+
+
+def test_results_do_not_depend_on_the_threads(monkeypatch):
+    alone = convolve_with_gradients(1)
+    assert convolve_with_gradients(3) == alone
+    monkeypatch.setattr(launch, "_in_parallel", lambda: launch._on_new_threads)
+    assert convolve_with_gradients(3) == alone
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_kernels_survive_a_fork():
+    expected = convolve_with_gradients(2)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(convolve_with_gradients, [1]).get(timeout=120) == expected
