@@ -17,7 +17,9 @@ def cold(monkeypatch, tmp_path):
     """A new process's state, with an empty cache. It gives the kernels that get compiled, which cost nothing here."""
     codes = {name: library._read(name) or library._compile(name) for name in library._INFERENCE_KERNELS}
     compiled = []
-    monkeypatch.setattr("transom.fast.cpu.compiler.compile_kernel", lambda name, _: compiled.append(name) or codes[name])
+    monkeypatch.setattr(
+        "transom.fast.cpu.compiler.compile_kernel", lambda name, _: compiled.append(name) or codes[name]
+    )
     monkeypatch.setattr(library, "_folder", lambda: tmp_path / "kernels")
     monkeypatch.setattr(library, "_loaded", {})
     monkeypatch.setattr(library, "_pixels_seen", 0)
