@@ -1,0 +1,38 @@
+"""Use each thing that ships inside the package: patches, recipes, the detection head, the report and the page.
+
+It runs in an empty folder, with transom installed in ./site.
+"""
+
+import re
+import subprocess
+import urllib.request
+from pathlib import Path
+
+from PIL import Image
+from safetensors.torch import load_file
+
+import transom
+from transom.tasks.detect.anchor_free.pretrained import SHIPPED
+
+assert Path(transom.__file__).resolve().is_relative_to(Path("site").resolve()), transom.__file__
+assert "cat" in transom.demo("lgvit_tiny").top[0]["label"]
+
+for number, split in enumerate(("train", "val")):
+    for part in ("images", "labels"):
+        Path("data", part, split).mkdir(parents=True)
+    Image.effect_noise((64, 64), 30 + number).save(f"data/images/{split}/{number}.png")
+    Path(f"data/labels/{split}/{number}.txt").write_text("0 0.5 0.5 0.4 0.4")
+Path("data/classes.txt").write_text("person")
+transom.train("data", "run", image_size=64, lr=1e-9, set={"steps": 1})
+shipped, trained = load_file(SHIPPED["coco"]), load_file("run/last/model.safetensors")
+assert (shipped["box_bins.weight"] - trained["box_bins.weight"]).abs().max() < 1e-5
+assert Path("run/report.html").is_file()
+
+with subprocess.Popen(["site/bin/transom", "serve", "run", "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
+    try:
+        address = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
+        page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read()
+        assert b"<script" in page
+    finally:
+        server.terminate()
+assert server.returncode == 0
