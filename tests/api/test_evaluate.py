@@ -27,6 +27,10 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+def drop_a_box(document, split):
+    del document["annotations"][2]
+
+
 def test_changed_labels_lead_the_ranking(trained, tmp_path):
     data = class_folders(tmp_path / "data")
     (data / "val/red/0.png").rename(data / "val/blue/was-red.png")
@@ -44,9 +48,6 @@ def test_changed_labels_lead_the_ranking(trained, tmp_path):
 
 
 def test_a_missing_box_and_a_wrong_mask_lead_the_ranking(trained, tmp_path):
-    def drop_a_box(document, split):
-        del document["annotations"][2]
-
     masks = mask_folders(tmp_path / "masks")
     save(masks / "masks/val/1.png", (3 - scene([1, 1])[1]) % 3)
     for task, data in (("detect", coco_set(tmp_path / "boxes", drop_a_box, masks=False)), ("segment", masks)):
@@ -71,12 +72,13 @@ def test_names_stay_text_in_the_rows_and_the_page(tmp_path, capsys):
 
 
 def test_a_detectors_operating_point_is_printed_and_drawn(trained, tmp_path, capsys):
-    data, run, _ = trained("detect")
-    result = transom.evaluate(run, data, out=tmp_path)
+    data, run = coco_set(tmp_path / "data", drop_a_box, masks=False), trained("detect")[1]
+    result = transom.evaluate(run, data, out=tmp_path / "out")
     curve, confusion = result["by_threshold"], result["confusion"]
     assert curve["f1"][curve["threshold"].index(result["threshold"])] == result["f1"]
-    assert confusion["labels"][-1] == "(nothing)" and sum(map(sum, confusion["counts"][:-1])) == 6
-    page = (tmp_path / "report.html").read_text("utf-8")
+    assert confusion["labels"][-1] == "(nothing)" and sum(map(sum, confusion["counts"][:-1])) == 5
+    assert confusion["counts"][-1][confusion["labels"].index("red")] >= 1
+    page = (tmp_path / "out/report.html").read_text("utf-8")
     assert f"f1: {result['f1']:.4g} at threshold {result['threshold']}<" in page and "(nothing)" in page
     eval_command(str(run), str(data))
     printed = " ".join(capsys.readouterr().out.split())

@@ -59,6 +59,8 @@ def test_each_tag_is_reported_from_its_own_threshold():
     assert task.answer(prediction) == Tags([2, 0], [0.5, 0.2])
     assert task.answer(prediction, 0.6) == Tags([1], [0.8]) and task.answer(prediction, 0) == prediction
     assert tagger().answer(prediction).labels == [1, 2]
+    with pytest.raises(transom.InputError, match="each of the 3 classes"):
+        tagger([0.5])
     ours = {"logits": torch.tensor([[0.2, 0.8, 0.6]]).logit()}
     assert task.final_outputs(ours, (1, 1))["tags"].tolist() == [0, 2]
     assert task.same_answers(ours, {"logits": torch.tensor([[0.3, 0.1, 0.4]]).logit()}).tolist() == [True, False]

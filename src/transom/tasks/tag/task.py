@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from transom.data.dataset import Sample
+from transom.errors import InputError
+from transom.models.spec import ModelSpec
 from transom.tasks.base import ClassMapping, Outputs, Picture, Review, Runner, Scores, class_keys
 from transom.tasks.classify.transforms import ClassifySettings
 from transom.tasks.classify.whole_image import WholeImageTask
@@ -27,6 +29,11 @@ class Tag(WholeImageTask):
     calibration_keys: ClassVar = {"class_thresholds"}
     answer_axes: ClassVar = {"scores": {}, "tags": {0: "tags"}}
     worst_title = "The worst images"
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        if len(self.threshold) != len(spec.classes):
+            raise InputError(f"class_thresholds needs one number for each of the {len(spec.classes)} classes")
 
     def target(self, sample: Sample, mapping: ClassMapping) -> Tensor:
         return torch.from_numpy(self._truth([sample], mapping)[0]).float()
