@@ -153,5 +153,6 @@ def expand_table(table: Tensor, windows: Windows) -> Tensor:
     """
     span, starts = windows.span, range(windows.size - 1, -1, -1)
     table = table.flip(-2, -1)
-    by_column = torch.stack([table[..., start : start + span] for start in starts], -3).flatten(-2)
+    by_column = torch.cat([table[..., start : start + span] for start in starts], -2)
+    by_column = by_column.flatten(-2).unflatten(-1, (windows.size, -1))
     return torch.cat([by_column[..., start * span : (start + span) * span] for start in starts], -2)
