@@ -11,20 +11,19 @@ import torch
 
 import transom
 from benchmarks.common import Targets
-from transom.api.sources import open_network
-from transom.deploy.graph import write_float, write_int8
 from transom.deploy.measure import peak_mib, take_turns
-from transom.fast import cpu_has_bf16
+from transom.fast import compile_kernels, cpu_has_bf16
+from transom.fast.hardware import cpu_has_vnni
 
 MODELS = ("win_tiny", "lgvit_tiny")
 LARGE = {"size": "800x1280", "batch_size": 1}
 # Each case's floors for the two models: with AVX-512 and bf16, then with AVX2 only.
 CPU_CASES = [
-    ({"precision": "fp32"}, (1.3, 1.1), (1.1, 0.95)),
-    ({"precision": "fp32", **LARGE}, (1.6, 1.3), (1.1, 0.95)),
-    ({"precision": "bf16"}, (1.15, 0.95), None),
-    ({"precision": "bf16", **LARGE}, (1.25, 1.0), None),
-    ({"train": True}, (1.1, 0.85), (1.0, 0.85)),
+    ({"precision": "fp32"}, (1.7, 1.6), (1.15, 1.05)),
+    ({"precision": "fp32", **LARGE}, (2.0, 1.7), (1.15, 1.05)),
+    ({"precision": "bf16"}, (1.25, 1.1), None),
+    ({"precision": "bf16", **LARGE}, (1.4, 1.25), None),
+    ({"train": True}, (1.15, 1.0), (1.1, 1.0)),
 ]
 
 
@@ -63,15 +62,24 @@ def memory(targets, rounds):
 
 
 def int8(targets, rounds):
-    task, network = open_network("win_tiny")
+    for model in MODELS:
+        auto, quantised = (transom.bench(model, device="cpu", rounds=rounds, precision=p) for p in ("auto", "int8"))
+        targets.check(f"{model} in int8, against auto [{describe(quantised)}]", quantised["speed"], ">=", auto["speed"])
+
+
+def onnx(targets, rounds):
     with TemporaryDirectory() as scratch:
-        exact, quantised = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
-        write_float(task, network, exact)
-        write_int8(task, exact, quantised)
-        slow, fast = (transom.bench(file, device="cpu", rounds=rounds)["speed"] for file in (exact, quantised))
-    targets.check("win_tiny in int8, against the float file", fast, ">=", slow)
-    if torch.cpu._is_vnni_supported():
-        targets.check("win_tiny in int8, with VNNI", fast, ">=", 2.5)
+
+        def speed(model, **options):
+            transom.export(model, file := Path(scratch, "model.onnx"), **options)
+            return transom.bench(file, device="cpu", precision="fp32", rounds=rounds)["speed"]
+
+        for model, floor in zip(MODELS, (1.1, 0.95), strict=True):
+            targets.check(f"{model} in ONNX Runtime, at a fixed size", speed(model, size=224), ">=", floor)
+        exact, quantised = speed("win_tiny"), speed("win_tiny", int8=True)
+    targets.check("win_tiny's int8 file, against its float file", quantised, ">=", exact)
+    if cpu_has_vnni():
+        targets.check("win_tiny's int8 file, with VNNI", quantised, ">=", 2.5)
 
 
 def gpu(targets, rounds):
@@ -91,11 +99,12 @@ def gpu(targets, rounds):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cpu, memory, int8, gpu)}
+    parts = {part.__name__: part for part in (cpu, memory, int8, onnx, gpu)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=["cpu", "memory", "int8"])
+    parser.add_argument("--only", nargs="+", choices=parts, default=["cpu", "memory", "int8", "onnx"])
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
+    compile_kernels()
     with Targets() as targets:
         for name in arguments.only:
             parts[name](targets, arguments.rounds)

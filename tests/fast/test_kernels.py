@@ -85,7 +85,7 @@ def test_bf16_is_rounded_as_pytorch_rounds_it():
 def test_bytes_are_within_half_a_step_and_hold_zero_exactly(tokens, channels, scale, mean):
     x = (torch.randn(tokens, channels) + mean) * scale
     x[:, 3] = 0
-    values, ranges, _ = converted(x, torch.uint8)
+    values, ranges, *_ = converted(x, torch.uint8)
     restored = values * ranges[:, :1] + ranges[:, 1:]
     assert ((restored - x).abs() <= 0.501 * (x.amax(1) - x.amin(1))[:, None] / 254).all()
     assert not restored[:, 3].any()

@@ -1,13 +1,14 @@
 """Compiling, caching and launching the kernels."""
 
 import multiprocessing
+import os
 import sys
 from functools import cache
 
 import pytest
 import torch
 
-from tests.helpers import run, tiny
+from tests.helpers import ROOT, run, tiny
 from transom.fast.cpu import launch, library
 from transom.fast.cpu.depthwise import Depthwise
 
@@ -17,9 +18,7 @@ def cold(monkeypatch, tmp_path):
     """A new process's state, with an empty cache. It gives the kernels that get compiled, which cost nothing here."""
     codes = {name: library._read(name) or library._compile(name) for name in library._INFERENCE_KERNELS}
     compiled = []
-    monkeypatch.setattr(
-        "transom.fast.cpu.compiler.compile_kernel", lambda name, _: compiled.append(name) or codes[name]
-    )
+    monkeypatch.setattr("transom.fast.cpu.compiler.compile_kernel", lambda name: compiled.append(name) or codes[name])
     monkeypatch.setattr(library, "_folder", lambda: tmp_path / "kernels")
     monkeypatch.setattr(library, "_loaded", {})
     monkeypatch.setattr(library, "_pixels_seen", 0)
@@ -73,6 +72,20 @@ def test_a_new_process_loads_cached_kernels_without_numba():
     if not all(map(library._read, library._INFERENCE_KERNELS)):
         pytest.skip("the kernel cache cannot be written here")
     run([sys.executable, "-c", FRESH_PROCESS])
+
+
+WITH_THE_OTHER_REGISTERS = """
+from transom.fast.cpu import target
+wide = target.has_wide_registers()
+target.has_wide_registers = lambda: not wide
+from tests.fast.test_attention import KINDS, attend_cpu, compare
+for windows in KINDS:
+    compare(attend_cpu, 16, 13, windows, "each", 70)
+"""
+
+
+def test_attention_is_right_with_the_tiles_of_both_avx2_and_avx512(tmp_path):
+    run([sys.executable, "-c", WITH_THE_OTHER_REGISTERS], env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, cwd=ROOT)
 
 
 def convolve_with_gradients(threads):

@@ -70,9 +70,30 @@ def has_hooks(network: nn.Module) -> bool:
     return has_global_hooks() or any(map(_any_hooks, network.modules()))
 
 
+def descendants(module: nn.Module) -> list[nn.Module]:
+    """Every module inside this one. It is asked at each call, and `modules()` takes several times as long."""
+    found = [module]
+    for each in found:
+        found += [child for child in each._modules.values() if child is not None]
+    return found[1:]
+
+
+def own_weights(module: nn.Module) -> list[nn.Parameter]:
+    return [each for each in module._parameters.values() if each is not None]
+
+
 def are_untouched(modules: list[nn.Module], device: torch.device) -> bool:
     """Whether the modules themselves have no hook and no replaced `forward`, and hold ordinary tensors on `device`."""
-    if any(_any_hooks(module) or "forward" in vars(module) for module in modules):
-        return False
-    weights = (each for module in modules for each in module._parameters.values() if each is not None)
-    return all(type(each) in (nn.Parameter, Tensor) and each.device == device for each in weights)
+    for module in modules:
+        if _any_hooks(module) or "forward" in vars(module):
+            return False
+        for weight in own_weights(module):
+            if type(weight) not in (nn.Parameter, Tensor) or weight.device != device:
+                return False
+    return True
+
+
+def settings_of(module: nn.Module) -> tuple[object, ...]:
+    """Its class, the options that PyTorch's layers list as constants, and its weights' shapes."""
+    options = map(vars(module).get, getattr(type(module), "__constants__", ()))
+    return type(module), *options, *[weight.shape for weight in own_weights(module)]

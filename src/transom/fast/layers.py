@@ -5,14 +5,13 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from timm.layers import DropPath
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from transom.backbones.layers import WindowAttention
 from transom.backbones.lgvit import ConvMerge, LGViTBlock, LocalGlobalAttention
 from transom.backbones.pooled_keys import KeyPool
-from transom.backbones.position import DCPE, LePE
+from transom.backbones.position import DCPE, BiasTable, LePE
 from transom.backbones.pyramid import Stage, Stem
 from transom.backbones.win import PatchMerge, WinAttention, WinBlock
 from transom.fast import dispatch, training
@@ -25,25 +24,25 @@ from transom.ops.attention import Pooled
 from transom.ops.windows import join_neighbours
 
 
+def _settings(modules: list[nn.Module]) -> list[object]:
+    """What each module computes, but for its weights' values. A geometry is read afresh, so it may change."""
+    return [dispatch.settings_of(each) for each in modules if type(each) not in (KeyPool, BiasTable)]
+
+
 class Fused(nn.Module):
     """A layer that reads its children's weights in place of calling them, as long as that comes to the same."""
 
     int8 = False
-    as_built: list[tuple[type, str]]
-
-    @staticmethod
-    def child_settings(children: list[nn.Module]) -> list[tuple[type, str]]:
-        """What each child computes, but for its weights. Rates and geometries are read afresh, so they may change."""
-        return [(type(child), child.extra_repr()) for child in children if not isinstance(child, DropPath | KeyPool)]
+    as_built: list[object]
 
     def note_children(self) -> None:
-        self.as_built = self.child_settings(list(self.modules())[1:])
+        self.as_built = _settings(dispatch.descendants(self))
 
     def may_fuse(self, x: Tensor) -> bool:
         if not dispatch.may_fuse(x) or self.would_wait(x) or dispatch.has_global_hooks():
             return False
-        children = list(self.modules())[1:]
-        return dispatch.are_untouched(children, x.device) and self.child_settings(children) == self.as_built
+        children = dispatch.descendants(self)
+        return dispatch.are_untouched(children, x.device) and _settings(children) == self.as_built
 
     def would_wait(self, x: Tensor) -> bool:
         """A small prediction runs the plain layers rather than wait for the compiler. Training and int8 never do."""
@@ -106,7 +105,7 @@ class FusedDCPE(Fused, DCPE):
         """They depend only on the weights and the map's size, so inference on a CPU keeps the last ones."""
         run = super().vectors
         if not torch.is_grad_enabled() and self.may_fuse(offsets) and offsets.is_cpu:
-            return remembered(self, offsets, run)
+            return remembered(self, run, offsets)
         return run(offsets)
 
     def pooled_bias(self, mean: Tensor, vectors: Tensor, which: Tensor) -> Tensor:

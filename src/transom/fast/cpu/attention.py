@@ -51,21 +51,21 @@ def _grid(qkv: Tensor, windows: Windows, pooled_keys: Tensor | None) -> _Grid:
 
 
 def _broadcast(bias: Tensor | None, *shape: int) -> tuple[Any, ...]:
-    return (None, 0, 0, 0) if bias is None else (bias, *bias.expand(shape).stride()[:3])
+    return (None, (0, 0, 0)) if bias is None else (bias, bias.expand(shape).stride()[:3])
 
 
 def _operands(qkv: Tensor, grid: _Grid, windows: Windows, context: tuple[Tensor | None, ...]) -> tuple[Any, ...]:
     table, keys, values, bias, lepe = context
     each_window = len(qkv), grid.heads, grid.rows * grid.columns
     tables = _broadcast(table, *each_window, windows.offsets, windows.offsets)
-    return Rows(qkv), tables, keys, values, _broadcast(bias, *each_window, grid.pooled), lepe
+    return Rows(qkv), *tables, keys, values, *_broadcast(bias, *each_window, grid.pooled), lepe
 
 
 def _attend(qkv: Tensor, windows: Windows, context: tuple[Tensor | None, ...]) -> Tensor:
     grid = _grid(qkv, windows, context[1])
     out = qkv.new_empty(*qkv.shape[:3], grid.heads * LANES)
     items = len(out) * grid.rows * grid.heads
-    launch("attend", items, grid.scratch_size(False), grid, _operands(qkv, grid, windows, context), Rows(out))
+    launch("attend", items, grid.scratch_size(False), grid, *_operands(qkv, grid, windows, context), Rows(out))
     return out
 
 
@@ -91,11 +91,11 @@ class _Attention(torch.autograd.Function):
         d_keys, d_values, d_lepe = (parts(x, grid.rows, 2) for x in (keys, values, lepe))
         d_qkv = torch.zeros_like(qkv) if grid.halo else torch.empty_like(qkv)
         operands = _operands(qkv, grid, ctx.windows, tuple(context))
-        arguments = grid, operands, Rows(grad.contiguous()), Rows(d_qkv), d_table, d_keys, d_values, d_bias, d_lepe
+        arguments = grid, *operands, Rows(grad.contiguous()), Rows(d_qkv), d_table, d_keys, d_values, d_bias, d_lepe
         phases = ctx.windows.count(ctx.windows.span)
         for phase in range(min(phases, grid.rows)):
             items = len(qkv) * len(range(phase, grid.rows, phases)) * grid.heads
-            launch("attend_backward", items, grid.scratch_size(True), arguments, phase, phases)
+            launch("attend_backward", items, grid.scratch_size(True), *arguments, (phase, phases))
         # Autograd sums each gradient over the axes on which its input was broadcast.
         d_keys, d_values, d_lepe = (None if x is None else x.sum(2) for x in (d_keys, d_values, d_lepe))
         return None, d_qkv, d_table, d_keys, d_values, d_bias, d_lepe

@@ -8,6 +8,8 @@ from llvmlite import binding
 from numba import types
 from numba.extending import intrinsic
 
+from transom.errors import InputError
+from transom.fast.cpu import target
 from transom.fast.cpu.kernels import attention, depthwise, tokens
 from transom.fast.cpu.kernels.vectors import OPTIONS, Floats, Int, instruction
 
@@ -54,8 +56,11 @@ def _entry_point(kernel):
     return work
 
 
-def compile_kernel(name: str, machine: binding.TargetMachine) -> bytes:
+def compile_kernel(name: str) -> bytes:
     """An object file that defines the function `transom_<name>`."""
+    if numba.config.DISABLE_JIT:
+        raise InputError("the CPU kernels cannot be compiled with NUMBA_DISABLE_JIT set; unset it for one run")
+    machine = target.new_machine()
     entry = _entry_point((vars(attention) | vars(depthwise) | vars(tokens))[name])
     module = binding.parse_assembly(entry.inspect_llvm().replace(" optsize", ""))
     # With the rest made private, LLVM sees that nothing raises, and drops the calls into Python that would report it.

@@ -35,6 +35,9 @@ def _norm(layer: nn.LayerNorm) -> Norm:
 def _bands(step: int, *maps: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """Maps (B, H, ...) side by side: some images at a time, or else rows in multiples of `step`."""
     batch, height, width, channels = maps[0].shape
+    if maps[0].numel() <= BAND:
+        yield maps
+        return
     for images in zip(*(x.split(band_length(batch, height * width * channels)) for x in maps), strict=True):
         rows = height if len(images[0]) > 1 else step * band_length(-(-height // step), step * width * channels)
         yield from zip(*(x.split(rows, 1) for x in images), strict=True)

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -21,39 +21,42 @@ class Rows(NamedTuple):
     """Tokens (..., C) as a kernel reads or writes them: in float32, in bf16, or as bytes.
 
     A byte stands for byte * step + offset, with its token's step and offset in `ranges` (tokens, 2). A product of
-    bytes carries their `ranges` on, and stands for value * step + offset * terms[0] + terms[1].
+    bytes carries their `ranges` on, and stands for value * step + offset * sums + bias.
     """
 
     values: Tensor
     ranges: Tensor | None = None
-    terms: Tensor | None = None  # (2, C): the sum of each output's weights, and its bias
+    sums: Tensor | None = None  # (C,): of each output's weights
+    bias: Tensor | None = None
 
 
-NO_ROWS = (0, 0, 0, None, None)
+NO_ROWS = (0, 0, 0, 0, 0, 0)
+Argument = Rows | Tensor | tuple[int, ...] | float | None  # a kernel reads them as one run of 64-bit words
 
 
 def floats(x: Tensor) -> Tensor:
     """`x` as a kernel takes anything that is not `Rows`."""
-    return x.float().contiguous()
+    return (x if x.dtype is torch.float32 else x.float()).contiguous()
 
 
-def _words(arguments: Iterable[Any], words: "array[int]") -> None:
-    for each in arguments:
-        if isinstance(each, int):
-            words.append(each)
-        elif each is None:
-            words.append(0)
-        elif isinstance(each, Rows):
-            assert each.values.is_contiguous() and each.values.is_cpu
-            words.extend((each.values.data_ptr(), each.values.element_size(), each.values.shape[-1]))
-            _words(each[1:], words)
-        elif isinstance(each, tuple):
-            _words(each, words)
-        elif isinstance(each, float):
-            words.frombytes(struct.pack("d", each))
-        else:
-            assert each.is_contiguous() and each.is_cpu and each.dtype == torch.float32
-            words.append(each.data_ptr())
+def _address(x: Tensor | None) -> int:
+    if x is None:
+        return 0
+    assert x.is_contiguous() and x.is_cpu and x.dtype is torch.float32
+    return x.data_ptr()
+
+
+def _add_words(words: "array[int]", argument: Any) -> None:
+    if isinstance(argument, Rows):
+        values, width = argument.values, argument.values.shape[-1]
+        assert values.is_contiguous() and values.is_cpu and width % LANES == 0
+        words.extend((values.data_ptr(), values.element_size(), width, *map(_address, argument[1:])))
+    elif isinstance(argument, tuple):
+        words.extend(argument)
+    elif isinstance(argument, float):
+        words.frombytes(struct.pack("d", argument))
+    else:
+        words.append(_address(argument))
 
 
 def _on_new_threads(function: Any, call: int, threads: int, _: int) -> None:
@@ -71,12 +74,13 @@ def _in_parallel() -> Callable[[Any, int, int, int], None]:
     return _on_new_threads
 
 
-def launch(name: str, items: int, scratch_size: int, *arguments: Any) -> None:
+def launch(name: str, items: int, scratch_size: int, *arguments: Argument) -> None:
     """Run the kernel `name` on each of `items`. Each thread gets `scratch_size` floats, which start at zero."""
     function, threads = kernel(name), torch.get_num_threads() if items > 1 else 1
     scratch = torch.empty(threads, scratch_size, dtype=torch.float32, device="cpu")
     words = array("q", (0, 0, items, scratch.data_ptr(), scratch_size))
-    _words(arguments, words)
+    for argument in arguments:
+        _add_words(words, argument)
     if threads > 1:
         _in_parallel()(function, words.buffer_info()[0], threads, 0)
     else:

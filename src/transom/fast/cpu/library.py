@@ -11,9 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from transom.fast.cpu import target
+
 _INFERENCE_KERNELS = ("add_norm", "attend", "depthwise", "gelu")
 _PIXELS_BEFORE_COMPILING = 1_200_000  # one image at a detector's size, or two dozen at a classifier's
 _DIGEST_SIZE = 32
+_NO_FOLDER = OSError, RuntimeError  # the second is for a user with no home
 
 
 def fork_safe_lock() -> threading.Lock:
@@ -30,26 +33,8 @@ _pixels_seen = 0
 
 
 @cache
-def _llvm() -> Any:
-    from llvmlite import binding  # not at import: a GPU has no use for it
-
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding
-
-
-def _processor() -> dict[str, str]:
-    return {"cpu": _llvm().get_host_cpu_name(), "features": _llvm().get_host_cpu_features().flatten()}
-
-
-def _machine() -> Any:
-    target = _llvm().Target.from_triple(_llvm().get_process_triple())
-    return target.create_target_machine(**_processor(), opt=3, codemodel="jitdefault", jit=True)
-
-
-@cache
 def _linker() -> Any:
-    return _llvm().create_mcjit_compiler(_llvm().parse_assembly(""), _machine())
+    return target.llvm().create_mcjit_compiler(target.llvm().parse_assembly(""), target.new_machine())
 
 
 @cache
@@ -57,14 +42,14 @@ def _folder() -> Path:
     """One for each version of the kernels on each kind of processor, so that nothing stale is ever found."""
     here = Path(__file__).parent
     sources = [file.read_bytes() for file in (here / "compiler.py", *sorted(here.glob("kernels/*.py")))]
-    identity = repr((sources, _llvm().get_process_triple(), _llvm().llvm_version_info, _processor()))
+    identity = repr((sources, target.description()))
     root = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(root, "transom", "kernels", hashlib.sha256(identity.encode()).hexdigest()[:16])
 
 
 def _read(name: str) -> bytes | None:
     """The cached code, unless it is missing or damaged."""
-    with suppress(OSError):
+    with suppress(*_NO_FOLDER):
         stored = (_folder() / name).read_bytes()
         digest, code = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
         if hashlib.sha256(code).digest() == digest:
@@ -75,8 +60,8 @@ def _read(name: str) -> bytes | None:
 def _compile(name: str) -> bytes:
     from transom.fast.cpu.compiler import compile_kernel
 
-    code = compile_kernel(name, _machine())
-    with suppress(OSError):  # where nothing can be written, each process compiles for itself
+    code = compile_kernel(name)
+    with suppress(*_NO_FOLDER):  # where nothing can be written, each process compiles for itself
         _folder().mkdir(parents=True, exist_ok=True)
         (partial := _folder() / uuid.uuid4().hex).write_bytes(hashlib.sha256(code).digest() + code)
         partial.replace(_folder() / name)
@@ -88,7 +73,7 @@ def kernel(name: str) -> Callable[[Any], None]:
     if name not in _loaded:
         with _lock:
             if name not in _loaded:
-                _linker().add_object_file(_llvm().ObjectFileRef.from_data(_read(name) or _compile(name)))
+                _linker().add_object_file(target.llvm().ObjectFileRef.from_data(_read(name) or _compile(name)))
                 _linker().finalize_object()
                 address = _linker().get_function_address(f"transom_{name}")
                 _loaded[name] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)

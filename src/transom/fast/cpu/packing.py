@@ -5,20 +5,19 @@ serves as a mark that nothing has written since. With no second owner, ending it
 """
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
 from transom.fast.cpu.library import fork_safe_lock
+from transom.fast.dispatch import descendants, own_weights
 
 Made = TypeVar("Made")
 
-_MOST_ANSWERS = 2  # a layer asks about plain keys and about pooled ones
-
 _made: WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, Any]] = WeakKeyDictionary()
-_answers: WeakKeyDictionary[nn.Module, list[tuple[Tensor, list[object], Tensor]]] = WeakKeyDictionary()
 _lock = fork_safe_lock()
 
 
@@ -40,19 +39,26 @@ def derived(weight: Tensor, make: Callable[..., Made], *options: Hashable) -> Ma
             kept.clear()
         if key not in kept:
             kept[key] = make(weight, *options)
-            torch._lazy_clone(weight)
+            with suppress(RuntimeError):  # pinned memory cannot be marked, so it is packed each time
+                torch._lazy_clone(weight)
         return kept[key]
 
 
-def _new_mark(_: Tensor) -> object:
-    return object()
+class _Answer(NamedTuple):
+    question: Tensor
+    weights: list[Tensor]
+    answer: Tensor
 
 
-def remembered(module: nn.Module, x: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
-    """run(x), kept for the last few inputs, until a weight of `module` is written. `x` must never be changed."""
-    marks, answers = [derived(weight, _new_mark) for weight in module.parameters()], _answers.get(module, [])
-    for known, known_marks, answer in answers:
-        if known is x and known_marks == marks:
-            return answer
-    _answers[module] = [(x, marks, answer := run(x)), *answers[: _MOST_ANSWERS - 1]]
-    return answer
+_answers: WeakKeyDictionary[nn.Module, list[_Answer]] = WeakKeyDictionary()
+
+
+def remembered(module: nn.Module, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """run(x), kept for the last two tensors `x`, which must never change. The weights are few, so they are compared."""
+    weights, known = [each for child in descendants(module) for each in own_weights(child)], _answers.get(module, [])
+    for each in known:
+        if each.question is x and all(map(torch.equal, weights, each.weights)):
+            return each.answer
+    new = _Answer(x, [each.clone() for each in weights], run(x))
+    _answers[module] = [new, *known[:1]]
+    return new.answer

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from transom.fast import hardware
-from transom.fast.cpu.launch import Rows
+from transom.fast.cpu.launch import Rows, floats
 from transom.fast.cpu.packing import can_be_watched, derived
 from transom.fast.products import matmul, multiplies_with_onednn
 
@@ -48,7 +48,7 @@ def product(layer: nn.Linear | nn.Conv2d, x: Rows) -> Rows:
         packed, scales, zero_points, sums = derived(weight, _quantise)
         operands = x.values, 1.0, 0, packed, scales, zero_points, None, 1.0, 0
         values = torch.ops.onednn.qlinear_pointwise(*operands, torch.float32, "none", [], "")
-        return Rows(values, x.ranges, torch.stack([sums, torch.zeros_like(sums) if bias is None else bias.float()]))
+        return Rows(values, x.ranges, sums, torch.zeros_like(sums) if bias is None else floats(bias))
     ready = weight.ndim == 2 and weight.dtype == dtype and not multiplies_with_onednn(weight.device, dtype)
     matrix = derived(weight, _pack, dtype) if can_be_watched(weight) and not ready else as_matrix(weight).to(dtype)
     return Rows(matmul(x.values, matrix, None if bias is None else bias.to(dtype)))

@@ -35,8 +35,9 @@ def add_norm(
 ) -> None:
     """Write x + branch to `summed`, and its LayerNorm to `normed`. `summed` may be `x` itself."""
     (items, runs), width = _runs(x.values, _RUN), x.values.shape[-1]
-    affine = (floats(norm[0]).view(width), floats(norm[1]).view(width), float(norm[2])) if norm else (None, None, 0.0)
-    launch("add_norm", items, width, runs, x, branch or NO_ROWS, summed or NO_ROWS, affine, normed or NO_ROWS)
+    assert not norm or norm[0].shape == norm[1].shape == (width,), "the tokens do not have the layer's width"
+    affine = (floats(norm[0]), floats(norm[1]), float(norm[2])) if norm else (None, None, 0.0)
+    launch("add_norm", items, width, runs, x, branch or NO_ROWS, summed or NO_ROWS, *affine, normed or NO_ROWS)
 
 
 def converted(x: Tensor, dtype: torch.dtype) -> Rows:
@@ -73,7 +74,7 @@ class LayerNorm(torch.autograd.Function):
         (items, runs), width = _runs(x, _SUMMED_RUN), x.shape[-1]
         d_x, sums = torch.empty_like(x), x.new_zeros(items, 2, width, dtype=torch.float32)
         operands = Rows(x), floats(gain), ctx.eps, Rows(grad.contiguous())
-        launch("norm_backward", items, 2 * width, runs, operands, Rows(d_x), sums)
+        launch("norm_backward", items, 2 * width, runs, *operands, Rows(d_x), sums)
         return d_x, *sums.sum(0), None, None
 
 

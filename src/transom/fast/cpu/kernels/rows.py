@@ -33,7 +33,8 @@ class Rows(NamedTuple):
     itemsize: Int
     width: Int
     ranges: Floats
-    terms: Floats
+    sums: Floats
+    bias: Floats
 
 
 @inline
@@ -43,8 +44,8 @@ def read(rows: Rows, token: Int, channel: Int) -> Vector:
         return load_bf16(rows.address + 2 * index)
     x = load(floats_at(rows.address) + index)
     if rows.ranges:
-        terms = rows.terms + channel
-        return x * rows.ranges[2 * token] + (load(terms) * rows.ranges[2 * token + 1] + load(terms + rows.width))
+        step, offset = rows.ranges[2 * token], rows.ranges[2 * token + 1]
+        return x * step + (load(rows.sums + channel) * offset + load(rows.bias + channel))
     return x
 
 

@@ -7,19 +7,20 @@ LLVM splits a vector into two AVX-512 registers, four of AVX2 or eight of NEON.
 import operator
 from functools import partial
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
+from transom.fast.cpu.target import has_wide_registers
+
 LANES = 32
 RUN = 8  # floats in a short copy, and on a side of a transposed block
 ROUNDER = 1.5 * 2**23  # adding this rounds a float to an integer, which is left in its low bits
 
-_HAS_AVX512 = binding.get_host_cpu_features().get("avx512f", False)
-_REGISTER = 16 if _HAS_AVX512 else 8
-TILE_ROWS = 7 if _HAS_AVX512 else 3  # as many vectors of sums as fit in registers
+# Floats in a register, and how many vectors of sums fit in the registers.
+_REGISTER, TILE_ROWS = (16, 7) if has_wide_registers() else (8, 3)
 
 # No flag here lets LLVM assume that numbers are finite: training must see a NaN.
 OPTIONS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
