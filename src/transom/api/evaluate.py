@@ -28,7 +28,7 @@ def _load_data(data: str | Path, spec: ModelSpec, split: str | None, flags: dict
     """A flag that is not given takes the value that training had, unless this data is laid out otherwise."""
     read = partial(load_for_scoring, data, spec.task, split, spec.held_out, pixels=spec.preprocessing, **flags)
     root = Path(data).absolute()
-    stored = {
+    stored: dict[str, Any] = {
         key: value
         for key, value in spec.data_flags.items()
         if flags[key] is None and (root / value).is_relative_to(root)  # an absolute path would bring back the old data
