@@ -99,7 +99,7 @@ def test_the_stored_threshold_has_the_best_f1_as_pycocotools_matches():
     curve = dict(zip(scores.by_threshold["threshold"], scores.by_threshold["f1"], strict=True))
     for threshold in (0.1, 0.3, 0.5, 0.7, 0.9):
         assert curve[threshold] == pytest.approx(oracle_rates(samples, found, threshold)["f1"])
-    assert expected["f1"] >= max(curve.values()) - 1
+    assert expected["f1"] == pytest.approx(max(curve.values()))
 
 
 def test_a_clear_gap_in_the_scores_gets_a_threshold_in_its_middle():

@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from transom.tasks.base import percent
 
 DEFAULT_THRESHOLD = 0.3  # of a model that has stored none
 THRESHOLDS = [step / 100 for step in range(5, 100)]
-_SMOOTHING, _NEARLY_BEST = 0.04, 1.0  # in threshold, and in points of F1
 
 
 def rates(found: int, reported: int, objects: int) -> dict[str, float]:
@@ -20,9 +17,8 @@ def rates(found: int, reported: int, objects: int) -> dict[str, float]:
 
 
 def best_threshold(f1: Sequence[float]) -> float:
-    """The threshold with the best F1. Of near ties, the one whose neighbours do best holds up on new images."""
-    if not max(f1):
+    """The one of THRESHOLDS with the best F1, or the middle one of several that tie."""
+    if not (most := max(f1)):
         return DEFAULT_THRESHOLD
-    weights = np.exp(-0.5 * (np.subtract.outer(THRESHOLDS, THRESHOLDS) / _SMOOTHING) ** 2)
-    smoothed = weights @ f1 / weights.sum(1).max()
-    return THRESHOLDS[int(np.where(np.array(f1) >= max(f1) - _NEARLY_BEST, smoothed, -1).argmax())]
+    best = [threshold for threshold, value in zip(THRESHOLDS, f1, strict=True) if value == most]
+    return best[len(best) // 2]
