@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import transom
+from tests.data.drawing import FLAT, Drawing, json_lines
 from tests.data.layouts import LAYOUTS
 from tests.helpers import class_folders, noise, save, snapshot, write
 from transom.data import scan
@@ -238,6 +239,9 @@ def test_labels_that_differ_in_case_or_kind_of_space_are_one_class(tmp_path):
     assert ["read as one class" in problem["cause"] for problem in result["problems"]] == [True, True]
 
 
+WITH_LISTS = ("Roboflow masks", "Kaggle's CamVid", "ADE20K", "Pascal VOC with every kind of label")
+
+
 def dressed(text, delimiter):
     """As a spreadsheet on Windows saves it, with a title, empty rows, and a comma for the decimal point."""
     rows = list(csv.reader(io.StringIO(text), skipinitialspace=True))
@@ -247,7 +251,14 @@ def dressed(text, delimiter):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("name", [name for name, layout in LAYOUTS.items() if not layout.refusal])
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, layout in LAYOUTS.items()
+        if not layout.refusal and (layout.task != "segment" or name in WITH_LISTS)
+    ],
+)
 def test_every_text_format_as_windows_saves_it(name, tmp_path):
     layout = LAYOUTS[name]
     drawing = layout.drawn(tmp_path)
@@ -263,3 +274,20 @@ def test_a_table_in_another_encoding_is_named_and_not_passed_over(tmp_path):
     (tmp_path / "labels.csv").write_text("\n".join(["photo,kind", *rows]), encoding="utf-16")
     with pytest.raises(transom.InputError, match=r"labels\.csv: is not UTF-8"):
         transom.check(tmp_path)
+
+
+@pytest.mark.parametrize("cell", ["", "NaN", "#N/A", "#DIV/0!"])
+def test_a_spreadsheets_missing_value_is_not_a_class(cell, tmp_path):
+    drawing = Drawing(tmp_path, FLAT).images("{name}.jpg")
+    drawing.table("a.csv", "photo,grade", lambda each: [[each.name, each.number % 2.0 if each.number else cell]])
+    result = transom.check(tmp_path)
+    assert result["classes"] == ["0", "1"] and [p["cause"] for p in result["problems"]] == [
+        "line 2 lacks a label; not used"
+    ]
+
+
+def test_the_first_json_line_may_lack_its_label(tmp_path):
+    Drawing(tmp_path, FLAT).images("{name}.jpg").indexes(
+        "a.jsonl", json_lines(lambda p: {"label": p.label} if p.number else {})
+    )
+    assert sum(counts(transom.check(tmp_path)).values()) == 9

@@ -16,6 +16,7 @@ from transom.data.views import can_serve
 from transom.errors import FileError, InputError
 
 _COMPARED_AT_MOST = 4
+_ARCHIVES = {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"}
 
 
 def _flag(survey: Survey, claim: Claim, others: Collection[str]) -> str:
@@ -60,29 +61,22 @@ def _same_labels(claims: list[Claim]) -> DataSet | None:
         return None
 
 
-def _nothing_found(survey: Survey) -> FileError:
-    if lists := [table for table in survey.once(find_tables).values() if len(table.header) > 1]:
-        cause = f"names images, but none of its columns ({some(lists[0].header, 12)}) looks like classes"
-        mend = "name the label column with --column" + (
-            "" if lists[0].header_line else ", by number, as it has no header"
-        )
-        return FileError(lists[0].file, f"{cause}; {mend}")
+def _nothing_found(survey: Survey, doubts: list[str]) -> FileError:
+    """What was seen instead. `doubts` are the reasons not to take the folders for classes."""
     kinds = Counter(suffix_of(file) or "other" for file in survey.labels if not is_image(file))
     others = some(f"{count} {suffix} files" for suffix, count in kinds.most_common())
     if not survey.images:
-        mend = (
-            "unpack the archive" if kinds.keys() & {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"} else "give --images"
-        )
-        return FileError(
-            survey.root, f"holds no images{f', only {others}' if others else ''}; {mend}, or another folder"
-        )
+        mend = "unpack the archive" if kinds.keys() & _ARCHIVES else "give --images, or another folder"
+        return FileError(survey.root, f"holds no images{f', only {others}' if others else ''}; {mend}")
     folders = some(dict.fromkeys(survey.relative(folder_of(file)) + "/" for file in survey.images))
-    seen = f"{len(survey.images)} images in {folders}" + (f", and {others} that label none of them" if others else "")
-    return FileError(
-        survey.root,
-        f"holds no labelled images. It has {seen}. Put the images in one folder a class, or add a CSV of file and "
-        "label; --images and --labels say where the parts lie, and docs/data.md shows the layouts",
-    )
+    seen = [f"It has {len(survey.images)} images in {folders}" + (f", and {others} that label none" if others else "")]
+    for table in [table for table in survey.once(find_tables).values() if len(table.header) > 1][:1]:
+        columns = some(table.header, 12) + ("" if table.header_line else ", for want of a header")
+        seen.append(
+            f"No column of {survey.relative(table.file)} ({columns}) looks like classes, but --column picks one"
+        )
+    mend = "--images and --labels say where the parts lie, and docs/data.md shows the layouts"
+    return FileError(survey.root, ". ".join(["holds no labelled images", *seen, *doubts, mend]))
 
 
 def _for_task(survey: Survey, claims: list[Claim]) -> list[Claim]:
@@ -139,8 +133,8 @@ def choose(survey: Survey) -> tuple[Claim, DataSet, set[str]]:
         raise FileError(
             file, cause + (f". To leave that unread, give {_options(survey, readable, suspects)}" if readable else "")
         )
-    if not claims:
-        raise _nothing_found(survey)
+    if all(claim.refusal and not claim.labels for claim in claims):
+        raise _nothing_found(survey, [claim.refusal.cause for claim in claims if claim.refusal])
     if data := claims[0].read() if len(claims) == 1 else _same_labels(claims):
         if not (rivals := _passed_over(survey, every, claims[0], data)):
             return claims[0], data, claimed

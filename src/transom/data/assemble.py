@@ -67,6 +67,9 @@ def assemble(
     else:
         classes = sorted({name for entry in entries for name in entry.names})
         classes.sort(key=int if all(name.isdecimal() for name in classes) else str)
+    if not classes and not any(survey.is_file(entry.sample.file) for entry in entries) and entries:
+        cause = f"none of the {len(entries)} images that its {format} data names was found, such as {entries[0].sample.name}"
+        raise FileError(survey.root, f"{cause}; give --images")
     if not classes:
         raise FileError(survey.root, f"none of the {len(entries)} images in its {format} data has a label")
     classes = [*listed, *(name for name in classes if name not in listed)]

@@ -58,7 +58,7 @@ def _read_table(path: str) -> ClassList:
             body = [
                 dict(zip(header, row, strict=False)) for row in rows[start + 1 :] if any(row) and row != rows[start]
             ]
-            if not all(row.get(name) and all(row.get(key, "").isdecimal() for key in keys) for row in body):
+            if not body or not all(row.get(name) and all(row.get(key, "").isdecimal() for key in keys) for row in body):
                 raise FileError(path, f"every row needs a {name}, and whole numbers for {', '.join(keys)}")
             if len(keys) == 3:
                 return ClassList([row[name] for row in body], path, [_packed(*(row[k] for k in keys)) for row in body])

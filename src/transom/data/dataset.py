@@ -1,5 +1,6 @@
 """What every reader gives: classes, and samples by split."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +18,7 @@ IGNORE = 255
 
 def same_name(name: str) -> str:
     """Equal for names that differ only in letter case or in kind of space. Single letters keep their case."""
-    return " ".join(name.split()).casefold() if len(name) > 1 else name
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold() if len(name) > 1 else name
 
 
 class Annotation(NamedTuple):

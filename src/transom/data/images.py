@@ -101,7 +101,9 @@ def open_image(source: Source, name: object = None) -> Iterator["Image.Image | T
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise FileError(name, str(error.strerror).lower()) from None
     except Exception as error:  # for a damaged file, the decoders raise nearly every kind between them
-        raise FileError(name, f"is truncated or damaged ({error}); replace or remove it") from None
+        raise FileError(
+            name, f"is truncated, damaged or of a kind that transom cannot decode ({error}); replace it"
+        ) from None
 
 
 def decoding_slot(pixels: int) -> AbstractContextManager[object]:

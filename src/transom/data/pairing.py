@@ -28,7 +28,7 @@ class Series:
 
     @cached_property
     def mask_words(self) -> int:
-        return len({word for name in (*self.folders, stem_of(self.files[0])) for word in mask_words(name)})
+        return len(mask_words("/".join([*self.folders, stem_of(self.files[0])])))
 
     @cached_property
     def named_as_images(self) -> bool:
@@ -246,14 +246,14 @@ def _candidates(series: list[Series]) -> list[Series]:
 def find_masks(survey: Survey) -> Masks:
     if not (files := list(filter(is_image, survey.labels))):
         return Masks([], [])
-    series, given = _series(survey, files), set(files)
+    allowed, given = set(survey.images), set(files)
+    either = _series(survey, [file for file in files if file in allowed])
     others = _series(survey, [file for file in survey.images if file not in given])
-    allowed = set(survey.images)
-    images = [each for each in series if each.files[0] in allowed] + others
+    series, images = either + _series(survey, [file for file in files if file not in allowed]), either + others
     # With --labels apart from --images, the user has said which is which.
     forced = bool(survey.given_images and survey.given_labels and others)
     matcher, families, rest = _Matcher(others if forced else images, forced), [], []
-    for mask in series if forced else _candidates(series) if len(images) > 1 or images != series else []:
+    for mask in series if forced else _candidates(series) if len({*series, *images}) > 1 else []:
         family = matcher.pair(mask)
         if family.pairs and not forced:
             family.plain = mask.look.kind >= COLOURS

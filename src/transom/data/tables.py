@@ -25,6 +25,7 @@ _NOT_LABELS = re.compile(
     r"(image|img)?(width|height|depth|size|url|id)|index|idx|unnamed\d*|k?fold|"
     "|source|licen[cs]e|author|photographer|credit|copyright"
 )
+_NAMES_A_FILE = re.compile("id$|image|img|file|name|photo")
 _HEADER_WITHIN = 20  # rows; titles may stand above it
 _LOOKED_AT = 500
 
@@ -68,7 +69,8 @@ def _json_rows(file: str, text: str) -> Iterator[Row]:
             raise FileError(file, f"line {number} is not one JSON object with an image's name and labels") from None
         for record in records:
             if not keys:
-                yield 0, (keys := list(record))
+                yield 0, keys  # the header, which grows as later records bring new keys
+            keys += [key for key in record if key not in keys]
             yield number, [_cell(record.get(key)) for key in keys]
 
 
@@ -158,13 +160,14 @@ def _by_content(survey: Survey, file: str, delimiter: str, rows: list[Row]) -> T
         (line, row) for line, row in rows[:first] if len(row) >= width and len(list(filter(None, row))) >= min(2, width)
     ]
     headers = [(line, row) for line, row in above if not re.search(r"\d", row[image]) and not is_image(row[image])]
+    headers = [(line, row) for line, row in headers if _NAMES_A_FILE.search(plain(row[image]))] or headers
     line, header = headers[-1] if headers else (0, [str(place + 1) for place in range(width)])
     body = [row for number, row in rows if number > line]
     written = {row[image] for row in body if image < len(row)}
     if not named[image] or (len(named[image]) < len(written) / 2 and not all(map(is_image, written))):
         return None
     if all(name.isdecimal() for name in named[image]):  # any column of small numbers may seem to name `1.png`
-        says_so = re.search("id$|image|img|file|name|photo", plain(header[image])) or width == 1
+        says_so = _NAMES_A_FILE.search(plain(header[image])) or width == 1
         if not says_so or len(named[image]) < min(50, len(survey.stems) / 3):
             return None
     if not headers and sum(len(row) == width for row in body) < 0.9 * len(body):

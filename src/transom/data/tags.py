@@ -17,7 +17,7 @@ def _listed(cell: str) -> list[str] | None:
 
 
 def _parts(cell: str, separator: str) -> list[str]:
-    return [part.strip() for part in cell.split(separator) if part.strip()]
+    return [part.strip() for part in cell.split(None if separator == " " else separator) if part.strip()]
 
 
 def _joins_labels(cells: Collection[str], separator: str, expected: bool) -> bool:

@@ -38,7 +38,7 @@ class Tiff:
         self.values = sum(math.prod(page.shape) for page in self.pages)
         self.orientation = int(first.tags.valueof("Orientation", 1))
         self.profile = first.tags.valueof("InterColorProfile")
-        self.deep = first.bitspersample > 8
+        self.deep = first.dtype not in (np.uint8, bool)
 
     def stored(self) -> Stored:
         if any(page.shape != self.first.shape for page in self.pages):

@@ -244,11 +244,11 @@ def claims(survey: Survey) -> Iterator[Claim]:
     contested = masks_beside or masks_below or not all(family.certain for family in families)
     claim = Claim(FORMAT, CLASSES, paths if contested else (), partial(_read, survey, layout), flag=flag)
     claim.images = [image for _, folder in layout.classes for image in folder.images] if len(paths) > 1 else []
+    if len(paths) == 1 and is_structural(name_of(paths[0])):
+        return
     if not survey.given_labels and (doubt := _doubt(survey, layout)):
-        cause = (
-            f"holds no labelled images that transom can be sure of: {doubt}. Say where the parts lie with --images and "
-            f"--labels. If {some(map(survey.relative, paths))} are the classes, give --labels {shlex.quote(flag)}"
-        )
+        folders = some(map(survey.relative, paths))
+        cause = f"{doubt}; if {folders} are the classes after all, give --labels {shlex.quote(flag)}"
         claim = replace(refused(FORMAT, CLASSES, claim.labels, FileError(survey.root, cause)), flag=flag)
     elif masks_beside:
         claim.explains = masks

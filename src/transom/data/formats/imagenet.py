@@ -11,12 +11,13 @@ from transom.data.listing import folder_of, name_of, read_lines
 from transom.data.survey import Survey, grouped, stem_key
 
 _FORMATS = {"LOC_val_solution.csv": "ImageNet from Kaggle", "val_annotations.txt": "Tiny ImageNet"}
+_VAL_IMAGE = re.compile(r"\w*val_\d+")
 _SYNSET = re.compile(r"\bn\d{8}\b")
 
 
 def _read(survey: Survey, file: str) -> DataSet:
-    rows = ((re.split("[,;\t]", line)[0].strip('"'), _SYNSET.search(line)) for line in read_lines(file))
-    answers = {stem_key(name): synset[0] for name, synset in rows if synset}
+    rows = ((_VAL_IMAGE.search(line), _SYNSET.search(line)) for line in read_lines(file))
+    answers = {stem_key(name[0]): synset[0] for name, synset in rows if name and synset}
     entries = []
     for folder, images in grouped(survey.images, folder_of).items():
         split = survey.folder_split(folder)

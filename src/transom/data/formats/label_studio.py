@@ -81,7 +81,7 @@ def _entry(file: str, task: Json, results: list[Json], locator: Locator, unused:
     labels = {each.get("id"): each["value"]["labels"] for each in results if each.get("type") == "labels"}
     regions = {each.get("id") for each in results if each.get("type") != "choices"} - {None}
     for each in results:
-        kind, value = each["type"], each.get("value", {})
+        kind, value = each["type"].strip().lower(), each.get("value", {})
         if kind == "choices" and each.get("id") not in regions:
             names += [class_name(name, file) for name in value["choices"]]
         elif kind not in ("labels", "choices"):

@@ -25,7 +25,7 @@ _NOT_CLASSES = ("__ignore__", "_background_")
 
 
 def _object(file: str, shape: dict[str, Any], size: Shape) -> Annotation | None:
-    kind, points = shape.get("shape_type") or "polygon", shape["points"]
+    kind, points = (shape.get("shape_type") or "polygon").strip().lower(), shape["points"]
     if kind == "rectangle":
         return outlined_object(points)._replace(outline=None)
     if kind == "circle":

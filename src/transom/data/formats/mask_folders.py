@@ -46,7 +46,7 @@ def _lacking_masks(survey: Survey, family: Family) -> list[str]:
 def _paired_samples(survey: Survey, family: Family, data: DataSet) -> None:
     for mask, images in family.ties.items():
         raise FileError(mask, f"could be the mask of {images[0]} or of {images[1]}; give --images with those to use")
-    for mask in family.orphans:
+    for mask in () if survey.given_images else family.orphans:
         raise FileError(mask, f"has no image of the same name ({len(family.orphans)} masks lack one); add the image")
     owners: dict[str, str] = {}
     for mask, image in family.pairs.items():

@@ -20,6 +20,7 @@ from transom.data.tags import tags_of
 from transom.errors import FileError
 
 _YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "-1", "false", "no", ""}
+_REWRITTEN = re.compile(r"(\d+)\.0+|nan|null|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 _PACKED = re.compile(
     r"encodedpixels|rle|rlemask|maskrle|(prediction|boxes)string|segmentation|polygons?|points|objects"
 )
@@ -86,22 +87,25 @@ def _rows(survey: Survey, tables: list[Table], problems: list[Problem]) -> Itera
 
 
 def _name(cell: str) -> str:
-    """A spreadsheet or pandas may have written the class 3 as 3.0."""
-    return re.sub(r"^(\d+)\.0+$", r"\1", cell) if cell[-1:] == "0" else unicodedata.normalize("NFC", cell)
+    """A spreadsheet or pandas may have written the class 3 as 3.0, and no class as NaN."""
+    if found := _REWRITTEN.fullmatch(cell):
+        return found[1] or ""
+    return unicodedata.normalize("NFC", cell)
 
 
-def _box_entries(rows: list[Row], columns: dict[str, Columns]) -> list[Entry]:
+def _box_entries(survey: Survey, rows: list[Row], columns: dict[str, Columns]) -> list[Entry]:
     entries: dict[tuple[str | None, str], Entry] = {}
     boxes = []
     for table, line, split, image, cells in rows:
         labels, found, _ = columns[table.file]
         entry = entries.setdefault((split, image), Entry(Sample(image), split, (), []))
-        if found and (box := found.read(table.file, line, cells)):
+        # A row of totals or units names no image, and is reported as that.
+        if found and survey.is_file(image) and (box := found.read(table.file, line, cells)):
             if not (name := _name(cells[labels[0]]) if labels else "object"):
                 raise FileError(table.file, f"line {line}: the box has an empty class name; fill it in")
             entry.objects.append((name, Annotation(-1, box)))  # type: ignore[attr-defined]
             boxes.append(box)
-    in_shares = all(value <= 1.01 for box in boxes for value in box)
+    in_shares = bool(boxes) and all(value <= 1.01 for box in boxes for value in box)
     for entry in entries.values():
         entry.sample.relative = in_shares
     return list(entries.values())
@@ -196,7 +200,7 @@ def _read(survey: Survey, tables: list[Table], format: str) -> DataSet:
     if not (rows := list(_rows(survey, tables, problems))):
         raise FileError(tables[0].file, "has no row that names an image; fill in its columns")
     if first.boxes and (survey.task != "classify" or not first.labels):
-        entries, task = _box_entries(rows, columns), "detect"
+        entries, task = _box_entries(survey, rows, columns), "detect"
     else:
         entries, task = _image_entries(survey, rows, columns, problems)
         if first.guessed and task == "classify":
