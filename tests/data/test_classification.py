@@ -152,7 +152,7 @@ def test_an_ambiguous_csv_names_the_cause(text, cause, tmp_path):
 def test_a_total_row_is_not_a_class(tmp_path):
     rows = [",".join(row[:2]) for row in csv_rows(class_folders(tmp_path))]
     result = transom.check(write(tmp_path / "labels.csv", "\n".join(["file,label", *rows, "Total,27"])))
-    assert result["classes"] == ["blue", "green", "red"] and "Total" in result["problems"][0]["file"]
+    assert result["classes"] == ["blue", "green", "red"] and "Total" in result["problems"][-1]["file"]
 
 
 def test_parquet_in_the_hugging_face_layout(tmp_path):
@@ -236,7 +236,8 @@ def test_labels_that_differ_in_case_or_kind_of_space_are_one_class(tmp_path):
     rows = [f"{file},{spellings[label][n % 3]}" for n, (file, label, _) in enumerate(csv_rows(class_folders(tmp_path)))]
     result = transom.check(write(tmp_path / "labels.csv", "\n".join(["file,label", *rows])))
     assert sorted(result["classes"]) == ["a b", "red", "sky blue"]
-    assert ["read as one class" in problem["cause"] for problem in result["problems"]] == [True, True]
+    assert ["read as one class" in problem["cause"] for problem in result["problems"]] == [False, True, True]
+    assert "add a `split` column" in result["problems"][0]["cause"]
 
 
 WITH_LISTS = ("Roboflow masks", "Kaggle's CamVid", "ADE20K", "Pascal VOC with every kind of label")

@@ -44,7 +44,7 @@ def place(survey: Survey, data: DataSet, rows: Iterable[tuple[Sample, str | None
         data.problems.append(Problem(loose[0].name, f"lies in no split, as {len(loose)} images do; not used"))
     for split, samples in splits.items():
         data.splits.setdefault(split or "train", []).extend(samples)
-    data.split_source = "the names of folders and files" if splits.keys() - {None} else None
+    data.split_source = "the names of folders and files" if splits.keys() - {None, "train"} else None
     if lists:
         apply_lists(survey, data)
 
@@ -67,8 +67,8 @@ def assemble(
     else:
         classes = sorted({name for entry in entries for name in entry.names})
         classes.sort(key=int if all(name.isdecimal() for name in classes) else str)
-    if not classes and not any(survey.is_file(entry.sample.file) for entry in entries) and entries:
-        cause = f"none of the {len(entries)} images that its {format} data names was found, such as {entries[0].sample.name}"
+    if entries and not classes and not any(survey.is_file(entry.sample.file) for entry in entries):
+        cause = f"none of the images that its {format} data names was found, such as {entries[0].sample.name}"
         raise FileError(survey.root, f"{cause}; give --images")
     if not classes:
         raise FileError(survey.root, f"none of the {len(entries)} images in its {format} data has a label")
@@ -98,7 +98,7 @@ def merge_spellings(data: DataSet) -> None:
     if not groups or data.mask_codes:
         return
     uses = Counter(label for sample in data.samples() for label in sample.labels())
-    merged = {}
+    merged: dict[int, int] = {}
     for labels in groups:
         kept = max(labels, key=lambda label: (uses[label], data.classes[label].isascii(), data.classes[label]))
         merged |= dict.fromkeys(labels, kept)

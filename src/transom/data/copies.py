@@ -12,6 +12,7 @@ from transom.data.dataset import Sample
 from transom.data.listing import folder_of, stem_of
 
 SIDE = 16
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _NEIGHBOURS = 8
 # Distances are 1 less the correlation of two thumbnails.
 _NEAR, _SURELY_NEAR = 0.01, 0.0005
@@ -55,7 +56,7 @@ def _alike(thumbnails: np.ndarray, asked: list[int]) -> Iterator[tuple[int, int]
     """Pairs of near copies, the first of each from `asked`."""
     colours = torch.from_numpy(thumbnails.mean((1, 2), dtype=np.float32)) + 1
     tints = colours / colours.sum(1, keepdim=True)
-    patterns = torch.from_numpy(np.einsum("nyxc,c->nyx", thumbnails, np.float32([0.299, 0.587, 0.114])))
+    patterns = torch.from_numpy(np.einsum("nyxc,c->nyx", thumbnails, _LUMA))
     patterns -= patterns.mean((1, 2), keepdim=True)
     contrast = patterns.flatten(1).norm(dim=1)
     patterns /= contrast.clamp(min=1e-6)[:, None, None]

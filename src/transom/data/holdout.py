@@ -23,7 +23,7 @@ def _choose(keys: list[str], strata: list[int], seed: int) -> set[str]:
     groups, sizes, totals = defaultdict(list), Counter(keys), Counter(strata)
     for key, stratum in dict(zip(keys[::-1], strata[::-1], strict=True)).items():
         groups[stratum].append(key)
-    share, chosen = min(SHARE, AT_MOST / len(keys)), set()
+    share, chosen = min(SHARE, AT_MOST / len(keys)), set[str]()
     for stratum, group in groups.items():
         count = min(len(group) - 1, max(1, round(share * len(group))))
         # Most of a class in one group of copies stays for training.

@@ -84,8 +84,8 @@ def _make_validation(data: DataSet, seed: int, held_out: Collection[str], seen: 
 def _check_classes(data: DataSet) -> None:
     trained, root = data.used_classes("train"), data.root
     for split in list(data.splits)[1:]:
-        if names := some(sorted(data.classes[index] for index in data.used_classes(split) - trained), 20):
-            cause = f"{split} has classes that train lacks: {names}. Add training images of them, or leave them out"
+        if new := some(sorted(data.classes[index] for index in data.used_classes(split) - trained), 20):
+            cause = f"{split} has classes that train lacks: {new}. Add training images of them, or leave them out"
             if split == "val" and data.one_class_each:
                 raise FileError(root, cause)
             data.problems.append(Problem(str(root), cause))

@@ -37,38 +37,44 @@ def _is_smoothed_two_tone(mask: Contents) -> bool:
     return max(greys.values(), default=0) <= max(16, min(black, white) / 8) if mask.lossy else len(greys) > 2
 
 
+def _kind(mask: Contents) -> str:
+    values = set(mask.ids or ())
+    if values <= {0, 255}:
+        return "plain" if 255 in values else "empty"
+    if _is_smoothed_two_tone(mask):
+        return "smoothed"
+    return "ones" if values <= {0, 1} and not mask.lossy else "odd"
+
+
+def _are_strays(odd: list[Contents], masks: list[Contents], usual: int) -> bool:
+    """Whether the `odd` masks' other values are too few to be a class. `usual` masks are black and white."""
+    others = [(value, count) for mask in odd for value, count in (mask.ids or {}).items() if value not in (0, 255)]
+    white = sum((mask.ids or {}).get(255, 0) for mask in masks)
+    if sum(count for _, count in others) <= white * (0.05 if usual > len(odd) else 0.005):
+        return not any(mask.lossy for mask in odd)
+    if usual >= 3 * len(odd) and (lowest := min(others)[0]) < _SHADES_APART:
+        raise FileError(
+            next(mask.file for mask in odd if lowest in (mask.ids or ())),
+            f"holds {lowest}, while most masks hold only 0 and 255, so 255 could be the foreground or ignored. "
+            "Make the masks alike; or, to ignore 255, list three or more classes in classes.txt",
+        )
+    return False
+
+
 def _two_classes(masks: list[Contents], names: list[str]) -> Codes | None:
     """For a set that is black and white, but for smoothing, a few stray pixels, or a few masks of 0 and 1."""
-    plain, smoothed, ones, odd = [], [], [], []
-    for mask in masks:
-        values = set(mask.ids or ())
-        if values <= {0, 255}:
-            plain += [mask] * (255 in values)
-        else:
-            (smoothed if _is_smoothed_two_tone(mask) else ones if values <= {0, 1} and not mask.lossy else odd).append(
-                mask
-            )
-    stray = sum(count for mask in odd for value, count in (mask.ids or {}).items() if value not in (0, 255))
-    white = sum((mask.ids or {}).get(255, 0) for mask in masks)
-    mostly_plain = len(plain) + len(smoothed) > len(odd)
-    if ones and not (plain and any(0 in (mask.ids or ()) for mask in plain)):
+    kinds = list(zip(map(_kind, masks), masks, strict=True))
+    plain, smoothed, ones, odd = (
+        [mask for kind, mask in kinds if kind == wanted] for wanted in ("plain", "smoothed", "ones", "odd")
+    )
+    # Among masks of 0 and 1, one that is all 255 is all ignored; and beside ripples, a 1 could be either.
+    if ones and (smoothed or not any(0 in (mask.ids or ()) for mask in plain)):
         return None
-    if odd and stray > white * (0.05 if mostly_plain else 0.005):
-        values = {value for mask in odd for value in mask.ids or ()} - {0, 255}
-        if mostly_plain and min(values) < _SHADES_APART and len(plain) >= 3 * len(odd):
-            raise FileError(
-                odd[0].file,
-                f"holds {min(values)}, while most masks hold only 0 and 255, so 255 could be the foreground or "
-                "ignored. Make the masks alike; or, to ignore 255, list three or more classes in classes.txt",
-            )
-        return None
-    if not (plain or smoothed or odd) or any(mask.lossy for mask in odd) or (ones and smoothed):
+    if not (plain or smoothed or odd) or not _are_strays(odd, masks, len(plain) + len(smoothed)):
         return None
     problems = [Problem(mask.file, "holds 0 and 1 among masks of 0 and 255; 1 is read as 255") for mask in ones]
     cause = "holds values other than 0 and 255; those from 128 up are read as 255, and the rest as 0"
-    problems += [
-        Problem(mask.file, cause) for mask in odd + smoothed[: 1 if len(smoothed) > 3 else 3] if not mask.lossy
-    ]
+    problems += [Problem(mask.file, cause) for mask in odd + smoothed[:3] if not mask.lossy]
     found = {0, 255} | {value for mask in masks for value in mask.ids or ()}
     codes = {value: int(value >= 128 or (value == 1 and bool(ones))) for value in found}
     return Codes(["background", "foreground"][: 2 - len(names)] + names, codes, False, tuple(problems))

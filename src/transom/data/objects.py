@@ -67,7 +67,7 @@ def pasted_object(patch: np.ndarray, left: int, top: int, shape: Shape) -> Annot
 def outlined_object(points: Any) -> Annotation:
     """The object within a polygon of (x, y) points. Its label is still to be set."""
     corners = np.array(points, np.float64).reshape(-1, 2)
-    x0, y0, x1, y1 = *corners.min(0).tolist(), *corners.max(0).tolist()
+    (x0, y0), (x1, y1) = corners.min(0).tolist(), corners.max(0).tolist()
     return Annotation(-1, (x0, y0, x1, y1), [corners.ravel()] if len(corners) > 2 else None)
 
 

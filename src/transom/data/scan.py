@@ -66,7 +66,7 @@ def _look(sample: Sample, plan: _Plan) -> _Seen:
         if format not in ("JPEG", "MPO"):  # a PNG may give its orientation after its pixels
             sample.shape = pixels.shape[0], pixels.shape[1]
         if plan.decoded:
-            likeness = Likeness((sample.shape, zlib.crc32(np.ascontiguousarray(pixels))), thumbnail_of(pixels))
+            likeness = Likeness((sample.shape, zlib.crc32(np.ascontiguousarray(pixels).data)), thumbnail_of(pixels))
         return _Seen(None, likeness, value_range(pixels) if deep else None, pixels.dtype.kind == "f")
 
 

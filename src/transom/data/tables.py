@@ -68,9 +68,10 @@ def _json_rows(file: str, text: str) -> Iterator[Row]:
         except (ValueError, TypeError, AttributeError, RecursionError):
             raise FileError(file, f"line {number} is not one JSON object with an image's name and labels") from None
         for record in records:
-            if not keys:
-                yield 0, keys  # the header, which grows as later records bring new keys
+            is_first = not keys
             keys += [key for key in record if key not in keys]
+            if is_first:
+                yield 0, keys  # the header, which grows as later records bring new keys
             yield number, [_cell(record.get(key)) for key in keys]
 
 
@@ -102,7 +103,7 @@ class Table:
         """Every row under the header, as wide as the header."""
         names, width = list(map(plain, self.header)), len(self.header)
         for line, cells in _rows(self.file, read_text(self.file), self.delimiter):
-            cells += [""] * (width - len(cells))
+            cells = cells + [""] * (width - len(cells))
             repeats_header = cells[self.image] == self.header[self.image] and list(map(plain, cells)) == names
             if line > self.header_line and not repeats_header:
                 yield line, cells

@@ -15,7 +15,7 @@ from transom.errors import FileError
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # it logs odd tags that do no harm
 
 _PICK = "pick one or three, counted from 0, as in --set bands=0,1,2"
-_COLOUR_MODES = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.YCBCR: "YCbCr", PHOTOMETRIC.CIELAB: "LAB"}
+_COLOUR_MODES: dict[int, str] = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.YCBCR: "YCbCr", PHOTOMETRIC.CIELAB: "LAB"}
 
 
 class Stored(NamedTuple):
@@ -91,5 +91,5 @@ class Tiff:
         """Infrared is often tagged as alpha. Real alpha is wholly opaque over most of what it shows."""
         solid = np.count_nonzero(band == opaque(band.dtype))
         if any(self.first.extrasamples):
-            return 2 * solid >= np.count_nonzero(band)
-        return solid == band.size
+            return bool(2 * solid >= np.count_nonzero(band))
+        return bool(solid == band.size)

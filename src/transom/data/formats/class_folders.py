@@ -247,8 +247,8 @@ def claims(survey: Survey) -> Iterator[Claim]:
     if len(paths) == 1 and is_structural(name_of(paths[0])):
         return
     if not survey.given_labels and (doubt := _doubt(survey, layout)):
-        folders = some(map(survey.relative, paths))
-        cause = f"{doubt}; if {folders} are the classes after all, give --labels {shlex.quote(flag)}"
+        named = some(map(survey.relative, paths))
+        cause = f"{doubt}; if {named} are the classes after all, give --labels {shlex.quote(flag)}"
         claim = replace(refused(FORMAT, CLASSES, claim.labels, FileError(survey.root, cause)), flag=flag)
     elif masks_beside:
         claim.explains = masks

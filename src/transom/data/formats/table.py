@@ -210,6 +210,12 @@ def _read(survey: Survey, tables: list[Table], format: str) -> DataSet:
     data.unread = [table.file for table in unread]
     if tables[0].split is not None:
         data.split_source = f"the column {tables[0].header[tables[0].split]}"
+    elif (
+        not any(entry.split for entry in entries)
+        and len({survey.split_of(entry.sample.file) for entry in entries} - {None}) > 1
+    ):
+        cause = "names no splits, so those of its images' folders are mixed; add a `split` column to keep them"
+        data.problems.append(Problem(tables[0].file, cause))
     return data
 
 

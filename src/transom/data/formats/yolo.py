@@ -212,6 +212,7 @@ def _read_paired(survey: Survey, files: list[str]) -> DataSet:
     )
     place(survey, data, rows, lists=True)
     folders = [folder_of(next(iter(each))) for each in (partners, labels)]
+    names: dict[int, str] | None
     if listed := next(filter(None, (survey.nearest(folder, *_NAME_LISTS) for folder in folders)), None):
         names, keypoints = dict(enumerate(read_names(listed))), False
     else:
