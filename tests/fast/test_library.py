@@ -22,7 +22,8 @@ def cold(monkeypatch, tmp_path):
     monkeypatch.setattr(library, "_folder", lambda: tmp_path / "kernels")
     monkeypatch.setattr(library, "_loaded", {})
     monkeypatch.setattr(library, "_pixels_seen", 0)
-    monkeypatch.setattr(library, "_linker", cache(library._linker.__wrapped__))
+    for name in ("_linker", "_were_cached"):
+        monkeypatch.setattr(library, name, cache(getattr(library, name).__wrapped__))
     return compiled
 
 
@@ -63,8 +64,8 @@ FRESH_PROCESS = """
 import sys, torch, transom
 with torch.no_grad():
     transom.create_model("win_tiny", embed_dim=32, depths=[1, 1, 1, 1]).eval()(torch.randn(1, 3, 32, 32))
-from transom.fast.cpu.library import kernels_are_ready
-assert kernels_are_ready() and "numba" not in sys.modules
+from transom.fast.cpu import library
+assert "attend" in library._loaded and "numba" not in sys.modules
 """
 
 

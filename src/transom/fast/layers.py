@@ -17,11 +17,11 @@ from transom.backbones.win import PatchMerge, WinAttention, WinBlock
 from transom.fast import dispatch, training
 from transom.fast.cpu import inference
 from transom.fast.cpu.attention import attend_cpu
-from transom.fast.cpu.library import compile_kernels, kernels_are_ready, ready_kernels_for
+from transom.fast.cpu.library import compile_if_worthwhile, compile_kernels, kernels_are_ready
 from transom.fast.cpu.packing import remembered
 from transom.fast.cuda import attend_gpu
 from transom.ops.attention import Pooled
-from transom.ops.windows import join_neighbours
+from transom.ops.windows import Windows, join_neighbours
 
 
 def _settings(modules: list[nn.Module]) -> list[object]:
@@ -46,7 +46,7 @@ class Fused(nn.Module):
 
     def would_wait(self, x: Tensor) -> bool:
         """A small prediction runs the plain layers rather than wait for the compiler. Training and int8 never do."""
-        return x.is_cpu and not (kernels_are_ready() or torch.is_grad_enabled() or self.training or self.int8)
+        return x.is_cpu and not (torch.is_grad_enabled() or self.training or self.int8 or kernels_are_ready())
 
     def only_infers(self, x: Tensor) -> bool:
         """Whether the CPU's inference path serves: no gradient has to pass through here."""
@@ -55,7 +55,7 @@ class Fused(nn.Module):
         return dispatch.suits_kernels(x) and next(self.parameters()).dtype in dispatch.KERNEL_DTYPES
 
     def infer(self, run: Callable[[Any, Tensor, torch.dtype], Tensor], x: Tensor) -> Tensor:
-        compile_kernels()
+        compile_kernels()  # or a frozen block's attention would take itself for a small prediction
         with torch.no_grad():
             return run(self, x, torch.uint8 if self.int8 else dispatch.compute_dtype(x))
 
@@ -73,20 +73,16 @@ class FusedAttention(Fused, WindowAttention):
 
 
 class FusedLePE(Fused, LePE):
-    """It rides along in the attention kernel."""
+    def fits_in_attention(self, qkv: Tensor, windows: Windows) -> bool:
+        if windows.shifted or not (self.may_fuse(qkv) and dispatch.suits_kernels(qkv)):
+            return False
+        return dispatch.are_untouched([self], qkv.device)
 
 
 class FusedWinAttention(FusedAttention, WinAttention):
     def mix(self, qkv: Tensor) -> Tensor:
-        lepe = self.pos
-        fuses = isinstance(lepe, FusedLePE) and not self.windows.shifted and lepe.may_fuse(qkv)
-        if (
-            fuses
-            and isinstance(lepe, LePE)
-            and dispatch.suits_kernels(qkv)
-            and dispatch.are_untouched([lepe], qkv.device)
-        ):
-            return attend_cpu(qkv, self.windows, None, None, lepe.conv)
+        if isinstance(self.pos, FusedLePE) and self.pos.fits_in_attention(qkv, self.windows):
+            return attend_cpu(qkv, self.windows, None, None, self.pos.conv)
         return super().mix(qkv)
 
 
@@ -139,11 +135,12 @@ class FusedStem(Fused, Stem):
     def forward(self, images: Tensor) -> Tensor:
         if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
             torch._dynamo.mark_static(images)  # Inductor cannot order the maps' strides once sizes are symbols
-        if dispatch.may_fuse(images) and images.is_cpu and images.ndim == 4:
-            ready_kernels_for(images[:, 0].numel())
         if self.may_fuse(images) and self.only_infers(images):
             return self.infer(inference.run_stem, images)
-        return super().forward(images)
+        x = super().forward(images)
+        if dispatch.may_fuse(x) and self.would_wait(x):
+            compile_if_worthwhile(pixels=16 * x.shape[:3].numel())
+        return x
 
 
 class FusedPatchMerge(Fused, PatchMerge):

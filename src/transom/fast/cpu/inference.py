@@ -93,7 +93,7 @@ def _new_map(like: Tensor, stride: int, weight: Tensor) -> Tensor:
 
 
 def run_stem(stem: Stem, images: Tensor, dtype: torch.dtype) -> Tensor:
-    """Pixels are not quantised: the stem costs little, and every later error would grow from its."""
+    """Pixels are never quantised, since the stem costs little."""
     x = pad_to_multiple(images.permute(0, 2, 3, 1), 4)
     out = _new_map(x, 4, stem.proj.weight)
     patches = x.unflatten(2, (-1, 4)).unflatten(1, (-1, 4)).transpose(2, 3)

@@ -86,14 +86,19 @@ def compile_kernels() -> None:
         kernel(name)
 
 
+@cache
+def _were_cached() -> bool:
+    return all(map(_read, _INFERENCE_KERNELS))
+
+
 def kernels_are_ready() -> bool:
-    return all(name in _loaded for name in _INFERENCE_KERNELS)
+    """Whether inference can use its kernels without compiling."""
+    return all(name in _loaded for name in _INFERENCE_KERNELS) or _were_cached()
 
 
-def ready_kernels_for(pixels: int) -> None:
-    """Make the inference kernels ready if they are cached, or if this process has had enough work to repay the wait."""
+def compile_if_worthwhile(pixels: int) -> None:
+    """Count work that went without the kernels, and compile them once there has been enough to repay the wait."""
     global _pixels_seen
-    if not kernels_are_ready():
-        _pixels_seen += pixels
-        if _pixels_seen > _PIXELS_BEFORE_COMPILING or all(map(_read, _INFERENCE_KERNELS)):
-            compile_kernels()
+    _pixels_seen += pixels
+    if _pixels_seen > _PIXELS_BEFORE_COMPILING:
+        compile_kernels()
