@@ -3,12 +3,8 @@
 import difflib
 import importlib.util
 import re
-import reprlib
 from collections.abc import Iterable
 from typing import Any
-
-_SHORT = reprlib.Repr()  # YAML's aliases can make a value of any size from a few lines
-_SHORT.maxlevel, _SHORT.maxstring = 2, 100
 
 
 class InputError(ValueError):
@@ -50,7 +46,7 @@ def check_choice(kind: str, value: object, known: Iterable[object]) -> None:
 def explain_invalid(kind: str, error: Any) -> InputError:
     """Reword pydantic's `ValidationError`."""
     first = error.errors()[0]
-    return InputError(f"{kind} {'.'.join(map(str, first['loc']))}={_SHORT.repr(first['input'])}: {first['msg']}")
+    return InputError(f"{kind} {'.'.join(map(str, first['loc']))}={first['input']!r}: {first['msg']}")
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from transom.errors import FileError
 
 LOCK = ".lock"
+_MOST_SETTINGS = 100_000
 _PARTIAL = ".transom-{}.partial"
 
 
@@ -113,3 +114,16 @@ def read_yaml(path: Path) -> Any:
         return yaml.load(path.read_bytes(), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise FileError(path, f"not valid YAML ({' '.join(str(error).split())})") from None
+
+
+def parse_settings(text: str | bytes) -> Any:
+    """YAML with its types, or a `ValueError`. A few lines of aliases can stand for any number of values."""
+    try:
+        values = [yaml.safe_load(text)]
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(" ".join(str(error).split())) from None
+    for value in values:
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        if len(values) > _MOST_SETTINGS:
+            raise ValueError(f"it holds more than {_MOST_SETTINGS} values, counting its aliases")
+    return values[0]

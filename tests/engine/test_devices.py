@@ -91,7 +91,10 @@ def test_bf16_only_where_the_cpu_has_it(has_bf16, precision, monkeypatch):
 @pytest.mark.parametrize("make, values", [(class_folders, {"mixup": 1}), (mask_folders, {"head_width": 16})])
 def test_the_passes_of_a_step_stay_on_their_device_and_never_wait_for_it(make, values, tmp_path, monkeypatch):
     """The meta device refuses both a tensor from the CPU and the reading of a value."""
-    start, values = Start(pretrained_spec("lgvit_tiny", {}), None, True), TINY | values | {"image_size": 32}
+    start, values = (
+        Start("lgvit_tiny", pretrained_spec("lgvit_tiny", {}), None, True),
+        TINY | values | {"image_size": 32},
+    )
     request = Request(make(tmp_path), start, None, {}, None, values | {"precision": "fp32"}, 0)
     plan, meta = (
         plan_training(request, RunFolder(tmp_path / "run"), Ranks(torch.device("cpu"))),

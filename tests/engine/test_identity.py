@@ -79,6 +79,7 @@ def test_a_starting_model_is_known_by_its_content(tmp_path):
     data, values = class_folders(tmp_path / "data"), {"image_size": 32, "set": {"steps": 1}}
     train_tiny(data, tmp_path / "first")
     transom.train(data, tmp_path / "run", model=tmp_path / "first", **values)
+    assert read_json(tmp_path / "run/run.json")["request"]["model"] == str(tmp_path / "first")  # as version 1 has it
     moved = (tmp_path / "first").rename(tmp_path / "moved")
     assert transom.train(data, tmp_path / "run", model=moved, **values)["resumed_from"] == 1
     shutil.copy(tmp_path / "run/last/model.safetensors", moved / "model")

@@ -42,9 +42,10 @@ def test_sigterm_to_every_process_under_torchrun_leaves_a_checkpoint(tmp_path):
 
 
 UNEVEN_RANKS = """
-import os, sys, torch
+import os, sys, time, torch
+from datetime import timedelta
 from transom.cli import main
-from transom.engine import training_plan
+from transom.engine import lifecycle, training_plan
 from transom.tasks.classify.task import Classify
 
 def cramped_loss(task, network, batch, settings, loss=Classify.loss):
@@ -52,13 +53,21 @@ def cramped_loss(task, network, batch, settings, loss=Classify.loss):
         raise torch.OutOfMemoryError
     return loss(task, network, batch, settings)
 
+def steps_then_impatience(run, take_steps=lifecycle._Run.take_steps):
+    take_steps(run)
+    torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=0.5))
+    if run.ranks.first:
+        time.sleep(2)  # as a long report would
+
+lifecycle._Run.take_steps = steps_then_impatience
 if os.environ["RANK"] == "1":
     training_plan.load_for_training, Classify.loss = None, cramped_loss
 main(sys.argv[1:])
 """
 
 
-def test_only_the_first_rank_scans_and_a_rank_that_runs_out_of_memory_keeps_in_step(tmp_path):
+def test_ranks_keep_in_step_though_their_work_differs(tmp_path):
+    """Only the first can read the data, and it is slow to finish. The second runs out of memory."""
     data, script = class_folders(tmp_path / "data"), write(tmp_path / "script.py", UNEVEN_RANKS)
     command = train_command(data, tmp_path / "many", 2, **EXACT)
     verb = command.index("train")

@@ -1,9 +1,10 @@
 import json
+import sys
 
 import pytest
 
 import transom
-from tests.helpers import TINY, class_folders, coco_set, mask_folders, tiny, train_tiny, write
+from tests.helpers import TINY, class_folders, coco_set, mask_folders, run, tiny, train_tiny, write
 from transom.engine.optimizer import build_optimizer, learning_rate, total_steps
 from transom.engine.recipe import build_recipe, read_recipe, with_defaults
 from transom.models.architectures import default_options
@@ -143,37 +144,46 @@ def test_a_bad_recipe_is_an_error_and_leaves_nothing(text, cause, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(
-    "setting, limit",
-    [
-        ("depths=1,1,100000,1", "depths"),
-        ("image_size=22400", "8192"),
-        (f"evaluations={10**12}", "10000"),
-        (f"epochs={10**12}", "100000"),
-        (f"batch_size={10**9}", "65536"),
-        ("workers=100000", "256"),
-        ("threads=100000", "1024"),
-        ("frozen_stages=5", "4"),
-        ("minutes=0", "greater than 0"),
-        ("drop_rate=5", "drop_rate"),
-        ("head_width=1000000", "head_width"),
-        ("seed=a", "seed"),
-        ("bands=a,b", "bands"),
-    ],
-)
-def test_a_setting_past_its_limit_is_refused_before_the_data_is_read(setting, limit, tmp_path):
-    with pytest.raises(transom.InputError, match=limit) as error:
-        transom.train(tmp_path / "absent", tmp_path / "run", set=[setting])
-    assert "absent" not in str(error.value) and not (tmp_path / "run").exists()
+ALIASES = ", ".join(f"&a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12))  # 9 ** 12 numbers, if spelt out
+PAST_A_LIMIT = {
+    "depths: [1, 1, 100000, 1]": "depths",
+    "image_size: 22400": "8192",
+    f"evaluations: {10**12}": "10000",
+    f"epochs: {10**12}": "100000",
+    f"batch_size: {10**9}": "65536",
+    "workers: 100000": "256",
+    "threads: 100000": "1024",
+    "frozen_stages: 5": "equal to 4",
+    "minutes: 0": "greater than 0",
+    "drop_rate: 5": "drop_rate",
+    "head_width: 1000000": "head_width",
+    "seed: a": "seed",
+    "bands: [a, b]": "bands",
+    f"milestones: [[&a0 [1], {ALIASES}]]": "aliases",
+    f"depths: [[&a0 [1], {ALIASES}]]": "aliases",
+    "lr: " + "[" * 100_000: "YAML",
+}
+UNDER_A_CAP = """
+import resource, sys, transom
+from pathlib import Path
+transom.train
+resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (90, 90))
+for recipe in map(Path, sys.argv[1:]):
+    try:
+        transom.train(recipe.parent / "absent", recipe.parent / "run", recipe=recipe)
+    except transom.InputError as error:
+        print(error)
+"""
 
 
-def test_a_recipe_whose_aliases_multiply_gets_a_short_error(tmp_path):
-    levels = ", ".join(f"&a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12))
-    with pytest.raises(transom.InputError, match="milestones") as error:
-        transom.train(
-            tmp_path, tmp_path / "run", recipe=write(tmp_path / "r.yaml", f"milestones: [[&a0 [1], {levels}]]")
-        )
-    assert len(str(error.value)) < 500
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
+def test_a_setting_past_its_limit_is_refused_before_the_data_is_read(tmp_path):
+    recipes = [write(tmp_path / f"{number}.yaml", text) for number, text in enumerate(PAST_A_LIMIT)]
+    said = run([sys.executable, "-c", UNDER_A_CAP, *recipes]).stdout.splitlines()
+    for message, limit in zip(said, PAST_A_LIMIT.values(), strict=True):
+        assert limit in message and "absent" not in message
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_runs_recipe_repeats_it(tmp_path):

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import yaml
-
 from transom.errors import InputError
+from transom.files import parse_settings
 
 Overrides = Mapping[str, Any] | Sequence[str] | None
 
@@ -22,7 +21,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         if "," in text and text[0] not in "[{":
             text = f"[{text.strip('()')}]"
         try:
-            parsed[key.replace("-", "_")] = yaml.safe_load(text)
-        except yaml.YAMLError:
+            parsed[key.replace("-", "_")] = parse_settings(text)
+        except ValueError:
             raise InputError(f"--set {item}: cannot read the value") from None
     return parsed

@@ -41,7 +41,7 @@ def _request(data: str | Path, values: dict[str, Any]) -> Request:
     asked = settings_from(_Subject, {k: str(v) if isinstance(v, Path) else v for k, v in values.items()})
     return Request(
         data=Path(data),
-        start=Start(spec_for(asked.model), find_folder(asked.model), asked.from_scratch),
+        start=Start(asked.model, spec_for(asked.model), find_folder(asked.model), asked.from_scratch),
         task=asked.task,
         data_flags=asked.model_dump(include={"images", "labels", "column"}, exclude_none=True),
         bands=[asked.bands] if isinstance(asked.bands, int) else asked.bands,

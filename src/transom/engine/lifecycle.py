@@ -168,7 +168,7 @@ class _Run:
         if self.folder.read_record() != self.stored:
             raise FileError(self.folder.path, "another process has just written here; run the command again")
         self.write_record()
-        if "inputs" not in self.stored:
+        if not (self.folder.path / INPUTS).exists():
             self.folder.write_inputs(self.job.plan.inputs.files)
 
     def withdraw(self) -> None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, ValidationError
 
 from transom.errors import FileError, check_choice, explain_invalid, unknown
+from transom.files import parse_settings
 from transom.models.architectures import check_options, default_options
 from transom.tasks.base import Settings, Task
 
@@ -113,9 +113,9 @@ def read_recipe(name_or_file: str | Path) -> dict[str, Any]:
     if not path.is_file():
         raise unknown("recipe (no such name or file)", str(name_or_file), recipe_names())
     try:
-        values = yaml.safe_load(path.read_bytes())
-    except (yaml.YAMLError, RecursionError) as error:
-        raise FileError(path, f"not valid YAML ({' '.join(str(error).split())})") from None
+        values = parse_settings(path.read_bytes())
+    except ValueError as error:
+        raise FileError(path, f"not valid YAML ({error})") from None
     if not isinstance(values, dict):
         raise FileError(path, "a recipe is lines of `key: value`")
     return values

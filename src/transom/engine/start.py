@@ -19,13 +19,10 @@ from transom.tasks.registry import task_named
 class Start:
     """What `--model` and `--from-scratch` mean."""
 
+    name: str  # as it was given: an architecture, a model folder or a run folder
     spec: ModelSpec
-    folder: Path | None  # none for a name
+    folder: Path | None  # that holds the weights; none for an architecture
     from_scratch: bool
-
-    @property
-    def name(self) -> str:
-        return str(self.folder) if self.folder else self.spec.architecture
 
     def files(self) -> dict[str, Path]:
         names = [CONFIG] if self.from_scratch else [WEIGHTS, CONFIG]

@@ -134,12 +134,11 @@ class Trainer(Job):
 
     def _try_step(self) -> float | None:
         """The loss, or `None` where the step ran out of memory and can be taken again in smaller parts."""
+        batches = self._batches
         try:
-            return self.stepper.step(
-                self.step, self.stream(self._batches), self._batches.per_step, self._rate(self.step)
-            )
+            return self.stepper.step(self.step, self.stream(batches), batches.per_step, self._rate(self.step))
         except RuntimeError as error:
-            if is_out_of_memory(error) and self.stepper.can_repeat and self._batches.largest > 1:
+            if is_out_of_memory(error) and self.stepper.can_repeat and batches.largest > 1:
                 return None
             raise
 
@@ -180,9 +179,8 @@ class Trainer(Job):
         if state.best is None or metrics[key] >= state.best["metrics"][key]:
             state.best, state.best_step = asdict(validated.scores), state.step
         self.tracker.track("val", metrics, state.step)
-        log.info(
-            "epoch %.4g: %s%s %.2f", line["epoch"], "" if loss is None else f"loss {loss:.3f}, ", key, metrics[key]
-        )
+        shown_loss = "" if loss is None else f"loss {loss:.3f}, "
+        log.info("epoch %.4g: %s%s %.2f", line["epoch"], shown_loss, key, metrics[key])
         return True
 
     def seconds_left(self, step_seconds: float) -> float:
@@ -198,9 +196,8 @@ class Trainer(Job):
         write_folder(self.out / name, spec, network.state_dict())
 
     def _report(self, task: Task, run: Runner | None, samples: Sequence[Sample]) -> None:
-        self.write_report(
-            self.out / REPORT, task, run, samples, self.plan.mapping, self.progress, self.plan.as_recipe()
-        )
+        plan = self.plan
+        self.write_report(self.out / REPORT, task, run, samples, plan.mapping, self.progress, plan.as_recipe())
 
     def publish(self) -> None:
         state = self.progress

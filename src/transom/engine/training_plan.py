@@ -32,7 +32,7 @@ from transom.tasks.registry import TASKS, task_named
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for. A resumed run fills in the `task`, `data_flags` and `bands` that it was given."""
+    """What the user asked for. A resumed run fills in the `data_flags` and `bands` that it was given."""
 
     data: Path
     start: Start
@@ -45,7 +45,7 @@ class Request:
     def record(self) -> dict[str, Any]:
         return {
             "task": self.task,
-            "model": str(self.start.folder.resolve()) if self.start.folder else self.start.name,
+            "model": str(Path(self.start.name).resolve()) if self.start.folder else self.start.name,
             "from_scratch": self.start.from_scratch,
             "data_flags": self.data_flags,
             "bands": self.bands,
