@@ -18,13 +18,13 @@ from transom.fast.cpu.products import product
 from transom.fast.cpu.tokens import Norm, add_norm, converted, gelu_into, new_rows, normalised
 from transom.ops.windows import join_neighbours, pad_to_multiple
 
-BAND = 1 << 19  # elements of the stream at a time, for every two threads
+BAND = 1 << 19  # elements of the stream at a time, for each of the first eight threads
 Block = WinBlock | LGViTBlock
 
 
 def band_length(count: int, elements: int) -> int:
     """How many of `count` things of this many elements go in a band, with the bands as equal as can be."""
-    most = max(1, BAND * max(1, torch.get_num_threads() // 2) // elements)
+    most = max(1, BAND * min(torch.get_num_threads(), 8) // elements)
     return -(-count // -(-count // most))
 
 
