@@ -62,7 +62,7 @@ class Grafter(Job):
         self.teacher = build_backbone("swin_tiny", **swin_size(plan.swin.tensors)).to(self.device)
         load_whole(self.teacher, plan.swin.tensors, "Swin's weights")
         self.copied = copy_swin(self.teacher.state_dict(), self.student)
-        self.dino = dino and DinoMatch(dino, self.student.num_features).to(self.device)
+        self.dino = DinoMatch(dino, self.student.num_features).to(self.device) if dino else None
 
     def _fit_from(self, patch: dict[str, Tensor]) -> None:
         on_device = {name: tensor.to(self.device) for name, tensor in patch.items()}

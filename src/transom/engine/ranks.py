@@ -65,7 +65,7 @@ class Ranks:
 def _host_group(backend: str) -> Any:
     if not dist.is_initialized():
         dist.init_process_group(backend)
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     return dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
 
 

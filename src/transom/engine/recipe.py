@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, ValidationError
 
 from transom.errors import FileError, check_choice, explain_invalid, unknown
 from transom.files import parse_settings
@@ -25,8 +25,10 @@ Steps = Annotated[int, Field(ge=1, le=100_000_000)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 
 
-class Training(Settings, frozen=True):
+class Training(Settings):
     """What decides the weights, whatever the task."""
+
+    model_config = ConfigDict(frozen=True)
 
     epochs: Epochs | None
     steps: Steps | None  # takes the place of epochs
@@ -56,8 +58,10 @@ class Training(Settings, frozen=True):
     seed: int = Field(default=0, ge=0, lt=2**63)
 
 
-class Running(Settings, frozen=True):
+class Running(Settings):
     """How a run uses its machine. These may change when it is resumed."""
+
+    model_config = ConfigDict(frozen=True)
 
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"

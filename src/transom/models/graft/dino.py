@@ -1,5 +1,7 @@
 """DINOv2 as a second teacher. Its features carry over to other data better than Swin's."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,12 +16,13 @@ def load_dino(source: str) -> nn.Module:
     from transformers import Dinov2Model
 
     try:
-        model, loading = Dinov2Model.from_pretrained(source, use_safetensors=True, output_loading_info=True)
+        loaded: Any = Dinov2Model.from_pretrained(source, use_safetensors=True, output_loading_info=True)
     except Exception as error:  # the Hub's clients share no base class for dropped lines and proxy errors
         raise InputError(
             f"the second teacher {source} could not be opened ({type(error).__name__}). Download config.json and "
             "model.safetensors from https://huggingface.co/facebook/dinov2-small to a folder, and add --set dino=FOLDER"
         ) from None
+    model, loading = loaded
     if loading["missing_keys"]:
         raise InputError(f"the second teacher {source} is not a DINOv2 model")
     return model.eval().requires_grad_(False)
@@ -28,11 +31,10 @@ def load_dino(source: str) -> nn.Module:
 class DinoMatch(nn.Module):
     """How well linear maps of the student's last map predict DINOv2's tokens. The maps are dropped afterwards."""
 
-    def __init__(self, dino: nn.Module, width: int) -> None:
+    def __init__(self, dino: Any, width: int) -> None:
         super().__init__()
         self.dino = dino
-        config = dino.config
-        self.patch_size, tokens = config.patch_size, config.hidden_size  # type: ignore[union-attr]
+        self.patch_size, tokens = int(dino.config.patch_size), dino.config.hidden_size
         self.readouts = nn.ModuleDict({"patches": nn.Linear(width, tokens), "whole": nn.Linear(width, tokens)})
         for parameter in self.readouts.parameters():
             nn.init.zeros_(parameter)  # random ones would bend the student until they were fitted
