@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import pytest
 import torch
@@ -34,7 +35,13 @@ def isolated(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """`trained(task)` gives the data, run folder and result of a small model that has learnt that task."""
+    """`trained(task)` gives the data, run folder and result of a small model that has learnt that task.
+
+    `retinanet` and `mask_rcnn` are the detection tasks with the papers' heads.
+    """
+    detector = {"image_size": 64, "epochs": 35, "batch_size": 2, "photometric": 0, "lr": 1e-3}
+    detector |= {"head_width": 32, "head_convs": 1}
+    boxes = partial(coco_set, masks=False)
     plans = {
         "classify": (class_folders, {"epochs": 6}),
         "tag": (striped_set, {"task": "tag", "epochs": 10, "lr": 3e-4}),
@@ -42,17 +49,10 @@ def trained(tmp_path_factory):
             mask_folders,
             {"model": "lgvit_tiny", "image_size": 64, "epochs": 20, "head_width": 48, "lr": 2e-3, "head_lr_scale": 10},
         ),
-        "detect": (lambda root: coco_set(root, masks=False), {"model": "lgvit_tiny"}),
-        "instances": (coco_set, {"regions": 32, "proposals": 100}),
-    }
-    detector = {
-        "image_size": 64,
-        "epochs": 35,
-        "batch_size": 2,
-        "head_width": 32,
-        "head_convs": 1,
-        "photometric": 0,
-        "lr": 1e-3,
+        "detect": (boxes, detector | {"model": "lgvit_tiny", "head_lr_scale": 8}),
+        "instances": (coco_set, detector | {"regions": 16, "head_lr_scale": 3}),
+        "retinanet": (boxes, detector | {"head_kind": "anchors"}),
+        "mask_rcnn": (coco_set, detector | {"head_kind": "anchors", "regions": 32, "proposals": 100}),
     }
     done = {}
 
@@ -60,7 +60,7 @@ def trained(tmp_path_factory):
         if task not in done:
             make, values = plans[task]
             root = tmp_path_factory.mktemp(task)
-            values = (detector if task in ("detect", "instances") else {}) | {"evaluations": 2} | values
+            values = {"evaluations": 2} | values
             done[task] = make(root / "data"), root / "run", train_tiny(root / "data", root / "run", **values)
         return done[task]
 

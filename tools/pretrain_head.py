@@ -33,7 +33,7 @@ SETTINGS = {
 # Both backbones follow Swin, so one head serves them. Each round has its own flips and colours.
 ROUNDS = [
     ("lgvit_tiny", {"epochs": 4, "lr": 2e-3, "seed": 0}),
-    ("win_tiny", {"epochs": 2, "lr": 1e-3, "seed": 1}),
+    ("win_tiny", {"epochs": 4, "lr": 1.5e-3, "seed": 1}),
 ]
 
 if __name__ == "__main__":

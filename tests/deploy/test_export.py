@@ -76,7 +76,7 @@ def assert_answers_as(model, path, images):
 PICTURES = [scene(3)[0], scene(4)[0].repeat(5, 0).repeat(5, 1), scene(5, 301, 133)[0], noise(33, 47), noise(1, 1)]
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [*TASKS, "retinanet", "mask_rcnn"])
 def test_the_file_predicts_and_scores_as_pytorch_does(task, trained, exported):
     data, folder, result = trained(task)
     images = [scene(3)[0], scene(4, 300, 700)[0], noise(33, 47)]
@@ -102,7 +102,15 @@ def test_first_output_is_the_logits_at_any_batch_and_size(task, shape, trained, 
     np.testing.assert_allclose(logits, model.task.exported(model.network)(images)[0], atol=1e-3)
 
 
-@pytest.mark.parametrize("task, layer", [("detect", "cls_logits.bias"), ("instances", "cls_score.bias")])
+@pytest.mark.parametrize(
+    "task, layer",
+    [
+        ("detect", "class_logits.bias"),
+        ("instances", "class_logits.bias"),
+        ("retinanet", "cls_logits.bias"),
+        ("mask_rcnn", "cls_score.bias"),
+    ],
+)
 def test_no_detections_then_some_and_a_batch_of_one(task, layer, exported):
     model = onnx.load(exported(task))
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_value == 1
@@ -110,7 +118,7 @@ def test_no_detections_then_some_and_a_batch_of_one(task, layer, exported):
     assert len(onnxruntime.InferenceSession(model.SerializeToString()).run(None, busy)[0]) > 0
     (bias,) = (each for each in model.graph.initializer if each.name.endswith(layer))
     silent = np.full(bias.dims, -50, np.float32)
-    silent[0] = 50 if task == "instances" else -50  # class 0 is Mask R-CNN's background
+    silent[0] = 50 if task == "mask_rcnn" else -50  # class 0 is Mask R-CNN's background
     bias.raw_data = silent.tobytes()
     outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, busy)
     assert [each.shape for each in outputs] == [(0, 4), (0,), (0,), (0, 28, 28)][: len(outputs)]

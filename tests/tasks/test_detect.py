@@ -179,7 +179,7 @@ def test_a_training_step_seldom_waits_on_the_host(task, kind, waits, monkeypatch
     assert counter.seen == waits
 
 
-@pytest.mark.parametrize("task", ["detect", "instances"])
+@pytest.mark.parametrize("task", ["detect", "instances", "retinanet", "mask_rcnn"])
 @torch.no_grad()
 def test_images_of_one_size_share_a_batch_and_keep_their_own_results(task, trained):
     model, batches = transom.load(trained(task)[1], device="cpu", precision="fp32"), []
@@ -262,7 +262,7 @@ def test_verdicts():
     assert Judged.of(found, truths).with_verdicts().verdicts == ["found", "false alarm", "found", "missed"]
 
 
-@pytest.mark.parametrize("task", ["detect", "instances"])
+@pytest.mark.parametrize("task", ["detect", "instances", "retinanet", "mask_rcnn"])
 def test_it_learns_and_its_results_file_scores_the_same_in_pycocotools(task, trained, tmp_path):
     _, run, result = trained(task)
     assert result["box_ap50"] > 50 and result.get("mask_ap50", 100) > 50

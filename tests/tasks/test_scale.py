@@ -65,14 +65,16 @@ def test_the_centre_crop_is_timms(shape, mode):
 
 
 @pytest.mark.parametrize("kind", [Detect, Instances])
-def test_two_hundred_objects_are_all_reported_and_scored(kind):
+@pytest.mark.parametrize("head_kind", ["anchor_free", "anchors"])
+def test_two_hundred_objects_are_all_reported_and_scored(kind, head_kind):
     data = grid_set((600, 600), 38, 200)
-    found = resolved(kind, data)
+    found = resolved(kind, data, head_kind=head_kind, head_width=16)
     assert found.head["detections"] == 300 and found.head.get("proposals", 900) == 900
     task = task_for(kind, found)
     network = task.build(tiny("win_tiny")).eval()
-    if kind is Detect:
-        network.head.classification_head.cls_logits.bias.data.zero_()
+    for name, parameter in network.named_parameters():
+        if name.endswith(("cls_logits.bias", "class_logits.bias")):
+            parameter.data.zero_()
     with torch.no_grad():
         assert 200 < len(network(torch.randn(1, 3, 320, 320))[0]) <= 300
     samples = data.splits["train"]

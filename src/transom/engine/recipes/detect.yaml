@@ -1,4 +1,4 @@
-# The default for boxes: fine-tuning a light RetinaNet on a few hundred images.
+# The default for boxes: fine-tuning an anchor-free detector, whose head is pretrained too, on a few hundred images.
 #   transom train DATA --out RUN
 task: detect
 epochs: null
@@ -29,6 +29,8 @@ long_side: null
 scale_range: [0.75, 1.25]
 flip: 0.5
 photometric: 0.5
+head_kind: anchor_free
+head_weights: coco
 head_width: 96
 head_convs: 2
 group_norm: true

@@ -1,4 +1,4 @@
-# The default for instance masks: fine-tuning a light Mask R-CNN on a few hundred images.
+# The default for instance masks: fine-tuning an anchor-free detector, whose head is pretrained too, on a few hundred images.
 #   transom train DATA --out RUN
 task: instances
 epochs: null
@@ -29,11 +29,13 @@ long_side: null
 scale_range: [0.75, 1.25]
 flip: 0.5
 photometric: 0.5
-head_width: 64
-head_convs: 4
+head_kind: anchor_free
+head_weights: coco
+head_width: 96
+head_convs: 2
 group_norm: true
 box_loss: giou
 proposals: 300
-regions: 128
+regions: 96
 box_voting: true
 drop_path_rate: 0.05
