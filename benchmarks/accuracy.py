@@ -1,10 +1,11 @@
 """Accuracy of the pretrained weights and of the default recipes.
 
-DATA holds imagenet-val, trash, camvid and pedestrians, as docs/figures.md describes them.
+DATA holds the sets that docs/figures.md describes.
 """
 
 import argparse
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.common import Targets, measured
 
@@ -12,7 +13,8 @@ OURS = ("win_tiny", "lgvit_tiny")
 
 
 def trained(data, runs, name, model, *flags):
-    result, seconds, _ = measured("train", data / name, "--out", runs / f"{name}-{model}", "--model", model, *flags)
+    out = runs / "-".join(map(str, (name, model, *flags)))
+    result, seconds, _ = measured("train", data / name, "--out", out, "--model", model, *flags)
     scores = {key: round(value, 2) for key, value in result.items() if isinstance(value, int | float)}
     print(f"{name}, {model}: {seconds / 60:.1f} minutes, {scores}", flush=True)
     return result
@@ -23,7 +25,7 @@ def pretrained(targets, data, runs, models):
     print(f"imagenet-val, swin_tiny: {swin:.2f}")
     for model in models:
         targets.check(
-            f"imagenet-val, {model}", measured("eval", model, data / "imagenet-val")[0]["top1"], ">=", swin - 1.5
+            f"imagenet-val, {model}", measured("eval", model, data / "imagenet-val")[0]["top1"], ">=", swin - 1
         )
 
 
@@ -34,30 +36,53 @@ def int8(targets, data, runs, models):
         targets.check(f"imagenet-val, {model} in int8", quantised, ">=", exact - 1)
 
 
-def trash(targets, data, runs, models):
-    swin = trained(data, runs, "trash", "swin_tiny", "--epochs", 3)["top1"]
+def classifiers(targets, data, runs, models):
+    def top1(name, model):
+        return fmean(trained(data, runs, name, model, "--epochs", 3, "--seed", seed)["top1"] for seed in (0, 1))
+
+    for name in ("clothing", "trash"):
+        swin = top1(name, "swin_tiny")
+        for model in models:
+            targets.check(f"{name}, {model}", top1(name, model), ">=", swin)
+
+
+def options(targets, data, runs, models):
     for model in models:
-        targets.check(
-            f"trash, {model}", trained(data, runs, "trash", model, "--epochs", 3)["top1"], ">=", max(89, swin - 1.5)
-        )
+        option = {"win_tiny": "pos=rpe", "lgvit_tiny": "blocks=local,window"}[model]
+        result = trained(data, runs, "trash", model, "--epochs", 1, "--set", option)
+        targets.check(f"trash, {model} with {option}", result["top1"], ">=", 80)
 
 
 def camvid(targets, data, runs, models):
     for model in models:
-        targets.check(f"camvid, {model}", trained(data, runs, "camvid", model)["miou"], ">=", 60)
+        targets.check(f"camvid, {model}", trained(data, runs, "camvid", model)["miou"], ">=", 64)
+
+
+def vessels(targets, data, runs, models):
+    for model in models:
+        _, vessel = trained(data, runs, "vessels", model)["per_class"].values()
+        targets.check(f"vessels, {model}, the vessels' IoU", vessel["iou"], ">=", 66.7)
 
 
 def pedestrians(targets, data, runs, models):
-    plans = {"win_tiny": ("instances", {"box_ap": 54, "mask_ap": 43}), "lgvit_tiny": ("detect", {"box_ap": 45})}
+    floors = {"detect": {"box_ap": 66}, "instances": {"box_ap": 66, "mask_ap": 54}}
     for model in models:
-        task, floors = plans[model]
-        result = trained(data, runs, "pedestrians", model, "--task", task)
-        for key, floor in floors.items():
-            targets.check(f"pedestrians, {model}, {key}", result[key], ">=", floor)
+        for task, wanted in floors.items():
+            result = trained(data, runs, "pedestrians", model, "--task", task)
+            for key, floor in wanted.items():
+                targets.check(f"pedestrians, {model}, {task}, {key}", result[key], ">=", floor)
+
+
+def aerial(targets, data, runs, models):
+    for model in models:
+        cars = trained(data, runs, "aerial", model)["per_class"]["car"]
+        targets.check(f"aerial, {model}, the cars' AP50", cars["box_ap50"], ">=", 80)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pretrained, int8, trash, camvid, pedestrians)}
+    parts = {
+        part.__name__: part for part in (pretrained, int8, classifiers, options, camvid, vessels, pedestrians, aerial)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

@@ -11,10 +11,15 @@ import torch
 
 import transom
 from tests.helpers import ROOT, noise, run, save, scene, tiny
+from transom.api.predict import DEMO_PHOTO
+from transom.data.images import read_image
 from transom.data.objects import decode_mask
 from transom.deploy import end_to_end, graph
+from transom.deploy.build import build_file
+from transom.models.spec import ModelSpec
+from transom.tasks.detect.task import Detect, Instances
 
-TASKS = ["classify", "tag", "segment", "detect", "instances"]
+TASKS = ["classify", "segment", "detect", "instances"]
 
 
 @pytest.fixture(scope="module")
@@ -73,10 +78,16 @@ def assert_answers_as(model, path, images):
         assert_same_answer(dict(zip(names, session.run(None, {"image": image}), strict=True)), result)
 
 
+def run_example(path, image):
+    script = str(ROOT / "examples/onnxruntime_alone.py")
+    code = f"import runpy, sys\nsys.modules.update(torch=None, transom=None, onnx=None)\nrunpy.run_path({script!r})"
+    return run([sys.executable, "-c", code, path, image]).stdout
+
+
 PICTURES = [scene(3)[0], scene(4)[0].repeat(5, 0).repeat(5, 1), scene(5, 301, 133)[0], noise(33, 47), noise(1, 1)]
 
 
-@pytest.mark.parametrize("task", [*TASKS, "retinanet", "mask_rcnn"])
+@pytest.mark.parametrize("task", TASKS)
 def test_the_file_predicts_and_scores_as_pytorch_does(task, trained, exported):
     data, folder, result = trained(task)
     images = [scene(3)[0], scene(4, 300, 700)[0], noise(33, 47)]
@@ -102,26 +113,45 @@ def test_first_output_is_the_logits_at_any_batch_and_size(task, shape, trained, 
     np.testing.assert_allclose(logits, model.task.exported(model.network)(images)[0], atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "task, layer",
-    [
-        ("detect", "class_logits.bias"),
-        ("instances", "class_logits.bias"),
-        ("retinanet", "cls_logits.bias"),
-        ("mask_rcnn", "cls_score.bias"),
-    ],
-)
-def test_no_detections_then_some_and_a_batch_of_one(task, layer, exported):
-    model = onnx.load(exported(task))
+def assert_none_then_some(model, layer):
+    """A detector's graph finds objects, and gives empty outputs once the bias `layer` silences it."""
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_value == 1
     busy = {"images": (scene(3)[0].transpose(2, 0, 1)[None] / 64 - 2).astype(np.float32)}
     assert len(onnxruntime.InferenceSession(model.SerializeToString()).run(None, busy)[0]) > 0
     (bias,) = (each for each in model.graph.initializer if each.name.endswith(layer))
     silent = np.full(bias.dims, -50, np.float32)
-    silent[0] = 50 if task == "mask_rcnn" else -50  # class 0 is Mask R-CNN's background
+    silent[0] = 50 if layer == "cls_score.bias" else -50  # class 0 is Mask R-CNN's background
     bias.raw_data = silent.tobytes()
     outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, busy)
     assert [each.shape for each in outputs] == [(0, 4), (0,), (0,), (0, 28, 28)][: len(outputs)]
+
+
+@pytest.mark.parametrize("task", ["detect", "instances"])
+def test_no_detections_then_some_and_a_batch_of_one(task, exported):
+    assert_none_then_some(onnx.load(exported(task)), "class_logits.bias")
+
+
+class StridedStages(torch.nn.ModuleList):
+    """Maps of a backbone's shapes, which take far less time to trace."""
+
+    def __init__(self):
+        super().__init__(torch.nn.Conv2d(3, 32 << stage, 3, 4 << stage, padding=1) for stage in range(4))
+
+    def forward_stages(self, images):
+        return [conv(images).permute(0, 2, 3, 1) for conv in self]
+
+
+@pytest.mark.parametrize("task, layer", [(Detect, "cls_logits.bias"), (Instances, "cls_score.bias")])
+def test_the_papers_heads_export_for_every_size(task, layer):
+    head = {"kind": "anchors", "width": 16, "convs": 1, "group_norm": True}
+    head |= {"proposals": 50, "box_voting": True} if task is Instances else {}
+    detector = task(ModelSpec(architecture="win_tiny", task=task.name, classes=["a", "b"], head=head))
+    network = detector.build(tiny("win_tiny"))
+    network.backbone = StridedStages()
+    next(bias for name, bias in network.named_parameters() if name.endswith(layer)).data.normal_(std=0.1)
+    content, _, checks = build_file(detector, network.eval(), read_image(DEMO_PHOTO), int8=False, with_ends=False)
+    assert checks["max_difference"] < 1e-3
+    assert_none_then_some(onnx.load_from_string(content), layer)
 
 
 def test_int8_is_smaller_close_and_cannot_saturate(trained, exported, tmp_path):
@@ -181,10 +211,15 @@ def test_an_end_to_end_file_gives_predicts_answers_without_torch(task, trained, 
     assert "preprocessing" not in metadata_of(path)
     key = transom.load(path).task.score_key
     assert transom.evaluate(path, data)[key] == pytest.approx(result[key], abs=0.05)
-    script = str(ROOT / "examples/onnxruntime_alone.py")
-    code = f"import runpy, sys\nsys.modules.update(torch=None, transom=None, onnx=None)\nrunpy.run_path({script!r})"
-    image = {"classify": data / "val/green/0.png", "tag": data / "val/2.png"}.get(task)
-    assert "green" in run([sys.executable, "-c", code, path, image or save(tmp_path / "a.png", PICTURES[0])]).stdout
+    image = data / "val/green/0.png" if task == "classify" else save(tmp_path / "a.png", PICTURES[0])
+    assert "green" in run_example(path, image)
+
+
+def test_a_taggers_file_gives_its_tags(trained, tmp_path):
+    data, folder, _ = trained("tag")
+    transom.export(folder, path := tmp_path / "whole.onnx", end_to_end=True, size=32)
+    assert_answers_as(folder, path, PICTURES)
+    assert sorted(run_example(path, data / "val/6.png").split()[::2]) == ["green", "red"]
 
 
 def test_an_end_to_end_file_takes_the_centre_crop(trained, exported, tmp_path):

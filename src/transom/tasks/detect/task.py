@@ -211,6 +211,7 @@ class Detect(DenseTask):
             | rates(*counts[:, :-1].sum(1)),
             {
                 key: {kind: metric.mean_precision(table[:, :, label, 0]) for kind, table in tables.items()}
+                | {"box_ap50": metric.mean_precision(tables["box_ap"][0, :, label, 0])}
                 | rates(*counts[:, label])
                 | {"objects": int(counts[2, label])}
                 for label, key in enumerate(keys)
