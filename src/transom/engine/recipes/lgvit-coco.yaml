@@ -29,6 +29,7 @@ scale_range: [1.0, 1.0]
 flip: 0.5
 photometric: 0
 head_kind: anchors
+head_weights: null
 head_width: 256
 head_convs: 4
 group_norm: false
