@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import transom
-from tests.helpers import scene
+from tests.helpers import scene, write
 from transom.data.dataset import Annotation, Sample
 from transom.models.spec import Calibration, ModelSpec
 from transom.tasks.base import ClassMapping
@@ -135,13 +136,16 @@ def test_one_object_gets_one_answer_unless_the_training_data_overlaps():
     assert classes_overlap([sample_of(Annotation(0, A), Annotation(1, (0, 0, 20, 22)))])
 
 
-def test_training_stores_the_operating_point_and_predict_uses_it(trained):
+def test_training_stores_the_operating_point_and_predict_uses_it(trained, tmp_path):
     data, run, result = trained("detect")
-    stored = json.loads((run / "model/config.json").read_text())["calibration"]
+    config = json.loads((run / "model/config.json").read_text())
+    stored = config["calibration"]
     assert stored["threshold"] == result["threshold"] and not stored["classes_overlap"]
     assert transom.evaluate(run, data, precision="fp32")["f1"] == pytest.approx(result["f1"])
-    usual, everything = (transom.load(run).predict(scene(3)[0], threshold)[0].objects for threshold in (None, 0))
-    assert usual == [each for each in everything if each["score"] >= stored["threshold"]] != everything
+    best, second, *_ = transom.load(run).predict(scene(3)[0], threshold=0)[0].objects
+    config["calibration"]["threshold"] = (best["score"] + second["score"]) / 2
+    write(shutil.copytree(run / "model", tmp_path / "model") / "config.json", config)
+    assert transom.load(tmp_path / "model").predict(scene(3)[0])[0].objects == [best]
 
 
 @pytest.mark.parametrize("classes, sharpness", [(5, 3), (5, 0.4), (200, 2)])

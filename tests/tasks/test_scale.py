@@ -39,12 +39,16 @@ def task_for(kind, found):
     return kind(ModelSpec(architecture="win_tiny", task=kind.name, classes=["a"], **fields))
 
 
+def square(x, y, side):
+    return Annotation(0, (x, y, x + side, y + side), [[x, y, x + side, y, x + side, y + side, x, y + side]])
+
+
 def grid_set(shape, side, count):
     columns = int(np.ceil(count**0.5))
     corners = [
         (shape[1] * (index % columns) // columns, shape[0] * (index // columns) // columns) for index in range(count)
     ]
-    sample = Sample("a.png", shape=shape, objects=[Annotation(0, (x, y, x + side, y + side)) for x, y in corners])
+    sample = Sample("a.png", shape=shape, objects=[square(x, y, side) for x, y in corners])
     return DataSet(Path(), "detect", "COCO", ["a"], {"train": [sample] * 3})
 
 
