@@ -4,6 +4,7 @@ An end-to-end export traces these with free sizes, so no step may branch on a si
 """
 
 import random
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as TF
 
 from transom.models.spec import Preprocessing
+from transom.ops.tracing import at_least
 
 Shape = tuple[int, int]  # height, width
 
@@ -68,9 +70,9 @@ def centre_crop(image: Tensor, preprocessing: Preprocessing) -> Tensor:
     if preprocessing.crop_mode == "center":
         # Trim a thin strip first, or resizing it would take memory out of all proportion.
         rows, columns = shape_of(image)
-        image = _middle(image, (torch.sym_min(rows, 8 * columns), torch.sym_min(columns, 8 * rows)))
+        image = _middle(image, cast(Shape, (torch.sym_min(rows, 8 * columns), torch.sym_min(columns, 8 * rows))))
         rows, columns = shape_of(image)
-        height, width = torch.sym_max(height, width * rows // columns), torch.sym_max(width, height * columns // rows)
+        height, width = at_least(height, width * rows // columns), at_least(width, height * columns // rows)
     return _middle(resize(image, (height, width), preprocessing), crop)
 
 

@@ -159,8 +159,8 @@ def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, overlap: float) -> T
 def best_detections(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int, overlap: float = OVERLAP) -> Tensor:
     """The indices of at most `limit` candidates that are worth a report, best first."""
     chosen = ((scores > MIN_SCORE) & has_area(boxes)).nonzero()[:, 0]
-    kept = suppress(*take(chosen, boxes, scores, labels), overlap)
-    return chosen.index_select(0, kept[:limit])
+    boxes, scores, labels = take(chosen, boxes, scores, labels)
+    return chosen.index_select(0, suppress(boxes, scores, labels, overlap)[:limit])
 
 
 def take(indices: Tensor, *columns: Tensor) -> tuple[Tensor, ...]:

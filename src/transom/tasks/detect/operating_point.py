@@ -26,7 +26,8 @@ def answer_rows(boxes: Tensor, scores: Tensor, threshold: float, classes_overlap
     rows = (scores >= threshold).nonzero()[:, 0]
     if classes_overlap:
         return rows
-    return rows.index_select(0, B.suppress(*B.take(rows, boxes, scores), torch.zeros_like(rows), SAME_OBJECT))
+    boxes, scores = B.take(rows, boxes, scores)
+    return rows.index_select(0, B.suppress(boxes, scores, torch.zeros_like(rows), SAME_OBJECT))
 
 
 def overlaps_of(found: Objects, truths: Sequence[Annotation]) -> np.ndarray:
