@@ -138,7 +138,12 @@ class StridedStages(torch.nn.ModuleList):
         super().__init__(torch.nn.Conv2d(3, 32 << stage, 3, 4 << stage, padding=1) for stage in range(4))
 
     def forward_stages(self, images):
-        return [conv(images).permute(0, 2, 3, 1) for conv in self]
+        return [self.untied(conv(images).permute(0, 2, 3, 1)) for conv in self]
+
+    def untied(self, x):
+        """On a blank image all cells would tie, and runtimes break ties differently."""
+        rows, columns, channels = (torch.arange(count).float() for count in x.shape[1:])
+        return x + (0.7 * rows[:, None, None] + channels).sin() * (1.3 * columns[:, None] - 2 * channels).sin()
 
 
 @pytest.mark.parametrize("task, layer", [(Detect, "cls_logits.bias"), (Instances, "cls_score.bias")])

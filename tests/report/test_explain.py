@@ -33,7 +33,7 @@ def test_a_model_that_predicts_in_tiles_is_explained_at_its_own_scale(trained):
     _, heat = grad_cam(model, wide, "red")
     row, column = np.unravel_index(heat.argmax(), heat.shape)
     x0, y0, x1, y1 = objects[0][1]
-    assert heat.shape == (16, 24 * 24) and x0 <= 4 * column - 96 * 23 < x1 and y0 <= 4 * row < y1
+    assert heat.shape == (8, 12 * 24) and x0 <= 8 * column + 4 - 96 * 23 < x1 and y0 <= 8 * row + 4 < y1
 
 
 def test_explain_compares_models_of_any_task(trained, tmp_path):

@@ -106,7 +106,8 @@ def test_boxes_line_up_with_the_picture_however_it_is_stored(open_page, tmp_path
             assert abs(np.median(shown[mask == label], 0) - COLOURS[colour]).max() < 10
         x0, y0, x1, y1 = (np.array(objects[0]["box"]) * screen.shape[1] / 80).astype(int)
         for x in (x0, min(x1, screen.shape[1] - 1)):
-            assert abs(screen[(y0 + y1) // 2, x] - ImageColor.getrgb(class_colour(objects[0]["index"]))).max() < 4
+            around = screen[(y0 + y1) // 2, max(0, x - 1) : x + 2]  # an edge between two screen pixels is blended
+            assert abs(around - ImageColor.getrgb(class_colour(objects[0]["index"]))).max(1).min() < 4
 
 
 def test_a_turned_heic_is_shown_upright(open_page):
