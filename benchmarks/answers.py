@@ -37,8 +37,8 @@ def validation(arguments, name):
     return model, data.splits[split], ClassMapping.of(data, split, model.task.spec)
 
 
-def scores_on_other_halves(model, samples, mapping):
-    """For each seed, calibrate on a random half of `samples`, and score the other. Each image is run once."""
+def other_halves(model, samples, mapping):
+    """For each seed, both random halves of `samples`, each measured with the other's calibration. Images run once."""
     images = [sample.image(model.task.spec.preprocessing) for sample in samples]
     prepared = [model.task.prepare(image) for image in images]
     with torch.no_grad():
@@ -49,22 +49,26 @@ def scores_on_other_halves(model, samples, mapping):
         return [samples[i] for i in indices], mapping, found
 
     for seed in SEEDS:
-        fitting, scoring = np.array_split(np.random.default_rng(seed).permutation(len(samples)), 2)
-        task, _ = model.task.calibrated(*measured(model.task, fitting))
-        yield task.summarise(*measured(task, scoring))
+        halves = np.array_split(np.random.default_rng(seed).permutation(len(samples)), 2)
+        tasks = [model.task.calibrated(*measured(model.task, half))[0] for half in halves]
+        yield [(task, measured(task, half)) for task, half in zip(tasks, halves[::-1], strict=True)]
 
 
 def thresholds(targets, arguments):
     for name in DETECTION_SETS:
-        halves = list(scores_on_other_halves(*validation(arguments, name)))
+        halves = [task.summarise(*half) for (task, half), _ in other_halves(*validation(arguments, name))]
         gaps = [max(each.by_threshold["f1"]) - each.metrics["f1"] for each in halves]
         print(f"{name}: F1 {np.mean([each.metrics['f1'] for each in halves]):.1f}, worst gap {max(gaps):.2f}")
         targets.check(f"{name}, points of F1 below the best threshold's", np.mean(gaps), "<=", 2)
 
 
 def calibration(targets, arguments):
-    errors = [each.metrics["ece"] for each in scores_on_other_halves(*validation(arguments, "clothing"))]
-    print(f"clothing: worst calibration error {max(errors):.2f}")
+    """The halves are pooled: on 170 images, chance alone gives a perfectly calibrated model an error of 7."""
+    alone, errors = [], []
+    for (task, (first, mapping, ours)), (_, (second, _, theirs)) in other_halves(*validation(arguments, "clothing")):
+        alone.append(task.summarise(first, mapping, ours).metrics["ece"])
+        errors.append(task.summarise(first + second, mapping, ours + theirs).metrics["ece"])
+    print(f"clothing: calibration error {np.mean(alone):.2f} on one half, and at worst {max(errors):.2f} on both")
     targets.check("clothing, expected calibration error", np.mean(errors), "<=", 6)
 
 
