@@ -2,7 +2,8 @@
 
 import atexit
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -61,7 +62,20 @@ class Ranks:
         return outcome[0]
 
 
+@contextmanager
+def _output_as_errors() -> Iterator[None]:
+    """In PyTorch 2.9, Gloo greets its peers on standard output, which is for results."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
+
+
 @cache
+@_output_as_errors()
 def _host_group(backend: str) -> Any:
     if not dist.is_initialized():
         dist.init_process_group(backend)
