@@ -7,11 +7,13 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import timm
 import torch
 
 import transom
 from benchmarks.common import Targets
 from transom.deploy.measure import peak_mib, take_turns
+from transom.deploy.runtime import open_session, run_session
 from transom.fast import compile_kernels, cpu_has_bf16
 from transom.fast.hardware import cpu_has_vnni
 
@@ -67,6 +69,22 @@ def int8(targets, rounds):
         targets.check(f"{model} in int8, against auto [{describe(quantised)}]", quantised["speed"], ">=", auto["speed"])
 
 
+def fixed_size(targets, rounds):
+    """`export --size 224x224` files beside timm's Swin-T, all in ONNX Runtime, one image at a time."""
+    image = torch.randn(1, 3, 224, 224)
+    with TemporaryDirectory() as scratch:
+        files = {name: Path(scratch, f"{name}.onnx") for name in (*MODELS, "swin")}
+        swin = timm.create_model("swin_tiny_patch4_window7_224").eval()
+        torch.onnx.export(swin, (image,), files["swin"], opset_version=20, external_data=False, verbose=False)
+        for model in MODELS:
+            transom.export(model, files[model], size=224)
+        jobs = {name: partial(run_session, open_session(file.read_bytes()), image) for name, file in files.items()}
+    times = take_turns(jobs, 5 * rounds, torch.device("cpu"))
+    for model, floor in zip(MODELS, (1.1, 0.95), strict=True):
+        ratio = median(theirs / ours for theirs, ours in zip(times["swin"], times[model], strict=True))
+        targets.check(f"{model} at a fixed size ({1000 * median(times[model]):.0f} ms)", ratio, ">=", floor)
+
+
 def onnx(targets, rounds):
     with TemporaryDirectory() as scratch:
 
@@ -74,8 +92,6 @@ def onnx(targets, rounds):
             transom.export(model, file := Path(scratch, "model.onnx"), **options)
             return transom.bench(file, device="cpu", precision="fp32", rounds=rounds)["speed"]
 
-        for model, floor in zip(MODELS, (1.1, 0.95), strict=True):
-            targets.check(f"{model} in ONNX Runtime, at a fixed size", speed(model, size=224), ">=", floor)
         exact, quantised = speed("win_tiny"), speed("win_tiny", int8=True)
     targets.check("win_tiny's int8 file, against its float file", quantised, ">=", exact)
     if cpu_has_vnni():
@@ -99,9 +115,9 @@ def gpu(targets, rounds):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cpu, memory, int8, onnx, gpu)}
+    parts = {part.__name__: part for part in (cpu, memory, int8, fixed_size, onnx, gpu)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=["cpu", "memory", "int8", "onnx"])
+    parser.add_argument("--only", nargs="+", choices=parts, default=["cpu", "memory", "int8", "fixed_size", "onnx"])
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     compile_kernels()
