@@ -21,6 +21,7 @@ from transom.fast.cpu.library import compile_if_worthwhile, compile_kernels, ker
 from transom.fast.cpu.packing import remembered
 from transom.fast.cuda import attend_gpu
 from transom.ops.attention import Pooled
+from transom.ops.tracing import is_exporting
 from transom.ops.windows import Windows, join_neighbours
 
 
@@ -64,7 +65,7 @@ class FusedAttention(Fused, WindowAttention):
     """It still serves where a hook or an adapter on a linear layer has made the block around it fall back."""
 
     def attend(self, qkv: Tensor, table: Tensor | None, pooled: Pooled | None) -> Tensor:
-        compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+        compiling = torch.compiler.is_compiling() and not is_exporting()
         if (compiling or dispatch.may_fuse(qkv)) and not qkv.is_cpu:
             return attend_gpu(qkv, self.windows, table, pooled)
         if dispatch.may_fuse(qkv) and dispatch.suits_kernels(qkv) and not self.would_wait(qkv):
@@ -133,7 +134,7 @@ class FusedLGViTBlock(FusedBlock, LGViTBlock):
 
 class FusedStem(Fused, Stem):
     def forward(self, images: Tensor) -> Tensor:
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+        if torch.compiler.is_dynamo_compiling() and not is_exporting():
             torch._dynamo.mark_static(images)  # Inductor cannot order the maps' strides once sizes are symbols
         if self.may_fuse(images) and self.only_infers(images):
             return self.infer(inference.run_stem, images)

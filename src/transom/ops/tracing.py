@@ -16,6 +16,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _in_this_trace: dict[Hashable, Any] | None = None
 
 
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Asked outside Dynamo, which in PyTorch 2.9 answers yes under `torch.compile` too."""
+    return torch.compiler.is_exporting()
+
+
 def is_eager(x: Tensor) -> bool:
     """Whether `x` is an ordinary tensor that no tracer, compiler or transform is following."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(x) is not Tensor:
@@ -26,7 +32,7 @@ def is_eager(x: Tensor) -> bool:
 
 def is_fixed(size: int) -> bool:
     """Whether code may branch on `size`: it is no symbol in a graph that must serve other sizes."""
-    return isinstance(size, int) and not (torch.compiler.is_exporting() and torch.compiler.is_dynamo_compiling())
+    return isinstance(size, int) and not (is_exporting() and torch.compiler.is_dynamo_compiling())
 
 
 def at_least(size: int, least: int) -> int:
@@ -48,7 +54,7 @@ def leaf(function: Function) -> Function:
 
 def packed(x: Tensor) -> Tensor:
     """`x.contiguous()`, without the question about sizes that `torch.export` would turn into a limit on them."""
-    return x.clone(memory_format=torch.contiguous_format) if torch.compiler.is_exporting() else x.contiguous()
+    return x.clone(memory_format=torch.contiguous_format) if is_exporting() else x.contiguous()
 
 
 def without_autocast(x: Tensor) -> AbstractContextManager[Any]:
@@ -58,7 +64,7 @@ def without_autocast(x: Tensor) -> AbstractContextManager[Any]:
 
 
 def _tracing_for_export() -> bool:
-    return torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
+    return is_exporting() and not torch.compiler.is_dynamo_compiling()
 
 
 def any_size() -> AbstractContextManager[Any]:
