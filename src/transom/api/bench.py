@@ -107,7 +107,7 @@ def bench(
     if where.type == "cuda" if compile is None else compile:
         jobs |= _compiled_jobs({k: v for k, v in models.items() if k != CONVNEXT}, images, precision, train)
     times = take_turns(jobs, rounds, where)
-    for ending in ("", ", compiled"):  # of Swin's two kinds of attention, the faster stands
+    for ending in ("", ", compiled"):  # of Swin's two kinds of attention, only the faster is reported
         if kinds := [times.pop(key) for key in (SWIN + ending, f"{SWIN}, fused{ending}") if key in times]:
             best = min(kinds, key=median)
             if not ending and best is kinds[-1]:
