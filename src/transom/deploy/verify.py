@@ -54,7 +54,8 @@ def compare_ends(
     preprocessing, agreements = task.spec.preprocessing, []
     for size in CHECKED_SIZES:
         image = resize(photo, size, preprocessing)
-        images, picture = run_session(before, image.permute(1, 2, 0))[INPUT], image.permute(1, 2, 0)
+        picture = image.permute(1, 2, 0)
+        images = run_session(before, picture)[INPUT]
         agreements.append(_agreement(task.network_input(image), images[0], _GREY_LEVELS / 255 / min(preprocessing.std)))
         ours, theirs = task.final_outputs(network(images), size), run_session(whole, picture)
         agreements += [_agreement(ours[name], theirs[name], 10 * TOLERANCE) for name in task.answer_axes]

@@ -201,9 +201,8 @@ class Detect(DenseTask):
         counts = np.zeros((3, len(keys) + 1), int)  # by class: found, reported, and objects
         for (truth, guess), count in pairs.items():
             counts[[0, 1, 2], [truth, guess, truth]] += count * (truth == guess), count, count
-        mistakes = Counter(
-            {index: sum(each.counts().values()) - each.counts()["found"] for index, each in enumerate(judged)}
-        )
+        tallies = [each.counts() for each in judged]
+        mistakes = Counter({index: each["missed"] + each["false_alarms"] for index, each in enumerate(tallies)})
         commonest = [label for label in np.argsort(-counts[2, :-1], kind="stable") if counts[2, label]]
         return Scores(
             {key: value for kind, table in tables.items() for key, value in metric.summary(table, kind).items()}
