@@ -142,6 +142,12 @@ def test_tiles_report_each_object_once_and_whole(height, width, side, shift):
     assert sorted(detect_in_tiles(find_squares, image, 96, 32)["boxes"].tolist()) == sorted(expected)
 
 
+def test_an_image_of_one_tile_keeps_what_its_detector_kept():
+    boxes = torch.tensor([[0.0, 0, 20, 20], [0, 0, 20, 11]])
+    found = {"boxes": boxes, "scores": torch.tensor([0.9, 0.8]), "labels": torch.zeros(2).long()}
+    torch.testing.assert_close(detect_in_tiles(lambda _: [found], torch.zeros(3, 50, 60), 96, 32), found)
+
+
 def test_a_tiled_detector_answers_in_the_images_own_pixels():
     task = task_for(Detect, resolved(Detect, grid_set((1500, 2000), 12, 30)))
     image = torch.zeros(3, 1500, 2000, dtype=torch.uint8)

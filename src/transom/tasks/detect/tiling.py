@@ -44,6 +44,8 @@ def detect_in_tiles(detect: Callable[[list[Tensor]], list[Outputs]], image: Tens
         batch = places[first : first + _TILES_A_BATCH]
         outputs = detect([image[:, rows.start : rows.end, columns.start : columns.end] for rows, columns in batch])
         parts += [_owned(found, *place) for found, place in zip(outputs, batch, strict=True)]
+    if len(parts) == 1:  # as it would be without tiles: suppressing again would drop more
+        return parts[0]
     joined = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
     kept = B.suppress(joined["boxes"], joined["scores"], joined["labels"], B.OVERLAP)
     return {name: column[kept] for name, column in joined.items()}
