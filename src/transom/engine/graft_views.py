@@ -46,7 +46,7 @@ def _mosaic(photos: list[Tensor], side: int, settings: FitSettings) -> Tensor:
 def varied_batch(photos: list[Tensor], settings: FitSettings) -> Tensor:
     """Photos (3, H, W) -> a batch (B, 3, side, side). At a larger side it has fewer, so that steps cost the same."""
     side = settings.image_size
-    if (larger := range(settings.max_size or 0, side, -32)) and random.random() < 0.5:
+    if (larger := range(settings.max_size or 0, side, -32)) and random.random() < 1 / 3:
         side = random.choice(larger)
     batch = []
     for photo in photos[: max(1, round(len(photos) * (settings.image_size / side) ** 2))]:

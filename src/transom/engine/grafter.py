@@ -22,7 +22,7 @@ from transom.models.graft.agreement import agreement, logits_of
 from transom.models.graft.copying import copy_swin, swin_size
 from transom.models.graft.dino import DinoMatch, load_dino
 from transom.models.graft.fit import Fit, closest_patch
-from transom.models.graft.patch import Patch, apply_patch, average_patches, borrowing, for_storage, write_patch
+from transom.models.graft.patch import Patch, apply_patch, average_patches, borrowing, for_storage, widened, write_patch
 from transom.models.graft.start import start_patch
 from transom.models.spec import pretrained_spec
 from transom.models.weights import load_whole
@@ -85,7 +85,8 @@ class Grafter(Job):
 
     def begin(self) -> None:
         self._build_models()
-        self._fit_from(average_patches(self.plan.earlier) if self.plan.earlier else self._first_patch())
+        patch = average_patches(self.plan.earlier) if self.plan.earlier else self._first_patch()
+        self._fit_from(widened(patch, self.plan.settings.rank, self.plan.settings.frozen_stages))
 
     def resume(self, state: dict[str, Any]) -> None:
         self._build_models()

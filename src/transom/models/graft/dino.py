@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transom.errors import InputError, require_extra
 
 _CELL = 2  # of DINOv2's patches along each side of one of the student's last tokens
+_RIDGE, _MEMORY, _SPREAD = 0.03, 0.997, 0.3
 
 
 def load_dino(source: str) -> nn.Module:
@@ -28,6 +29,32 @@ def load_dino(source: str) -> nn.Module:
     return model.eval().requires_grad_(False)
 
 
+class Readout(nn.Module):
+    """A linear map, solved by ridge regression on the steps so far. One that is learnt by descent lags and is noisy."""
+
+    gram: Tensor
+    cross: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.register_buffer("gram", torch.zeros(inputs + 1, inputs + 1))
+        self.register_buffer("cross", torch.zeros(inputs + 1, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(..., inputs) -> (..., outputs)."""
+        diagonal = self.gram.diagonal()
+        penalty = _RIDGE * diagonal.mean() + len(diagonal)  # the second part holds the map back while it has seen little
+        weights = torch.cholesky_solve(self.cross, torch.linalg.cholesky(self.gram.diagonal_scatter(diagonal + penalty)))
+        return x @ weights[:-1] + weights[-1]
+
+    @torch.no_grad()
+    def note(self, x: Tensor, wanted: Tensor) -> None:
+        """Take in rows (n, inputs) and (n, outputs)."""
+        rows = F.pad(x.nan_to_num(0, 0, 0), (0, 1), value=1)
+        self.gram.addmm_(rows.T, rows, beta=_MEMORY)
+        self.cross.addmm_(rows.T, wanted, beta=_MEMORY)
+
+
 class DinoMatch(nn.Module):
     """How well linear maps of the student's last map predict DINOv2's tokens. The maps are dropped afterwards."""
 
@@ -35,16 +62,25 @@ class DinoMatch(nn.Module):
         super().__init__()
         self.dino = dino
         self.patch_size, tokens = int(dino.config.patch_size), dino.config.hidden_size
-        self.readouts = nn.ModuleDict({"patches": nn.Linear(width, tokens), "whole": nn.Linear(width, tokens)})
-        for parameter in self.readouts.parameters():
-            nn.init.zeros_(parameter)  # random ones would bend the student until they were fitted
+        self.patches, self.whole = Readout(width, tokens), Readout(width, tokens)
+
+    @torch.no_grad()
+    def _targets(self, photos: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
+        """Normalised tokens for each cell of the student's map (B, h * w, D), and for each photo (B, 1, D)."""
+        grid = _CELL * rows, _CELL * columns
+        seen = F.interpolate(photos, [self.patch_size * side for side in grid], mode="bicubic", antialias=True)
+        tokens = self.dino(pixel_values=seen).last_hidden_state.float()
+        patches = F.avg_pool2d(tokens[:, 1:].mT.unflatten(2, grid), _CELL).flatten(2).mT
+        return F.layer_norm(patches, patches.shape[-1:]), F.layer_norm(tokens[:, :1], tokens.shape[-1:])
 
     def forward(self, photos: Tensor, last: Tensor) -> Tensor:
         """The loss for `photos` (B, 3, H, W), whose last normalised map in the student is `last` (B, h, w, C)."""
-        grid = [_CELL * side for side in last.shape[1:3]]
-        with torch.no_grad():
-            seen = F.interpolate(photos, [self.patch_size * side for side in grid], mode="bicubic", antialias=True)
-            tokens = self.dino(pixel_values=seen).last_hidden_state.float()
-            patches = F.avg_pool2d(tokens[:, 1:].mT.unflatten(2, grid), _CELL).permute(0, 2, 3, 1)
-        pairs = (self.readouts["patches"](last), patches), (self.readouts["whole"](last.mean((1, 2))), tokens[:, 0])
-        return torch.stack([F.mse_loss(ours.float(), F.layer_norm(x, x.shape[-1:])) for ours, x in pairs]).mean()
+        patches, whole = self._targets(photos, *last.shape[1:3])
+        with torch.autocast(photos.device.type, enabled=False):
+            cells = last.float().flatten(1, 2)
+            mean = cells.mean(1, keepdim=True)
+            loss = (F.mse_loss(self.patches(cells), patches) + F.mse_loss(self.whole(mean), whole)) / 2
+            self.patches.note(cells.flatten(0, 1), patches.flatten(0, 1))
+            # A step has few means. The cells, drawn towards theirs, show the directions that the map should not trust.
+            self.whole.note(mean.lerp(cells, _SPREAD).flatten(0, 1), whole.expand_as(patches).flatten(0, 1))
+        return loss

@@ -12,10 +12,9 @@ from torch.func import functional_call
 from transom.backbones.pyramid import Pyramid
 from transom.models.attention_probe import recorded_pooled_shares
 from transom.models.graft.dino import DinoMatch
-from transom.models.graft.patch import apply_patch
+from transom.models.graft.muon import Muon
+from transom.models.graft.patch import apply_patch, is_frozen
 from transom.models.graft.settings import FitSettings
-
-_READOUT_LR = 2e-3
 
 
 def _run(model: Pyramid, photos: Tensor, state: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
@@ -80,21 +79,19 @@ class Fit:
     ) -> None:
         self.dino = dino
         self.student, self.teacher, self.copied, self.settings = student.eval(), teacher.eval(), copied, settings
-        self.patch = {name: tensor.detach().clone().requires_grad_() for name, tensor in patch.items()}
+        self.patch = {name: tensor.detach().clone() for name, tensor in patch.items()}
         self.step, patch = 0, {name: tensor.detach() for name, tensor in patch.items()}
         small, factors = [], []
         for name, tensor in self.patch.items():
+            if is_frozen(name, settings.frozen_stages):
+                continue
+            tensor.requires_grad_()
             if name.endswith((":up", ":down")):
                 size = float(copied[name.partition(":")[0]].std()) * 20
                 factors.append({"params": [tensor], "peak": settings.matrix_lr * (size if name.endswith("up") else 1)})
             else:
                 small.append({"params": [tensor], "peak": settings.lr * _step_scale(name, patch[name], patch)})
-        if dino:
-            small.append({"params": list(dino.readouts.parameters()), "peak": _READOUT_LR})
-        self.optimizers = [
-            torch.optim.Adam(small, betas=(0.9, 0.99)),
-            torch.optim.Muon(factors, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
-        ]
+        self.optimizers = [torch.optim.Adam(small, betas=(0.9, 0.99)), Muon(factors)]
 
     def advance(self, photos: Tensor) -> float:
         """One step on `photos` (B, 3, H, W), under the caller's autocast. Gives the loss, or NaN and no change."""
@@ -128,7 +125,7 @@ class Fit:
 
     def state_dict(self) -> dict[str, Any]:
         state = {"step": self.step, "patch": self.patch, "optimizers": [each.state_dict() for each in self.optimizers]}
-        return state | ({"readouts": self.dino.readouts.state_dict()} if self.dino else {})
+        return state | ({"readouts": [self.dino.patches.state_dict(), self.dino.whole.state_dict()]} if self.dino else {})
 
     def load_progress(self, state: Mapping[str, Any]) -> None:
         """Take up all of `state_dict()` but its patch, which goes to the constructor."""
@@ -136,4 +133,5 @@ class Fit:
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
         if self.dino:
-            self.dino.readouts.load_state_dict(state["readouts"])
+            for readout, saved in zip((self.dino.patches, self.dino.whole), state["readouts"], strict=True):
+                readout.load_state_dict(saved)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -44,6 +45,22 @@ def average_patches(patches: Sequence[Patch]) -> dict[str, Tensor]:
     if len({tuple(sorted((name, x.shape) for name, x in patch.tensors.items())) for patch in patches}) > 1:
         raise InputError("the patches to average differ in rank")
     return {name: torch.stack([each.tensors[name].float() for each in patches]).mean(0) for name in patches[0].tensors}
+
+
+def is_frozen(name: str, stages: int) -> bool:
+    """Whether a tensor is in the first `stages` stages. The stem counts as part of the first."""
+    return stages > 0 and name.startswith(("patch_embed.", *(f"layers.{stage}." for stage in range(stages))))
+
+
+def widened(patch: Mapping[str, Tensor], rank: int, frozen_stages: int) -> dict[str, Tensor]:
+    """The same weights, with room for updates of at least `rank` outside the frozen stages."""
+    wide = dict(patch)
+    for name in (key.removesuffix(":up") for key in patch if key.endswith(":up") and not is_frozen(key, frozen_stages)):
+        up, down = patch[f"{name}:up"], patch[f"{name}:down"]
+        more, columns = max(0, rank - len(down)), down.shape[1]
+        wide[f"{name}:up"] = F.pad(up, (0, more))
+        wide[f"{name}:down"] = torch.cat([down, torch.randn(more, columns).to(down) / columns**0.5])
+    return wide
 
 
 def borrowing(patch: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:

@@ -1,0 +1,40 @@
+"""Muon (Jordan et al., 2024), for the thin factors of a patch.
+
+PyTorch's iterates on each whole factor in bf16, which takes half of a graft's step on a CPU without bf16.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOMENTUM, _ROUNDS, _QUINTIC = 0.9, 5, (3.4445, -4.775, 2.0315)
+_ADAM_SIZE = 0.2  # the usual root mean square of Adam's update, which Muon's is given too
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """`matrix` with its singular values near 1. The Newton-Schulz rounds act on its small Gram matrix alone."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    matrix = matrix / matrix.norm().clamp(min=1e-7)
+    gram, (a, b, c) = matrix @ matrix.T, _QUINTIC
+    total = identity = torch.eye(len(gram), device=gram.device)
+    for _ in range(_ROUNDS):
+        factor = a * identity + b * gram + c * gram @ gram
+        total, gram = factor @ total, factor @ gram @ factor
+    return total @ matrix
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
+        super().__init__(groups, {"lr": 0.0})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for factor in (each for each in group["params"] if each.grad is not None):
+                momentum = self.state[factor].setdefault("momentum_buffer", torch.zeros_like(factor))
+                momentum.lerp_(factor.grad, 1 - _MOMENTUM)
+                update = orthogonalised(factor.grad.lerp(momentum, _MOMENTUM))
+                factor.sub_(update, alpha=group["lr"] * _ADAM_SIZE * max(factor.shape) ** 0.5)
