@@ -49,7 +49,8 @@ def test_with_ema_the_saved_weights_are_the_moving_average(states, tmp_path):
     assert not torch.allclose(saved["head.fuse.0.weight"], states[-1]["head.fuse.0.weight"].double(), atol=1e-6)
 
 
-def test_class_weights_weigh_each_pixels_loss(tmp_path, monkeypatch):
+@pytest.mark.parametrize("spacing", [1, 3])
+def test_class_weights_weigh_each_pixels_loss(spacing, tmp_path, monkeypatch):
     outputs, loss = [], Segment.loss
 
     def watched(task, network, batch, settings):
@@ -59,8 +60,10 @@ def test_class_weights_weigh_each_pixels_loss(tmp_path, monkeypatch):
     monkeypatch.setattr(Segment, "loss", watched)
     calls = on_call(monkeypatch, Segment, "loss")
     values = PLAIN | {"steps": 1, "head_width": 16, "auxiliary_weight": 0, "dice_weight": 0, "class_weights": [1, 9, 2]}
-    train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **values)
+    train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", loss_spacing=spacing, **values)
     ids, logits = calls[0][2][1].long(), F.interpolate(outputs[0], scale_factor=4, mode="bilinear")
+    centres = torch.arange(ids.shape[1] // spacing) * spacing + spacing // 2
+    ids, logits = (x[..., centres, :][..., centres] for x in (ids, logits))
     each = F.cross_entropy(logits, ids, ignore_index=255, reduction="none")
     expected = (each[ids == 0].sum() + 9 * each[ids == 1].sum() + 2 * each[ids == 2].sum()) / ids.numel()
     assert history(tmp_path / "run")[1]["loss"] == pytest.approx(float(expected), rel=1e-4)

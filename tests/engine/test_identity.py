@@ -9,12 +9,13 @@ from PIL import Image
 
 import transom
 from tests.engine.helpers import history, interrupt, on_call
-from tests.helpers import class_folders, coco_set, mask_folders, noise, save, snapshot, train_tiny, write
+from tests.helpers import class_folders, coco_set, mask_folders, noise, save, snapshot, train_tiny, weights, write
 from transom.data.dataset import Sample
 from transom.engine import inputs
 from transom.engine.run_folder import RunFolder
 from transom.engine.stepper import Stepper
 from transom.files import read_json
+from transom.tasks.detect.anchor_free.pretrained import SHIPPED, write_head
 
 SMALL_HEAD = {"head_width": 16, "regions": 16, "proposals": 20}
 
@@ -85,6 +86,15 @@ def test_a_starting_model_is_known_by_its_content(tmp_path):
     shutil.copy(tmp_path / "run/last/model.safetensors", moved / "model")
     with pytest.raises(transom.InputError, match=r"starting model's model\.safetensors has changed"):
         transom.train(data, tmp_path / "run", model=moved, **values)
+
+
+def test_a_starting_head_is_known_by_its_content(tmp_path):
+    data, head = coco_set(tmp_path / "data"), tmp_path / "head.safetensors"
+    values = SMALL_HEAD | {"epochs": None, "steps": 1, "head_weights": str(shutil.copy(SHIPPED["coco"], head))}
+    train_tiny(data, tmp_path / "run", **values)
+    write_head(head, weights(tmp_path / "run/last"), ["thing"], "")
+    with pytest.raises(transom.InputError, match="the starting head has changed"):
+        train_tiny(data, tmp_path / "run", **values)
 
 
 @pytest.mark.parametrize("name, seen", [("photo.jpg", False), ("scan.bmp", True)])

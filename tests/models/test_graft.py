@@ -13,8 +13,9 @@ from transom.files import read_json
 from transom.models import pretrained, swin_weights
 from transom.models.attention_probe import attention_shares, recorded_qkv
 from transom.models.graft.copying import copy_swin
-from transom.models.graft.dino import DinoMatch
+from transom.models.graft.dino import DinoMatch, Readout
 from transom.models.graft.fit import Fit
+from transom.models.graft.muon import Muon
 from transom.models.graft.patch import apply_patch, read_patch, write_patch
 from transom.models.graft.settings import FitSettings
 from transom.models.spec import Preprocessing
@@ -72,6 +73,49 @@ def test_fitting_helps_and_resumes_exactly(inputs, tmp_path, monkeypatch):
     with pytest.raises(transom.InputError, match="another graft"):
         graft("whole", pos="none")
     assert {p: v[0] for p, v in snapshot(tmp_path / "whole").items()} == {p: v[0] for p, v in before.items()}
+
+
+def test_a_patch_is_fitted_further_at_a_higher_rank_with_its_first_stages_kept(inputs, tmp_path):
+    def graft(out, start=(), **values):
+        earlier = [tmp_path / name for name in start]
+        transom.graft(inputs[0], "win_tiny", inputs[1], tmp_path / out, start=earlier, set=SIZE | QUICK | values)
+        return weights(tmp_path / out)
+
+    first = graft("first")
+    torch.testing.assert_close(graft("wide", ["first"], rank=8, steps=0), first)
+    torch.testing.assert_close(graft("mean", ["first", "wide"], steps=0), first)
+    further = graft("further", ["first"], rank=8, frozen_stages=2)
+    changed = {name.split(".blocks")[0] for name in first if "blocks" in name and not first[name].equal(further[name])}
+    assert changed == {"layers.2", "layers.3"} and first["patch_embed.proj.weight"].equal(
+        further["patch_embed.proj.weight"]
+    )
+    patch = read_patch(tmp_path / "further/patch.safetensors").tensors
+    ups = [patch[f"layers.{stage}.blocks.0.mlp.fc1.weight:up"] for stage in range(4)]
+    assert [int(up.any(0).sum()) for up in ups] == [up.shape[1] for up in ups] == [4, 4, 8, 8]
+
+
+@pytest.mark.parametrize("shape", [(8, 96), (96, 8), (40, 32)])
+def test_muon_moves_a_factor_as_pytorchs_does(shape):
+    torch.manual_seed(0)
+    ours, theirs = (torch.zeros(shape, requires_grad=True) for _ in range(2))
+    reference = torch.optim.Muon([theirs], 0.1, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    optimizer = Muon([{"params": [ours], "lr": 0.1}])
+    for _ in range(5):
+        ours.grad = torch.randn(shape) * torch.logspace(0, -1, shape[1])
+        theirs.grad = ours.grad.clone()
+        optimizer.step()
+        reference.step()
+    assert (ours - theirs).norm() < 0.05 * theirs.norm()  # PyTorch's works in bf16
+
+
+def test_a_readout_finds_a_linear_map():
+    torch.manual_seed(0)
+    readout, true = Readout(6, 3), torch.nn.Linear(6, 3).requires_grad_(False)
+    assert not readout(torch.randn(4, 6)).any()
+    for x in torch.randn(10, 200, 6):
+        readout.note(x, true(x))
+    x = torch.randn(50, 6)
+    assert (readout(x) - true(x)).norm() < 0.05 * true(x).norm()
 
 
 def test_changed_photos_are_another_graft_and_a_lost_one_is_done_without(inputs, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from transom.tasks.base import ClassMapping
 from transom.tasks.pixels import seed_everything
 from transom.tasks.predictions import LabelMap
 from transom.tasks.segment import tiling
-from transom.tasks.segment.losses import dice
+from transom.tasks.segment.losses import dice, spaced
 from transom.tasks.segment.task import Segment
 from transom.tasks.segment.transforms import augment
 from transom.tasks.segment.upernet import UPerHead, to_pixels
@@ -89,6 +89,16 @@ def test_dice_equals_an_outside_one():
     logits, ids = torch.randn(2, 3, 9, 9), torch.randint(3, (2, 9, 9))
     ids[0, :4] = 255
     torch.testing.assert_close(dice(logits, ids), losses.DiceLoss("multiclass", ignore_index=255)(logits, ids))
+
+
+@pytest.mark.parametrize("spacing", [1, 3, 5])
+@pytest.mark.parametrize("stride", [4, 16])
+def test_spaced_logits_are_those_of_the_spaced_pixels(stride, spacing):
+    for height in range(32, 260):
+        image = torch.zeros(1, height, 45)
+        logits = torch.randn(1, 1, -(-height // stride), -(-45 // stride))
+        wanted = spaced(to_pixels(logits, image, stride)[0], spacing)
+        torch.testing.assert_close(to_pixels(logits, wanted, stride / spacing)[0], wanted, atol=1e-4, rtol=0)
 
 
 def test_rare_crops_find_a_speck_and_stay_aligned():

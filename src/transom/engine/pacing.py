@@ -27,7 +27,7 @@ _CACHE_BYTES = 3 * GIB
 _CACHE_PAYS_FROM = 3  # frozen stages. Fewer have large maps, and are a small part of a step
 _REPLAYS = 4  # of each cached epoch
 _PASSES_A_STEP = 3  # training on an image is about this many times the work of scoring it
-_FREEZING = (0, 2, 3, 4)  # the choices of `minutes`, which takes the first that leaves time for
+_FREEZING = (2, 3, 4)  # `minutes` takes the first of the recipe's own and these that leaves time for
 _ENOUGH = 0.5  # this share of the images that the recipe would show
 _SCORING_SHARE, _TIMING_SHARE = 0.15, 0.02  # of the time that `minutes` leaves
 _REPORTED_IMAGES, _MOST_STEPS = 24, 100_000_000
@@ -119,7 +119,8 @@ def fit_to_minutes(plan: TrainingPlan, network: nn.Module, scoring: float, ranks
     images = len(plan.samples)
     enough = _ENOUGH * min(training.samples, usual_epochs(training, images) * images) / training.batch_size
     is_fixed = "frozen_stages" in request.values or request.start.from_scratch
-    for frozen in [training.frozen_stages] if is_fixed else _FREEZING:
+    further = [] if is_fixed else [stages for stages in _FREEZING if stages > training.frozen_stages]
+    for frozen in [training.frozen_stages, *further]:
         recipe = plan.recipe.with_training(frozen_stages=frozen)
         trial = replace(plan, recipe=recipe.with_training(cached_epochs=1))  # a cache times the frozen stages
         pace = _time_steps(trial, network, ranks, skipped, _TIMING_SHARE * seconds_left())

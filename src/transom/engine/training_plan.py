@@ -185,7 +185,8 @@ def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> Training
         recipe = recipe.sized_for(len(samples), ranks.count, request.values)
     if stored and "inputs" not in stored:
         version_1.check_same_data(folder, stored, data)
-    inputs = Inputs.of(data.root, {"train": samples, "val": validation}, start.files(), stored.get("inputs"))
+    starts = start.files() | kind.start_files(recipe.settings)
+    inputs = Inputs.of(data.root, {"train": samples, "val": validation}, starts, stored.get("inputs"))
     lost = check_same_inputs(folder, stored, inputs)
     if spec is None:
         recipe, spec = _resolve(request, kind, data, recipe)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -124,6 +125,11 @@ class Task(ABC):
 
     def backbone_of(self, network: nn.Module) -> Pyramid:
         return next(module for module in network.modules() if isinstance(module, Pyramid))
+
+    @classmethod
+    def start_files(cls, settings: Any) -> dict[str, Path]:
+        """The user's files that `start_head` reads, by what to call them."""
+        return {}
 
     def start_head(self, network: nn.Module, samples: Sequence[Sample], mapping: ClassMapping, settings: Any) -> None:
         """Give a new head on a pretrained backbone a better start than chance, from the training `samples`."""

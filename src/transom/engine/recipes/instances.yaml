@@ -3,7 +3,7 @@
 task: instances
 epochs: null
 steps: null
-samples: 1200
+samples: 1800
 epoch_range: [3, 60]
 batch_size: 2
 grow_batch: true
@@ -23,6 +23,7 @@ warmup_share: 0.08
 warmup_lr: 0
 clip: 5
 ema: null
+frozen_stages: 2
 
 image_size: null
 long_side: null

@@ -4,3 +4,4 @@ epoch_range: [30, 200]
 lr: 5.0e-4
 head_lr_scale: 1
 layer_decay: 1
+frozen_stages: 0

@@ -3,7 +3,7 @@
 task: segment
 epochs: null
 steps: null
-samples: 3200
+samples: 4800
 epoch_range: [3, 200]
 batch_size: 4
 grow_batch: true
@@ -23,6 +23,7 @@ warmup_share: 0.05
 warmup_lr: 0
 clip: 5
 ema: null
+frozen_stages: 2
 
 image_size: 224
 short_side: null
@@ -36,6 +37,7 @@ rare_crops: 0.6
 head_width: 64
 auxiliary_weight: 0.4
 dice_weight: 1
+loss_spacing: 3
 class_balance: 0.25
 class_weights: null
 drop_path_rate: 0.05

@@ -21,6 +21,7 @@ warmup_share: 0
 warmup_lr: 0
 clip: null
 ema: null
+frozen_stages: 0
 
 image_size: 512
 short_side: 512
@@ -34,5 +35,6 @@ rare_crops: 0
 head_width: 512
 auxiliary_weight: 0.4
 dice_weight: 0
+loss_spacing: 1
 class_balance: 0
 drop_path_rate: 0.2

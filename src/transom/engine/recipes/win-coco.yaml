@@ -21,6 +21,7 @@ warmup_share: 0
 warmup_lr: 1.0e-7
 clip: null
 ema: null
+frozen_stages: 0
 device_batch: 2
 
 image_size: 800

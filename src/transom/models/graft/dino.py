@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from transom.errors import InputError, require_extra
 
 _CELL = 2  # of DINOv2's patches along each side of one of the student's last tokens
-_RIDGE, _MEMORY, _SPREAD = 0.03, 0.997, 0.3
+_RIDGE, _MEMORY = 0.03, 0.997  # a readout's penalty, and how much of the earlier steps each step keeps
+_SPREAD = 0.3  # of the cells' distance from their mean
 
 
 def load_dino(source: str) -> nn.Module:
@@ -43,8 +44,9 @@ class Readout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """(..., inputs) -> (..., outputs)."""
         diagonal = self.gram.diagonal()
-        penalty = _RIDGE * diagonal.mean() + len(diagonal)  # the second part holds the map back while it has seen little
-        weights = torch.cholesky_solve(self.cross, torch.linalg.cholesky(self.gram.diagonal_scatter(diagonal + penalty)))
+        penalty = _RIDGE * diagonal.mean() + len(diagonal)  # the latter holds the map back while it has seen little
+        penalised = self.gram.diagonal_scatter(diagonal + penalty)
+        weights = torch.cholesky_solve(self.cross, torch.linalg.cholesky(penalised))
         return x @ weights[:-1] + weights[-1]
 
     @torch.no_grad()

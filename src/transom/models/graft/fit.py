@@ -125,7 +125,9 @@ class Fit:
 
     def state_dict(self) -> dict[str, Any]:
         state = {"step": self.step, "patch": self.patch, "optimizers": [each.state_dict() for each in self.optimizers]}
-        return state | ({"readouts": [self.dino.patches.state_dict(), self.dino.whole.state_dict()]} if self.dino else {})
+        return state | (
+            {"readouts": [self.dino.patches.state_dict(), self.dino.whole.state_dict()]} if self.dino else {}
+        )
 
     def load_progress(self, state: Mapping[str, Any]) -> None:
         """Take up all of `state_dict()` but its patch, which goes to the constructor."""

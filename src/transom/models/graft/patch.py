@@ -15,7 +15,7 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from transom.errors import FileError, InputError
+from transom.errors import FileError
 from transom.files import write_atomically
 from transom.models.weights import read_tensors
 
@@ -42,9 +42,16 @@ def apply_patch(copied: Mapping[str, Tensor], patch: Mapping[str, Tensor]) -> di
 
 def average_patches(patches: Sequence[Patch]) -> dict[str, Tensor]:
     """The mean of each tensor. It is sound only for fits that descend from one another, whose factors line up."""
-    if len({tuple(sorted((name, x.shape) for name, x in patch.tensors.items())) for patch in patches}) > 1:
-        raise InputError("the patches to average differ in rank")
-    return {name: torch.stack([each.tensors[name].float() for each in patches]).mean(0) for name in patches[0].tensors}
+    mean = {}
+    for name in patches[0].tensors:
+        tensors = [each.tensors[name].float() for each in patches]
+        widest = max(tensors, key=Tensor.numel)
+        if name.endswith(":up"):  # a patch of lower rank has no part in the directions that were added after it
+            tensors = [F.pad(x, (0, widest.shape[1] - x.shape[1])) for x in tensors]
+        elif name.endswith(":down"):
+            tensors = [torch.cat([x, widest[len(x) :]]) for x in tensors]
+        mean[name] = torch.stack(tensors).mean(0)
+    return mean
 
 
 def is_frozen(name: str, stages: int) -> bool:

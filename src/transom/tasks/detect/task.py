@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -31,7 +32,7 @@ from transom.tasks.confusion import most_confused
 from transom.tasks.dense import DenseTask
 from transom.tasks.detect import comparison, defaults, metric, operating_point
 from transom.tasks.detect.anchor_free.network import AnchorFree, AnchorFreeWithMasks
-from transom.tasks.detect.anchor_free.pretrained import start_from
+from transom.tasks.detect.anchor_free.pretrained import SHIPPED, start_from
 from transom.tasks.detect.boxes import Target
 from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.mask_rcnn import MaskRCNN
@@ -80,6 +81,13 @@ class Detect(DenseTask):
         kind = self.networks[self.head["kind"]]
         takes = inspect.signature(kind).parameters
         return kind(backbone, len(self.spec.classes), **{key: x for key, x in self.head.items() if key in takes})
+
+    @classmethod
+    def start_files(cls, settings: DetectSettings) -> dict[str, Path]:
+        source = settings.head_weights
+        return (
+            {"the starting head": Path(source)} if source and source not in SHIPPED and Path(source).is_file() else {}
+        )
 
     def start_head(
         self, network: nn.Module, samples: Sequence[Sample], mapping: ClassMapping, settings: DetectSettings

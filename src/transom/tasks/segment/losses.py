@@ -6,6 +6,12 @@ from torch import Tensor
 from transom.data.dataset import IGNORE
 
 
+def spaced(ids: Tensor, spacing: int) -> Tensor:
+    """The centre of each whole square of `spacing` pixels, which is odd: the points that resizing the logits hits."""
+    margin = spacing // 2
+    return ids[:, margin : ids.shape[1] - margin : spacing, margin : ids.shape[2] - margin : spacing]
+
+
 def cross_entropy(logits: Tensor, ids: Tensor, weights: Tensor | None) -> Tensor:
     """The mean is over all pixels, ignored ones too, so that it adds up over ranks."""
     return F.cross_entropy(logits, ids, weights, ignore_index=IGNORE, reduction="sum") / ids.numel()

@@ -33,10 +33,10 @@ from transom.tasks.pixels import Shape, shape_of
 from transom.tasks.predictions import LabelMap, Prediction
 from transom.tasks.scale import measure_sizes, working_sides
 from transom.tasks.segment.defaults import balanced_weights, has_thin_classes
-from transom.tasks.segment.losses import cross_entropy, dice
+from transom.tasks.segment.losses import cross_entropy, dice, spaced
 from transom.tasks.segment.tiling import LogitRows, label_map, whole_label_map
 from transom.tasks.segment.transforms import SegmentSettings, augment
-from transom.tasks.segment.upernet import STRIDE, UPerNet, to_pixels
+from transom.tasks.segment.upernet import AUXILIARY_STRIDE, STRIDE, UPerNet, to_pixels
 
 TEST_SCALES = (0.5, 0.75, 1.0, 1.25, 1.5, 1.75)
 _WORST_SHOWN = 8
@@ -132,7 +132,9 @@ class Segment(DenseTask):
         if settings.class_weights:
             weights = torch.tensor(settings.class_weights).to(images.device, non_blocking=True)
         main, auxiliary = network(images, auxiliary=True)
-        main, auxiliary, ids = to_pixels(main.float(), ids), to_pixels(auxiliary.float(), ids, 16), ids.long()
+        ids = spaced(ids, settings.loss_spacing).long()
+        main = to_pixels(main.float(), ids, STRIDE / settings.loss_spacing)
+        auxiliary = to_pixels(auxiliary.float(), ids, AUXILIARY_STRIDE / settings.loss_spacing)
         loss = cross_entropy(main, ids, weights) + settings.auxiliary_weight * cross_entropy(auxiliary, ids, weights)
         return loss + settings.dice_weight * dice(main, ids) if settings.dice_weight else loss
 

@@ -1,6 +1,7 @@
 """Training crops for segmenters."""
 
 import random
+from typing import Literal
 
 import numpy as np
 import torch
@@ -32,6 +33,7 @@ class SegmentSettings(Settings):
     head_width: int = Field(ge=8, le=2048)
     auxiliary_weight: NonNegativeFloat
     dice_weight: NonNegativeFloat
+    loss_spacing: Literal[1, 3, 5] = 1  # the losses take one pixel of each square of this side
     class_balance: NonNegativeFloat  # a class weighs its share of pixels to minus this power
     class_weights: list[PositiveFloat] | None  # none takes them from `class_balance`
 

@@ -12,7 +12,7 @@ from transom.tasks.features import StageNorms
 from transom.tasks.segment.batch_norm import SharedBatchNorm
 
 POOL_BINS = (1, 2, 3, 6)
-STRIDE = 4  # of the logits
+STRIDE, AUXILIARY_STRIDE = 4, 16  # of the logits
 
 
 def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
@@ -31,7 +31,7 @@ def resize_like(x: Tensor, like: Tensor) -> Tensor:
     return F.interpolate(x, like.shape[-2:], mode="bilinear", align_corners=False)
 
 
-def to_pixels(logits: Tensor, like: Tensor, stride: int = STRIDE) -> Tensor:
+def to_pixels(logits: Tensor, like: Tensor, stride: float = STRIDE) -> Tensor:
     """Logits at `stride` -> at the pixels of `like` (..., H, W). The stem's padding is cut off, not squeezed in."""
     full = F.interpolate(logits, scale_factor=stride, mode="bilinear", align_corners=False)
     return F.pad(full, (0, like.shape[-1] - full.shape[3], 0, like.shape[-2] - full.shape[2]))
