@@ -10,6 +10,7 @@ from statistics import fmean
 from benchmarks.common import Targets, measured
 
 OURS = ("win_tiny", "lgvit_tiny")
+RETINANET = ("--set", "head_kind=anchors", "--set", "samples=1200", "--set", "frozen_stages=0")  # 0.1.0's default
 
 
 def trained(data, runs, name, model, *flags):
@@ -17,7 +18,7 @@ def trained(data, runs, name, model, *flags):
     result, seconds, _ = measured("train", data / name, "--out", out, "--model", model, *flags)
     scores = {key: round(value, 2) for key, value in result.items() if isinstance(value, int | float)}
     print(f"{name}, {model}: {seconds / 60:.1f} minutes, {scores}", flush=True)
-    return result
+    return result | {"minutes": seconds / 60}
 
 
 def pretrained(targets, data, runs, models):
@@ -71,6 +72,19 @@ def pedestrians(targets, data, runs, models):
             result = trained(data, runs, "pedestrians", model, "--task", task)
             for key, floor in wanted.items():
                 targets.check(f"pedestrians, {model}, {task}, {key}", result[key], ">=", floor)
+        quick = trained(data, runs, "pedestrians", model, "--minutes", round(result["minutes"] / 5, 1))
+        targets.check(f"pedestrians, {model}, in a fifth of the time, box_ap", quick["box_ap"], ">=", 58)
+
+
+def cells(targets, data, runs, models):
+    for model in models:
+        retinanet = trained(data, runs, "cells", model, *RETINANET)
+        for what, flags in (
+            ("the default", ()),
+            ("a quarter of the time", ("--minutes", round(retinanet["minutes"] / 4))),
+        ):
+            result = trained(data, runs, "cells", model, *flags)
+            targets.check(f"cells, {model}, {what}", result["box_ap"], ">=", retinanet["box_ap"])
 
 
 def aerial(targets, data, runs, models):
@@ -80,9 +94,8 @@ def aerial(targets, data, runs, models):
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (pretrained, int8, classifiers, options, camvid, vessels, pedestrians, aerial)
-    }
+    every = pretrained, int8, classifiers, options, camvid, vessels, pedestrians, cells, aerial
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

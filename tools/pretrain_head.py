@@ -34,6 +34,7 @@ SETTINGS = {
 ROUNDS = [
     ("lgvit_tiny", {"epochs": 4, "lr": 2e-3, "seed": 0}),
     ("win_tiny", {"epochs": 4, "lr": 1.5e-3, "seed": 1}),
+    ("win_tiny", {"epochs": 3, "lr": 1e-3, "seed": 2}),
 ]
 
 if __name__ == "__main__":
@@ -42,11 +43,11 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     arguments, head = parser.parse_args(), None
     keep_freed_memory()
-    for model, values in ROUNDS:
-        run = arguments.out / model
-        settings = SETTINGS | values | {"head_weights": head and str(head)}
-        scores = transom.train(arguments.data, run, model=model, task="instances", set=settings)
-        print(f"{model}: box AP {scores['box_ap']:.1f}")
-        head = arguments.out / ("head.safetensors" if model == ROUNDS[-1][0] else f"{model}-head.safetensors")
-        command = f"python tools/pretrain_head.py {arguments.data.name} OUT"
-        write_head(head, read_weights(run / "last"), read_spec(run / "last").classes, command)
+    for number, (model, values) in enumerate(ROUNDS, 1):
+        run, settings = arguments.out / f"round-{number}", SETTINGS | values | {"head_weights": head and str(head)}
+        head = arguments.out / ("head.safetensors" if number == len(ROUNDS) else f"head-{number}.safetensors")
+        if not head.exists():
+            scores = transom.train(arguments.data, run, model=model, task="instances", set=settings)
+            print(f"round {number}, {model}: box AP {scores['box_ap']:.1f}")
+            command = f"python tools/pretrain_head.py {arguments.data.name} OUT"
+            write_head(head, read_weights(run / "last"), read_spec(run / "last").classes, command)
