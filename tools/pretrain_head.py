@@ -34,7 +34,7 @@ SETTINGS = {
 ROUNDS = [
     ("lgvit_tiny", {"epochs": 4, "lr": 2e-3, "seed": 0}),
     ("win_tiny", {"epochs": 4, "lr": 1.5e-3, "seed": 1}),
-    ("win_tiny", {"epochs": 3, "lr": 1e-3, "seed": 2}),
+    ("win_tiny", {"epochs": 2, "lr": 1e-3, "seed": 2}),
 ]
 
 if __name__ == "__main__":
