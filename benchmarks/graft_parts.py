@@ -1,4 +1,4 @@
-"""Whether the grafted models use their new parts, on the photos that `transom graft` set aside from PHOTOS."""
+"""Whether the grafted models use their new parts, on PHOTOS that no graft was fitted on."""
 
 import argparse
 import copy
@@ -10,7 +10,7 @@ import timm
 import torch
 
 import transom
-from transom.data.photos import readable_photos, set_aside
+from transom.data.photos import readable_photos
 from transom.engine.devices import training_precision
 from transom.engine.graft_views import centre_crops
 from transom.fast import autocast
@@ -59,11 +59,12 @@ def print_shares(model, batches):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--at-448", type=int, default=64, help="how many of the photos to use at 448 pixels")
+    parser.add_argument("--count", type=int, default=120, help="how many of the photos to use")
+    parser.add_argument("--at-448", type=int, default=24, help="how many of the photos to use at 448 pixels")
     parser.add_argument("--models", nargs="+", choices=CHANGES, default=CHANGES)
     arguments = parser.parse_args()
-    aside = set_aside(readable_photos(arguments.photos))[1]
-    for size, files in ((224, aside), (448, aside[: arguments.at_448])):
+    unseen = readable_photos(arguments.photos)[: arguments.count]
+    for size, files in ((224, unseen), (448, unseen[: arguments.at_448])):
         batches = list(centre_crops(files, Preprocessing(size=size)))
         teacher = logits_of(timm.create_model(public_swin("tiny"), pretrained=True, img_size=size), batches)
         for name in arguments.models:
@@ -74,5 +75,5 @@ if __name__ == "__main__":
                     with autocast(CPU, training_precision(CPU)):
                         scores = agreement(logits_of(model, batches), teacher)
                     print(f"{size}, {name}, {title}: {scores['agreement']:.1f}%, KL {scores['kl']:.3f}", flush=True)
-    batches = centre_crops(aside[:32], Preprocessing(size=224))
+    batches = centre_crops(unseen[:32], Preprocessing(size=224))
     print_shares(transom.create_model("lgvit_tiny", pretrained=True).eval(), batches)

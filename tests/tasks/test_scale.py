@@ -162,11 +162,14 @@ def test_a_tiled_detector_answers_in_the_images_own_pixels():
     np.testing.assert_allclose(task.predict(run, [task.prepare(image)])[0].boxes, [[1701, 1200, 1713, 1212]], atol=1)
 
 
-def test_thin_classes_are_segmented_at_twice_the_size(tmp_path):
-    lines = mask_folders(
-        tmp_path / "lines", encode=lambda mask: (np.indices(mask.shape).sum(0) % 16 < 2).astype(np.uint8)
-    )
-    assert resolved(Segment, load_for_training(lines)).preprocessing.scale == 2
+@pytest.mark.parametrize("widths, scale", [((2, 2), 2), ((5, 6), 1.5)])
+def test_thin_classes_are_segmented_at_a_larger_size(widths, scale, tmp_path):
+    def slanted_lines(mask):
+        line, across = np.divmod(np.indices(mask.shape).sum(0), 17)
+        return (across < np.array(widths)[line % 2]).astype(np.uint8)
+
+    lines = mask_folders(tmp_path / "lines", encode=slanted_lines)
+    assert resolved(Segment, load_for_training(lines)).preprocessing.scale == scale
     assert resolved(Segment, load_for_training(lines), scale=1).preprocessing.scale == 1
     assert resolved(Segment, load_for_training(mask_folders(tmp_path / "blocks"))).preprocessing.scale == 1
 

@@ -36,4 +36,5 @@ head_width: 96
 head_convs: 2
 group_norm: true
 box_loss: giou
+box_voting: true
 drop_path_rate: 0.05

@@ -37,5 +37,6 @@ group_norm: false
 anchor_size: 32
 detections: 100
 box_loss: l1
+box_voting: false
 drop_path_rate: 0.2
 geometry: coco

@@ -1,9 +1,9 @@
-# The default for segmentation: fine-tuning on crops at the images' own resolution.
+# The default for segmentation: fine-tuning on crops, which are enlarged where the classes are fine.
 #   transom train DATA --out RUN
 task: segment
 epochs: null
 steps: null
-samples: 4800
+samples: 4000
 epoch_range: [3, 200]
 batch_size: 4
 grow_batch: true
@@ -29,7 +29,7 @@ image_size: 224
 short_side: null
 long_side: null
 tile: 640
-scale_range: [0.8, 1.4]
+scale_range: [0.7, 1.2]
 flip: 0.5
 photometric: 0.5
 max_class_share: 0.75

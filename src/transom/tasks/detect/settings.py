@@ -34,11 +34,11 @@ class DetectSettings(Settings):
     anchor_size: AnchorSize | None = None
     detections: Detections | None = None
     box_loss: Literal["l1", "giou"]
+    box_voting: bool = False  # average each detection with the boxes that it suppressed
 
 
 class InstancesSettings(DetectSettings):
     proposals: Proposals  # raised to three for each detection, where their number follows from the data
-    box_voting: bool  # average each detection with the boxes that it suppressed
     regions: Regions
 
 
@@ -49,9 +49,9 @@ class BoxHead(Settings):
     group_norm: bool = False
     anchor_size: AnchorSize = 32
     detections: Detections = 100
+    box_voting: bool = False
 
 
 class MaskHead(BoxHead):
     proposals: Proposals = 1000
     regions: Regions = 512
-    box_voting: bool = False

@@ -10,7 +10,7 @@ from transom.tasks.segment.upernet import STRIDE, to_pixels
 
 _MAX_CLASS_WEIGHT = 10
 _MASKS_TRIED, _SIDE_TRIED = 8, 1024
-_THIN_BELOW = 0.8
+_SCALES = ((0.8, 2), (0.9, 1.5))  # for an overlap under the first number
 
 
 def balanced_weights(data: DataSet, power: float) -> list[float]:
@@ -20,8 +20,8 @@ def balanced_weights(data: DataSet, power: float) -> list[float]:
     return (weights / np.average(weights, weights=pixels)).round(4).tolist()
 
 
-def has_thin_classes(data: DataSet) -> bool:
-    """Whether the classes, but for the largest, lose much of their overlap when drawn at the logits' stride."""
+def overlap_at_stride(data: DataSet) -> float:
+    """The mean IoU that the classes, but for the largest, keep when they are drawn at the logits' stride."""
     samples = data.splits["train"]
     both, either = np.zeros((2, len(data.classes)))
     for sample in samples[:: -(-len(samples) // _MASKS_TRIED)]:
@@ -34,4 +34,9 @@ def has_thin_classes(data: DataSet) -> bool:
             both[label] += int((truth & drawn).sum())
             either[label] += int((truth | drawn).sum())
     either[either.argmax()] = 0
-    return bool(either.any() and (both[either > 0] / either[either > 0]).mean() < _THIN_BELOW)
+    return float((both[either > 0] / either[either > 0]).mean()) if either.any() else 1.0
+
+
+def scale_for_detail(data: DataSet) -> float:
+    overlap = overlap_at_stride(data)
+    return next((scale for below, scale in _SCALES if overlap < below), 1)

@@ -32,7 +32,7 @@ from transom.tasks.dense import DenseTask
 from transom.tasks.pixels import Shape, shape_of
 from transom.tasks.predictions import LabelMap, Prediction
 from transom.tasks.scale import measure_sizes, working_sides
-from transom.tasks.segment.defaults import balanced_weights, has_thin_classes
+from transom.tasks.segment.defaults import balanced_weights, scale_for_detail
 from transom.tasks.segment.losses import cross_entropy, dice, spaced
 from transom.tasks.segment.tiling import LogitRows, label_map, whole_label_map
 from transom.tasks.segment.transforms import SegmentSettings, augment
@@ -104,7 +104,7 @@ class Segment(DenseTask):
             weights = balanced_weights(data, settings.class_balance)
         if weights and len(weights) != len(data.classes):
             raise InputError(f"class_weights needs one number for each of the {len(data.classes)} classes")
-        scale = settings.scale or (2 if not settings.short_side and has_thin_classes(data) else 1)
+        scale = settings.scale or (1 if settings.short_side else scale_for_detail(data))
         preprocessing = Preprocessing(
             size=settings.short_side,
             max_size=settings.long_side,

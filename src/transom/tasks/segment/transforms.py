@@ -23,7 +23,7 @@ class SegmentSettings(Settings):
     image_size: Side = Field(ge=32)  # of a training crop
     short_side: Side | None  # the working scale; none multiplies each image's own size by `scale`
     long_side: PositiveInt | None
-    scale: Scale | None = None  # none is 2 where the classes are thin, and otherwise 1
+    scale: Scale | None = None  # none is 1, or up to 2 where the classes are thin
     tile: int = Field(ge=64)
     scale_range: tuple[Scale, Scale]
     flip: float = Field(ge=0, le=1)

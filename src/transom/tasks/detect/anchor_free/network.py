@@ -46,11 +46,18 @@ class Cells(NamedTuple):
 
 class AnchorFree(Detector):
     def __init__(
-        self, backbone: Pyramid, classes: int, width: int, convs: int, group_norm: bool, detections: int
+        self,
+        backbone: Pyramid,
+        classes: int,
+        width: int,
+        convs: int,
+        group_norm: bool,
+        detections: int,
+        box_voting: bool = False,
     ) -> None:
         super().__init__()
         conv = conv_maker(group_norm)
-        self.backbone, self.classes, self.detections, self.box_voting = backbone, classes, detections, False
+        self.backbone, self.classes, self.detections, self.box_voting = backbone, classes, detections, box_voting
         self.neck = TwoWayNeck(backbone, width, group_norm)
         self.tower = nn.Sequential(*(conv(width, width, 3) for _ in range(convs - 1)))
         self.class_tower, self.class_logits = conv(width, width, 1), nn.Conv2d(width, classes, 1)
@@ -117,8 +124,8 @@ class AnchorFreeWithMasks(AnchorFree):
         regions: int,
         box_voting: bool,
     ) -> None:
-        super().__init__(backbone, classes, width, convs, group_norm, detections)
-        self.box_voting, self.masks_an_image = box_voting, regions // 4  # as many as Mask R-CNN has positives
+        super().__init__(backbone, classes, width, convs, group_norm, detections, box_voting)
+        self.masks_an_image = regions // 4  # as many as Mask R-CNN has positives
         self.mask = MaskBranch(backbone, width, group_norm)
 
     def _cells_and_levels(self, images: Tensor) -> tuple[Cells, list[Tensor]]:
