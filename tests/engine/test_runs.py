@@ -26,6 +26,7 @@ from tests.helpers import (
     write,
 )
 from transom.engine.run_folder import RunFolder, model_folder
+from transom.engine.stepper import Stepper
 from transom.files import read_json
 from transom.tasks.classify.task import Classify
 from transom.tasks.registry import task_named
@@ -188,18 +189,24 @@ def test_training_works_where_the_caller_has_switched_gradients_off(tmp_path):
     assert_same_run(tmp_path / "plain", tmp_path / "quiet")
 
 
-def test_compiled_training_makes_one_graph_and_the_same_weights(tmp_path, monkeypatch):
+def test_compiled_training_makes_one_graph_and_the_same_gradients(tmp_path, monkeypatch):
     def backend(graph, inputs):
         graphs.append(graph)
         return graph
 
-    graphs, data, values = [], mask_folders(tmp_path / "data"), {"head_width": 16, "precision": "fp32", "lr": 1e-5}
+    def note_gradients(stepper, index, lr):
+        gradients.append([parameter.grad.clone() for parameter in stepper.network.parameters()])
+
+    graphs, gradients, data, values = [], [], mask_folders(tmp_path / "data"), {"head_width": 16, "precision": "fp32"}
     torch.compiler.reset()
+    monkeypatch.setattr(Stepper, "_apply", note_gradients)  # Adam would blow the rounding of a zero gradient up
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     for name in ("eager", "compiled"):
         train_tiny(data, tmp_path / name, compile=name == "compiled", grad_checkpointing=True, **values)
-    assert len(graphs) == 1
-    torch.testing.assert_close(weights(tmp_path / "eager/last"), weights(tmp_path / "compiled/last"), atol=1e-4, rtol=0)
+    assert len(graphs) == 1 and len(gradients) == 4
+    for eager, compiled in zip(gradients[:2], gradients[2:], strict=True):
+        eager, compiled = (torch.cat([x.flatten() for x in each]) for each in (eager, compiled))
+        assert (eager - compiled).norm() < 1e-3 * eager.norm()
 
 
 def test_sigterm_to_the_whole_group_with_loader_workers_leaves_a_checkpoint(tmp_path):

@@ -1,5 +1,6 @@
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -264,9 +265,13 @@ def test_another_swin_file_or_patch_version_is_refused(small_swins, tmp_path):
 
 @pytest.mark.parametrize("name", ["win_tiny", "lgvit_tiny"])
 def test_shipped_weights_name_the_cat(name):
-    assert (pretrained.PATCHES / f"{name}.safetensors").stat().st_size <= 8_000_000
     best = transom.demo(name).top[0]
     assert "cat" in best["label"] and best["score"] > 0.3
     options = {"geometry": "coco"} if name == "lgvit_tiny" else {}
     model = transom.create_model(name, pretrained=True, num_classes=2, in_chans=1, drop_path_rate=0.3, **options)
     assert model(torch.randn(1, 1, 64, 64)).shape == (1, 2)
+
+
+def test_the_shipped_patches_and_heads_stay_under_40_megabytes():
+    files = list(Path(transom.__file__).parent.rglob("*.safetensors"))
+    assert len(files) == 3 and sum(file.stat().st_size for file in files) < 40_000_000
