@@ -192,7 +192,7 @@ def test_training_works_where_the_caller_has_switched_gradients_off(tmp_path):
 def test_compiled_training_makes_one_graph_and_the_same_gradients(tmp_path, monkeypatch):
     def backend(graph, inputs):
         graphs.append(graph)
-        return graph
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)  # it replays random draws as Inductor does
 
     def note_gradients(stepper, index, lr):
         gradients.append([parameter.grad.clone() for parameter in stepper.network.parameters()])
@@ -206,7 +206,7 @@ def test_compiled_training_makes_one_graph_and_the_same_gradients(tmp_path, monk
     assert len(graphs) == 1 and len(gradients) == 4
     for eager, compiled in zip(gradients[:2], gradients[2:], strict=True):
         eager, compiled = (torch.cat([x.flatten() for x in each]) for each in (eager, compiled))
-        assert (eager - compiled).norm() < 1e-3 * eager.norm()
+        assert (eager - compiled).norm() < 1e-4 * eager.norm()
 
 
 def test_sigterm_to_the_whole_group_with_loader_workers_leaves_a_checkpoint(tmp_path):
