@@ -1,9 +1,11 @@
 import csv
 import json
+import multiprocessing
 import socket
 import sys
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -171,3 +173,15 @@ def test_each_system_gets_its_own_driver(platform, source, device, monkeypatch):
     monkeypatch.setattr(av, "open", refuse)
     (outcome,) = scripted("tag").stream(source)
     assert str(outcome) == f"{source}: is not a file, nor a camera that can be read (true)"
+
+
+def test_a_process_that_has_converted_frames_can_still_fork(tmp_path):
+    clip = film(tmp_path / "a.mp4", [np.zeros((480, 640, 3), np.uint8)], codec="mpeg4", pixels="yuv420p")
+    child = multiprocessing.get_context("fork").Process(target=int)
+    with ThreadPoolExecutor(1) as pool:  # its thread lives on, as those of `predict` do
+        pool.submit(next(iter(video.Video(str(clip)))).pixels).result()
+        child.start()
+        child.join(10)
+    code = child.exitcode
+    child.kill()
+    assert code == 0

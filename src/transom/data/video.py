@@ -25,6 +25,8 @@ _FILE_OPTIONS = {
 }
 _CAMERA = re.compile(r"(?:/dev/video)?([0-9]+)|camera:(.+)")
 _USUAL_RATE = Fraction(30)
+# PyAV keeps a converter for each thread. A forked child frees them, and would wait for ever on their own threads.
+CONVERTING_THREADS = 1
 
 
 def is_camera(source: str) -> bool:
@@ -78,7 +80,8 @@ class Frame(NamedTuple):
 
     def pixels(self) -> np.ndarray:
         """Upright RGB (H, W, 3)."""
-        rgb = self.stored.to_ndarray(width=self.view.width(self.stored), height=self.stored.height, format="rgb24")
+        size = {"width": self.view.width(self.stored), "height": self.stored.height}
+        rgb = self.stored.to_ndarray(**size, format="rgb24", threads=CONVERTING_THREADS)
         return (rgb.swapaxes(0, 1) if self.view.swap_axes else rgb)[:: self.view.row_step, :: self.view.column_step]
 
 

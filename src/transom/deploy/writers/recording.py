@@ -6,6 +6,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
+from transom.data.video import CONVERTING_THREADS
+
 _TICK = Fraction(1, 90_000)
 _BT601 = 6  # FFmpeg's number for the matrix with which it converts from RGB
 
@@ -15,7 +17,7 @@ def video_frame(picture: Image.Image) -> Any:
     import av
 
     pixels = np.pad(np.asarray(picture), ((0, picture.height % 2), (0, picture.width % 2), (0, 0)), "edge")
-    return av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(format="yuv420p")
+    return av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(format="yuv420p", threads=CONVERTING_THREADS)
 
 
 class Recording:
