@@ -1,6 +1,7 @@
 """DINOv2 as a second teacher. Its features carry over to other data better than Swin's."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -64,7 +65,7 @@ class DinoMatch(nn.Module):
         super().__init__()
         self.dino = dino
         self.patch_size, tokens = int(dino.config.patch_size), dino.config.hidden_size
-        self.patches, self.whole = Readout(width, tokens), Readout(width, tokens)
+        self.readouts = nn.ModuleList(Readout(width, tokens) for _ in range(2))  # of the patches, and of the whole
 
     @torch.no_grad()
     def _targets(self, photos: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
@@ -78,11 +79,12 @@ class DinoMatch(nn.Module):
     def forward(self, photos: Tensor, last: Tensor) -> Tensor:
         """The loss for `photos` (B, 3, H, W), whose last normalised map in the student is `last` (B, h, w, C)."""
         patches, whole = self._targets(photos, *last.shape[1:3])
+        of_patches, of_whole = cast(Iterable[Readout], self.readouts)
         with torch.autocast(photos.device.type, enabled=False):
             cells = last.float().flatten(1, 2)
             mean = cells.mean(1, keepdim=True)
-            loss = (F.mse_loss(self.patches(cells), patches) + F.mse_loss(self.whole(mean), whole)) / 2
-            self.patches.note(cells.flatten(0, 1), patches.flatten(0, 1))
+            loss = (F.mse_loss(of_patches(cells), patches) + F.mse_loss(of_whole(mean), whole)) / 2
+            of_patches.note(cells.flatten(0, 1), patches.flatten(0, 1))
             # A step has few means. The cells, drawn towards theirs, show the directions that the map should not trust.
-            self.whole.note(mean.lerp(cells, _SPREAD).flatten(0, 1), whole.expand_as(patches).flatten(0, 1))
+            of_whole.note(mean.lerp(cells, _SPREAD).flatten(0, 1), whole.expand_as(patches).flatten(0, 1))
         return loss

@@ -125,9 +125,7 @@ class Fit:
 
     def state_dict(self) -> dict[str, Any]:
         state = {"step": self.step, "patch": self.patch, "optimizers": [each.state_dict() for each in self.optimizers]}
-        return state | (
-            {"readouts": [self.dino.patches.state_dict(), self.dino.whole.state_dict()]} if self.dino else {}
-        )
+        return state | ({"readouts": self.dino.readouts.state_dict()} if self.dino else {})
 
     def load_progress(self, state: Mapping[str, Any]) -> None:
         """Take up all of `state_dict()` but its patch, which goes to the constructor."""
@@ -135,5 +133,4 @@ class Fit:
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
         if self.dino:
-            for readout, saved in zip((self.dino.patches, self.dino.whole), state["readouts"], strict=True):
-                readout.load_state_dict(saved)
+            self.dino.readouts.load_state_dict(state["readouts"])

@@ -59,14 +59,18 @@ def is_frozen(name: str, stages: int) -> bool:
     return stages > 0 and name.startswith(("patch_embed.", *(f"layers.{stage}." for stage in range(stages))))
 
 
+def new_factors(rows: int, rank: int, columns: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """`up` (rows, rank) and `down` (rank, columns) of an update that changes nothing yet."""
+    return torch.zeros(rows, rank, device=device), torch.randn(rank, columns, device=device) / columns**0.5
+
+
 def widened(patch: Mapping[str, Tensor], rank: int, frozen_stages: int) -> dict[str, Tensor]:
     """The same weights, with room for updates of at least `rank` outside the frozen stages."""
     wide = dict(patch)
     for name in (key.removesuffix(":up") for key in patch if key.endswith(":up") and not is_frozen(key, frozen_stages)):
         up, down = patch[f"{name}:up"], patch[f"{name}:down"]
-        more, columns = max(0, rank - len(down)), down.shape[1]
-        wide[f"{name}:up"] = F.pad(up, (0, more))
-        wide[f"{name}:down"] = torch.cat([down, torch.randn(more, columns).to(down) / columns**0.5])
+        more_up, more_down = new_factors(len(up), max(0, rank - len(down)), down.shape[1], down.device)
+        wide[f"{name}:up"], wide[f"{name}:down"] = torch.cat([up, more_up], 1), torch.cat([down, more_down])
     return wide
 
 

@@ -13,6 +13,7 @@ from transom.backbones.position import DCPE, BiasTable, LePE
 from transom.backbones.pyramid import Pyramid
 from transom.backbones.win import WinBlock
 from transom.models.graft.copying import copy_swin
+from transom.models.graft.patch import new_factors
 from transom.ops.attention import HEAD_DIM, SCALE, attend
 from transom.ops.windows import partition, window_mean
 
@@ -136,8 +137,7 @@ def start_patch(
     for name, tensor in student.state_dict().items():
         if name.startswith("layers.") and name in copied and tensor.ndim > 1:
             rows, columns = tensor.flatten(1).shape
-            patch[f"{name}:up"] = tensor.new_zeros(rows, rank)
-            patch[f"{name}:down"] = torch.randn(rank, columns, device=tensor.device) / columns**0.5
+            patch[f"{name}:up"], patch[f"{name}:down"] = new_factors(rows, rank, columns, tensor.device)
         elif not name.startswith("head."):
             patch[name] = tensor.clone()
     return patch
