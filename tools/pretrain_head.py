@@ -17,6 +17,7 @@ SETTINGS = {
     "head_kind": "anchor_free",
     "head_width": 96,
     "head_convs": 2,
+    "refine_sides": False,
     "regions": 96,
     "frozen_stages": 4,
     "cached_epochs": 1,

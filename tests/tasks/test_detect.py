@@ -84,7 +84,7 @@ def test_what_lies_in_a_crowd_is_ignored_and_never_positive():
 
 
 def small_network(task, kind):
-    head = {"kind": kind, "width": 16, "convs": 1, "group_norm": True}
+    head = {"kind": kind, "width": 16, "convs": 1, "group_norm": True, "refine_sides": True}
     return task(ModelSpec(architecture="win_tiny", classes=["a", "b"], head=head)).build(tiny("win_tiny")).train()
 
 

@@ -3,15 +3,15 @@
 task: detect
 epochs: null
 steps: null
-samples: 2200
+samples: 1700
 epoch_range: [3, 60]
 batch_size: 2
 grow_batch: true
 evaluations: 8
 evaluation_share: 0.1
 
-lr: 1.5e-4
-head_lr_scale: 6
+lr: 1.0e-4
+head_lr_scale: 9
 layer_decay: 0.9
 weight_decay: 0.05
 schedule: cosine
@@ -37,4 +37,5 @@ head_convs: 2
 group_norm: true
 box_loss: giou
 box_voting: true
+refine_sides: true
 drop_path_rate: 0.05

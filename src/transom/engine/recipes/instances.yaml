@@ -3,15 +3,15 @@
 task: instances
 epochs: null
 steps: null
-samples: 1800
+samples: 1600
 epoch_range: [3, 60]
 batch_size: 2
 grow_batch: true
 evaluations: 8
 evaluation_share: 0.1
 
-lr: 1.5e-4
-head_lr_scale: 6
+lr: 1.0e-4
+head_lr_scale: 9
 layer_decay: 0.9
 weight_decay: 0.05
 schedule: cosine
@@ -39,4 +39,5 @@ box_loss: giou
 proposals: 300
 regions: 96
 box_voting: true
+refine_sides: true
 drop_path_rate: 0.05

@@ -38,5 +38,6 @@ anchor_size: 32
 detections: 100
 box_loss: l1
 box_voting: false
+refine_sides: false
 drop_path_rate: 0.2
 geometry: coco

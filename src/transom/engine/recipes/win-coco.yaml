@@ -40,4 +40,5 @@ box_loss: l1
 proposals: 1000
 regions: 512
 box_voting: false
+refine_sides: false
 drop_path_rate: 0.2

@@ -76,6 +76,13 @@ def giou_loss(boxes: Tensor, wanted: Tensor) -> Tensor:
     return 1 - both / (union + 1e-7) + (hull - union) / (hull + 1e-7)
 
 
+def binned_loss(logits: Tensor, places: Tensor) -> Tensor:
+    """The cross-entropy of `logits` (..., 4, bins) against the two bins around each of `places` (..., 4): (...)."""
+    bins = torch.arange(logits.shape[-1], device=logits.device)
+    wanted = (1 - (places.clamp(0, len(bins) - 1)[..., None] - bins).abs()).clamp(min=0)
+    return -(wanted * logits.log_softmax(-1)).sum(-1).mean(-1)
+
+
 def box_loss(
     deltas: Tensor, anchors: Tensor, boxes: Tensor, kind: str, weights: tuple[float, float] = (1, 1)
 ) -> Tensor:

@@ -11,7 +11,12 @@ from transom.tasks.detect.boxes import off_mps
 STRIDES = (4, 8, 16, 32)
 
 
-def _align(maps: Tensor, regions: Tensor, size: int, scale: float) -> Tensor:
+def numbered(boxes: list[Tensor]) -> Tensor:
+    """Each image's boxes (n, 4) -> regions (sum of n, 5), which start with their image's index."""
+    return torch.cat([F.pad(each, (1, 0), value=float(image)) for image, each in enumerate(boxes)])
+
+
+def align(maps: Tensor, regions: Tensor, size: int | tuple[int, int], scale: float) -> Tensor:
     # Regions take the maps' dtype, so both are float32.
     with without_autocast(maps):
         return ops.roi_align(off_mps(maps.float()), off_mps(regions), size, scale, 2, aligned=True).to(maps.device)
@@ -19,7 +24,7 @@ def _align(maps: Tensor, regions: Tensor, size: int, scale: float) -> Tensor:
 
 def pool_regions(levels: list[Tensor], boxes: list[Tensor], size: int) -> Tensor:
     """Each image's boxes (n, 4), from the level that suits their size: (sum of n, C, size, size)."""
-    regions = torch.cat([F.pad(each, (1, 0), value=float(image)) for image, each in enumerate(boxes)])
+    regions = numbered(boxes)
     area = (regions[:, 3] - regions[:, 1]) * (regions[:, 4] - regions[:, 2])
     # A box of 224 pixels belongs at stride 16, and each doubling moves it one level up.
     level_of = (area >= 112**2).long() + (area >= 224**2).long() + (area >= 448**2).long()
@@ -27,7 +32,7 @@ def pool_regions(levels: list[Tensor], boxes: list[Tensor], size: int) -> Tensor
     order = level_of.argsort()
     counts = (level_of[:, None] == torch.arange(len(STRIDES), device=level_of.device)).sum(0).tolist()
     parts = zip(levels, regions.index_select(0, order).split(counts), STRIDES, strict=False)
-    pooled = torch.cat([_align(level, part, size, 1 / stride) for level, part, stride in parts])
+    pooled = torch.cat([align(level, part, size, 1 / stride) for level, part, stride in parts])
     return pooled.index_select(0, order.argsort())
 
 

@@ -35,6 +35,7 @@ class DetectSettings(Settings):
     detections: Detections | None = None
     box_loss: Literal["l1", "giou"]
     box_voting: bool = False  # average each detection with the boxes that it suppressed
+    refine_sides: bool = False  # an anchor-free head takes a second, closer look at each box's sides
 
 
 class InstancesSettings(DetectSettings):
@@ -50,6 +51,7 @@ class BoxHead(Settings):
     anchor_size: AnchorSize = 32
     detections: Detections = 100
     box_voting: bool = False
+    refine_sides: bool = False
 
 
 class MaskHead(BoxHead):

@@ -57,7 +57,7 @@ class Detect(DenseTask):
     score_key = "box_ap"
     settings_type: ClassVar[type[Settings]] = DetectSettings
     head_type: ClassVar[type[Settings]] = BoxHead
-    shape_keys: ClassVar = {"kind", "width", "convs", "group_norm"}
+    shape_keys: ClassVar = {"kind", "width", "convs", "group_norm", "refine_sides"}
     preprocessing_keys: ClassVar = DenseTask.preprocessing_keys | {"tile_overlap"}
     calibration_keys: ClassVar = {"threshold", "classes_overlap"}
     paper_setting = 80, (800, 1280)

@@ -20,9 +20,9 @@ def conv_maker(group_norm: bool) -> partial[Conv2dNormActivation]:
     return partial(Conv2dNormActivation, norm_layer=norm_layer(group_norm), activation_layer=nn.SiLU, inplace=False)
 
 
-def _doubled(x: Tensor, like: Tensor) -> Tensor:
+def doubled(x: Tensor, like: Tensor, mode: str = "nearest") -> Tensor:
     """`x` at half its stride. A map of odd size has one cell fewer than twice the next one's."""
-    x = F.interpolate(x, scale_factor=2.0)
+    x = F.interpolate(x, scale_factor=2.0, mode=mode)
     return F.pad(x, (0, like.shape[3] - x.shape[3], 0, like.shape[2] - x.shape[2]))
 
 
@@ -41,8 +41,8 @@ class TwoWayNeck(nn.Module):
         """The backbone's four maps -> three levels (B, width, H, W), at strides 8, 16 and 32."""
         fine, middle, coarse = (lateral(x) for lateral, x in zip(self.laterals, self.norms(maps), strict=True))
         coarse = self.down[2](coarse)
-        middle = self.down[1](middle + _doubled(coarse, middle))
-        fine = self.down[0](fine + _doubled(middle, fine))
+        middle = self.down[1](middle + doubled(coarse, middle))
+        fine = self.down[0](fine + doubled(middle, fine))
         middle = self.up[0](middle + F.avg_pool2d(F.pad(fine, (0, 1, 0, 1)), 2))
         return [fine, middle, self.up[1](coarse + F.avg_pool2d(F.pad(middle, (0, 1, 0, 1)), 2))]
 
@@ -66,7 +66,7 @@ class MaskBranch(nn.Module):
     def with_finest(self, maps: list[Tensor], levels: list[Tensor]) -> list[Tensor]:
         """The neck's levels, after a new one at stride 4."""
         finest = self.lateral(self.norms(maps)[0])
-        return [level.float() for level in (finest + _doubled(levels[0], finest), *levels)]
+        return [level.float() for level in (finest + doubled(levels[0], finest), *levels)]
 
     def forward(self, levels: list[Tensor], boxes: list[Tensor]) -> Tensor:
         """Four levels and each image's boxes (n, 4) -> logits (sum of n, 28, 28)."""

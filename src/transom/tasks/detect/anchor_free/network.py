@@ -11,6 +11,7 @@ from transom.backbones.pyramid import Pyramid
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.assignment import assign
 from transom.tasks.detect.anchor_free.layers import MASK_SIZE, MaskBranch, TwoWayNeck, conv_maker
+from transom.tasks.detect.anchor_free.refiner import SideRefiner, moved
 from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.roi import mask_targets
 
@@ -39,9 +40,13 @@ class Cells(NamedTuple):
     def bin_loss(self, boxes: Tensor) -> Tensor:
         """(B, n): the cross-entropy against the two bins around each side of `boxes` (B, n, 4)."""
         distances = torch.cat([self.points - boxes[..., :2], boxes[..., 2:] - self.points], 2) / self.strides
-        place = (_BINS_AN_E_FOLD * (distances.clamp(min=0) / _EVEN_UP_TO).log1p()).clamp(max=_BINS - 1)
-        wanted = (1 - (place[..., None] - torch.arange(_BINS, device=place.device)).abs()).clamp(min=0)
-        return -(wanted * self.bins.log_softmax(3)).sum(3).mean(2)
+        return B.binned_loss(self.bins, _BINS_AN_E_FOLD * (distances.clamp(min=0) / _EVEN_UP_TO).log1p())
+
+
+class Seen(NamedTuple):
+    maps: list[Tensor]  # the backbone's
+    levels: list[Tensor]  # the neck's
+    cells: Cells
 
 
 class AnchorFree(Detector):
@@ -54,6 +59,7 @@ class AnchorFree(Detector):
         group_norm: bool,
         detections: int,
         box_voting: bool = False,
+        refine_sides: bool = False,
     ) -> None:
         super().__init__()
         conv = conv_maker(group_norm)
@@ -62,6 +68,7 @@ class AnchorFree(Detector):
         self.tower = nn.Sequential(*(conv(width, width, 3) for _ in range(convs - 1)))
         self.class_tower, self.class_logits = conv(width, width, 1), nn.Conv2d(width, classes, 1)
         self.box_tower, self.box_bins = conv(width, width, 3), nn.Conv2d(width, 4 * _BINS, 1)
+        self.refiner = SideRefiner(backbone, width) if refine_sides else None
         with torch.no_grad():
             self.class_logits.weight.normal_(std=0.01)
             self.get_parameter("class_logits.bias").fill_(math.log(_FIRST_SCORE / classes))
@@ -77,14 +84,24 @@ class AnchorFree(Detector):
         logits, bins, points, strides = (torch.cat(part, -2) for part in zip(*parts, strict=True))
         return Cells(logits, bins.unflatten(2, (4, _BINS)), points, strides)
 
+    def _look(self, images: Tensor) -> Seen:
+        maps = self.backbone.forward_stages(images)
+        levels = self.neck(maps)
+        return Seen(maps, levels, self._cells(levels))
+
     def run_counted_layers(self, images: Tensor) -> None:
-        self._cells(self.neck(self.backbone.forward_stages(images)))
+        self._run_on_regions(self._look(images), images.new_zeros(self.detections, 4))
+
+    def _run_on_regions(self, seen: Seen, boxes: Tensor) -> None:
+        if self.refiner:
+            self.refiner(self.refiner.fine_map(seen.maps, seen.levels), [boxes])
 
     def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
-        return self._box_loss(self._cells(self.neck(self.backbone.forward_stages(images))), targets)[0]
+        return self._box_loss(self._look(images), targets)[0]
 
-    def _box_loss(self, cells: Cells, targets: list[B.Target]) -> tuple[Tensor, Tensor]:
+    def _box_loss(self, seen: Seen, targets: list[B.Target]) -> tuple[Tensor, Tensor]:
         """The loss, and each cell's match (B, n)."""
+        cells = seen.cells
         boxes, rows = cells.boxes(), []
         for logits, own, target in zip(cells.logits, boxes, targets, strict=True):
             matched, scores = assign(logits, own, cells.points, target)
@@ -95,19 +112,27 @@ class AnchorFree(Detector):
         named = F.binary_cross_entropy_with_logits(cells.logits, wanted, counted, reduction="sum")
         overlap_loss = B.giou_loss(boxes.flatten(0, 1), true_boxes.flatten(0, 1)).view_as(scores)
         placed = (scores * (_GIOU_WEIGHT * overlap_loss + cells.bin_loss(true_boxes))).sum()
-        return (named + placed) / scores.sum().clamp(min=len(targets)), matched
+        loss = (named + placed) / scores.sum().clamp(min=len(targets))
+        if self.refiner:
+            fine = self.refiner.fine_map(seen.maps, seen.levels)
+            loss = loss + self.refiner.loss(fine, matched, true_boxes)
+        return loss, matched
 
     def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
-        return self._objects(self._cells(self.neck(self.backbone.forward_stages(images))), images)
+        return self._objects(self._look(images), images)
 
-    def _objects(self, cells: Cells, images: Tensor) -> list[tuple[Tensor, ...]]:
-        all_boxes, found = cells.boxes(), []
+    def _objects(self, seen: Seen, images: Tensor) -> list[tuple[Tensor, ...]]:
+        all_boxes, found = seen.cells.boxes(), []
+        fine = self.refiner.fine_map(seen.maps, seen.levels) if self.refiner else None
         for index in range(images.shape[0]):
-            logits = cells.logits[index].flatten()
+            logits = seen.cells.logits[index].flatten()
             best = B.best_of(logits, _CANDIDATES_A_DETECTION * self.detections)
             boxes, scores = B.clip(all_boxes[index][best // self.classes], images), logits[best].sigmoid()
             kept = B.best_detections(boxes, scores, labels := best % self.classes, self.detections, _OVERLAP)
             boxes = B.vote(boxes, scores, labels, kept) if self.box_voting else boxes.index_select(0, kept)
+            if self.refiner and fine is not None:
+                rough = B.with_spare(boxes.detach())
+                boxes = moved(rough, self.refiner(fine[index : index + 1], [rough]))[:-1]
             found.append((B.clip(boxes, images), *B.take(kept, scores, labels)))
         return found
 
@@ -123,23 +148,20 @@ class AnchorFreeWithMasks(AnchorFree):
         detections: int,
         regions: int,
         box_voting: bool,
+        refine_sides: bool = False,
     ) -> None:
-        super().__init__(backbone, classes, width, convs, group_norm, detections, box_voting)
+        super().__init__(backbone, classes, width, convs, group_norm, detections, box_voting, refine_sides)
         self.masks_an_image = regions // 4  # as many as Mask R-CNN has positives
         self.mask = MaskBranch(backbone, width, group_norm)
 
-    def _cells_and_levels(self, images: Tensor) -> tuple[Cells, list[Tensor]]:
-        maps = self.backbone.forward_stages(images)
-        levels = self.neck(maps)
-        return self._cells(levels), self.mask.with_finest(maps, levels)
-
-    def run_counted_layers(self, images: Tensor) -> None:
-        width = self._cells_and_levels(images)[1][0].shape[1]
-        self.mask.layers(images.new_zeros(self.detections, width, MASK_SIZE // 2, MASK_SIZE // 2))
+    def _run_on_regions(self, seen: Seen, boxes: Tensor) -> None:
+        super()._run_on_regions(seen, boxes)
+        width = self.mask.with_finest(seen.maps, seen.levels)[0].shape[1]
+        self.mask.layers(boxes.new_zeros(len(boxes), width, MASK_SIZE // 2, MASK_SIZE // 2))
 
     def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
-        cells, levels = self._cells_and_levels(images)
-        loss, matched = self._box_loss(cells, targets)
+        seen = self._look(images)
+        loss, matched = self._box_loss(seen, targets)
         sampled = [
             B.sample_matches(own.masked_fill(~B.are_outlined(target, own), B.IGNORED), self.masks_an_image, 1)
             for own, target in zip(matched, targets, strict=True)
@@ -147,18 +169,19 @@ class AnchorFreeWithMasks(AnchorFree):
         counts = torch.stack([(owners >= 0).sum() for _, owners in sampled]).tolist()  # one wait for the whole batch
         regions, wanted = [], []
         for boxes, (chosen, owners), count, target in zip(
-            cells.boxes().detach(), sampled, counts, targets, strict=True
+            seen.cells.boxes().detach(), sampled, counts, targets, strict=True
         ):
             found, true = B.clip(boxes[chosen[:count]], images), target.boxes[owners[:count]]
             regions.append(torch.where((B.giou_loss(found, true) < 0.5)[:, None], found, true))  # or it is too far off
             wanted.append(mask_targets(target.masks, owners[:count], regions[-1], MASK_SIZE))
-        logits = self.mask(levels, regions)
+        logits = self.mask(self.mask.with_finest(seen.maps, seen.levels), regions)
         outlined = F.binary_cross_entropy_with_logits(logits, torch.cat(wanted), reduction="sum")
         return loss + _MASK_WEIGHT * outlined / max(1, logits.numel())
 
     def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
-        cells, levels = self._cells_and_levels(images)
+        seen = self._look(images)
+        levels = self.mask.with_finest(seen.maps, seen.levels)
         return [
             (*found, self.mask([x[index : index + 1] for x in levels], [B.with_spare(found[0])])[:-1].sigmoid())
-            for index, found in enumerate(self._objects(cells, images))
+            for index, found in enumerate(self._objects(seen, images))
         ]

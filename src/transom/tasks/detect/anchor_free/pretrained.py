@@ -55,6 +55,7 @@ def start_from(network: nn.Module, classes: Sequence[str], source: str) -> None:
     rows, own = [_row_of(name, known) for name in classes], network.state_dict()
     for name in _CLASS_ROWS:
         tensors[name] = torch.stack([tensors[name].mean(0) if row is None else tensors[name][row] for row in rows])
+    tensors = {name: x for name, x in own.items() if name.startswith("refiner.")} | tensors  # it may have none
     head = [name for name in own if not name.startswith("backbone.")]
     if any(name not in tensors or tensors[name].shape != own[name].shape for name in head):
         log.info("the head starts from random weights: the pretrained one has another shape")
