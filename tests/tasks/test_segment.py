@@ -85,6 +85,25 @@ def test_one_all_ignored_crop_trains():
     assert loss == 0 and all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
 
+def test_balancing_the_classes_leaves_their_odds_alone_and_a_users_weights_do_not(tmp_path):
+    """Where nothing tells the classes apart, the loss is least at their shares of the pixels."""
+    data, shares = load_for_training(mask_folders(tmp_path)), torch.tensor([0.8, 0.15, 0.05])
+    ids = torch.arange(3).repeat_interleave((400 * shares).long()).view(1, 20, 20)
+
+    def gradient_at_the_shares(**values):
+        values |= {"dice_weight": 0, "loss_spacing": 1, "class_balance": 1}
+        asked = build_recipe(Segment, "win_tiny", with_defaults(Segment, values, False)).settings
+        logits = shares.log().requires_grad_()
+        maps = logits[None, :, None, None].expand(1, 3, 5, 5), torch.zeros(1, 3, 2, 2)
+        settings = Segment.resolve_settings(asked, data).settings
+        segmenter().loss(lambda images, auxiliary: maps, [torch.zeros(1, 3, 20, 20), ids], settings).backward()
+        return settings, logits.grad
+
+    settings, gradient = gradient_at_the_shares()
+    assert max(settings.class_weights) > 2 * min(settings.class_weights) and gradient.abs().max() < 1e-3
+    assert gradient_at_the_shares(class_weights=[1, 1, 5])[1][2] < -0.1
+
+
 def test_dice_equals_an_outside_one():
     logits, ids = torch.randn(2, 3, 9, 9), torch.randint(3, (2, 9, 9))
     ids[0, :4] = 255

@@ -99,11 +99,15 @@ class Segment(DenseTask):
 
     @classmethod
     def resolve_settings(cls, settings: SegmentSettings, data: DataSet) -> Resolved:
-        weights = settings.class_weights
+        weights, offsets = settings.class_weights, settings.class_offsets
         if weights is None and settings.class_balance:
             weights = balanced_weights(data, settings.class_balance)
-        if weights and len(weights) != len(data.classes):
-            raise InputError(f"class_weights needs one number for each of the {len(data.classes)} classes")
+            # A weight multiplies its class's odds, which fattens thin classes. An offset takes that on itself.
+            offsets = offsets or np.log(weights).round(4).tolist()
+        per_class = {"class_weights": weights, "class_offsets": offsets}
+        for key, values in per_class.items():
+            if values and len(values) != len(data.classes):
+                raise InputError(f"{key} needs one number for each of the {len(data.classes)} classes")
         scale = settings.scale or (1 if settings.short_side else scale_for_detail(data))
         preprocessing = Preprocessing(
             size=settings.short_side,
@@ -113,11 +117,18 @@ class Segment(DenseTask):
             tile=settings.tile,
             interpolation="bilinear",
         )
-        resolved = settings.model_copy(update={"class_weights": weights, "scale": scale})
+        resolved = settings.model_copy(update=per_class | {"scale": scale})
         return Resolved(resolved, {"width": settings.head_width}, preprocessing)
 
     def build(self, backbone: Pyramid) -> nn.Module:
         return UPerNet(backbone, len(self.spec.classes), **self.head)
+
+    def start_head(
+        self, network: nn.Module, samples: Sequence[Sample], mapping: ClassMapping, settings: SegmentSettings
+    ) -> None:
+        if settings.class_offsets:
+            bias = network.get_parameter("head.classifier.1.bias").detach()
+            bias -= bias.new_tensor(settings.class_offsets)
 
     def example(self, sample: Sample, mapping: ClassMapping, settings: SegmentSettings) -> tuple[Tensor, Tensor]:
         mask, preprocessing = read_mask(sample, mapping.mask_codes, mapping.colour_masks), self.spec.preprocessing
@@ -128,10 +139,12 @@ class Segment(DenseTask):
 
     def loss(self, network: nn.Module, batch: list[Tensor], settings: SegmentSettings) -> Tensor:
         images, ids = batch
-        weights = None
-        if settings.class_weights:
-            weights = torch.tensor(settings.class_weights).to(images.device, non_blocking=True)
+        weights, offsets = (
+            torch.tensor(values).to(images.device, non_blocking=True) if values else None
+            for values in (settings.class_weights, settings.class_offsets)
+        )
         main, auxiliary = network(images, auxiliary=True)
+        main = main if offsets is None else main + offsets[:, None, None]
         ids = spaced(ids, settings.loss_spacing).long()
         main = to_pixels(main.float(), ids, STRIDE / settings.loss_spacing)
         auxiliary = to_pixels(auxiliary.float(), ids, AUXILIARY_STRIDE / settings.loss_spacing)

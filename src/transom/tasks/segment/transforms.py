@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, FiniteFloat, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from transom.data.dataset import IGNORE
@@ -36,6 +36,9 @@ class SegmentSettings(Settings):
     loss_spacing: Literal[1, 3, 5] = 1  # the losses take one pixel of each square of this side
     class_balance: NonNegativeFloat  # a class weighs its share of pixels to minus this power
     class_weights: list[PositiveFloat] | None  # none takes them from `class_balance`
+    class_offsets: list[FiniteFloat] | None = (
+        None  # added to the logits in training; none undoes `class_balance`'s bias
+    )
 
 
 def _window_on_a_rare_class(mask: np.ndarray, height: int, width: int) -> tuple[slice, slice]:
