@@ -26,7 +26,7 @@ ema: null
 
 image_size: 224
 crop_pct: null  # the whole image: what decides the class may lie at its edge
-min_crop_area: 0.35
+min_crop_area: 0.7  # a small crop may cut off what tells the classes apart
 flip: 0.5
 rand_augment: null
 erasing: 0

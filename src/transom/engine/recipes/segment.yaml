@@ -3,18 +3,18 @@
 task: segment
 epochs: null
 steps: null
-samples: 4000
+samples: 3700
 epoch_range: [3, 200]
 batch_size: 4
 grow_batch: true
 evaluations: 8
-evaluation_share: 0.1
+evaluation_share: 0.17
 
 lr: 2.0e-4
 head_lr_scale: 16
 layer_decay: 0.9
 weight_decay: 0.05
-schedule: cosine
+schedule: linear
 min_lr: 0
 milestones: []
 warmup_epochs: 0

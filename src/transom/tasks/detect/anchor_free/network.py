@@ -20,7 +20,8 @@ STRIDES = (8, 16, 32)
 _BINS, _BINS_AN_E_FOLD, _EVEN_UP_TO = 16, 6.5, 4
 _FIRST_SCORE = 0.01
 _GIOU_WEIGHT, _MASK_WEIGHT = 4, 3
-_CANDIDATES_A_DETECTION, _OVERLAP = 20, 0.6
+_CANDIDATES_A_DETECTION = 20
+_OVERLAP, _REFINED_OVERLAP = 0.6, 0.7
 
 
 class Cells(NamedTuple):
@@ -130,10 +131,14 @@ class AnchorFree(Detector):
             boxes, scores = B.clip(all_boxes[index][best // self.classes], images), logits[best].sigmoid()
             kept = B.best_detections(boxes, scores, labels := best % self.classes, self.detections, _OVERLAP)
             boxes = B.vote(boxes, scores, labels, kept) if self.box_voting else boxes.index_select(0, kept)
+            boxes, (scores, labels) = B.clip(boxes, images), B.take(kept, scores, labels)
             if self.refiner and fine is not None:
                 rough = B.with_spare(boxes.detach())
-                boxes = moved(rough, self.refiner(fine[index : index + 1], [rough]))[:-1]
-            found.append((B.clip(boxes, images), *B.take(kept, scores, labels)))
+                boxes = B.clip(moved(rough, self.refiner(fine[index : index + 1], [rough]))[:-1], images)
+                # Two boxes may have moved onto one object, or a speck out of the image.
+                kept = B.best_detections(boxes, scores, labels, self.detections, _REFINED_OVERLAP)
+                boxes, scores, labels = B.take(kept, boxes, scores, labels)
+            found.append((boxes, scores, labels))
         return found
 
 
