@@ -10,7 +10,7 @@ from statistics import fmean
 from benchmarks.common import Targets, measured
 
 OURS = ("win_tiny", "lgvit_tiny")
-RETINANET = ("--set", "head_kind=anchors", "--set", "samples=1200", "--set", "frozen_stages=0")  # 0.1.0's default
+RETINANET = ("head_kind=anchors", "samples=1200", "frozen_stages=0", "lr=1.5e-4", "head_lr_scale=6")  # 0.1.0's default
 
 
 def trained(data, runs, name, model, *flags):
@@ -78,7 +78,7 @@ def pedestrians(targets, data, runs, models):
 
 def cells(targets, data, runs, models):
     for model in models:
-        retinanet = trained(data, runs, "cells", model, *RETINANET)
+        retinanet = trained(data, runs, "cells", model, *(f"--set={value}" for value in RETINANET))
         for what, flags in (
             ("the default", ()),
             ("a quarter of the time", ("--minutes", round(retinanet["minutes"] / 4))),

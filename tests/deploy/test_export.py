@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import sys
@@ -157,6 +158,24 @@ def test_the_papers_heads_export_for_every_size(task, layer):
     content, _, checks = build_file(detector, network.eval(), read_image(DEMO_PHOTO), int8=False, with_ends=False)
     assert checks["max_difference"] < 1e-3
     assert_none_then_some(onnx.load_from_string(content), layer)
+
+
+@pytest.mark.parametrize(
+    "task, kind, size",
+    [(Detect, "anchor_free", None), (Detect, "anchors", (96, 128)), (Instances, "anchors", (96, 128))],
+)
+def test_a_detector_that_finds_nothing_in_the_photo_is_still_checked(task, kind, size):
+    head = {"kind": kind, "width": 16, "convs": 1, "group_norm": True, "refine_sides": True}
+    detector = task(ModelSpec(architecture="win_tiny", task=task.name, classes=["a"], head=head))
+    detector.spec.preprocessing.fixed_shape = size
+    network, photo = detector.build(tiny("win_tiny")).eval(), read_image(DEMO_PHOTO)
+    network.backbone, (name, entries) = StridedStages(), network.score_bias
+    network.get_parameter(name).data[entries] = -12
+    content, _, checks = build_file(detector, network, photo, int8=False, with_ends=False)
+    assert 0 < checks["max_difference"] < 1e-3
+    network.backbone[2].weight.data.neg_()
+    with traced_as(io.BytesIO(content)), pytest.raises(transom.InputError, match="differ"):
+        build_file(detector, network, photo, int8=False, with_ends=False)
 
 
 def test_int8_is_smaller_close_and_cannot_saturate(trained, exported, tmp_path):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import onnx
 from torch import Tensor, nn
 
@@ -22,6 +23,7 @@ def build_file(
     """The file, a runner of its network, and what the checks on `photo` (3, H, W) found."""
     model, expected = graph.network_graph(task, network), Task.runner(task, network)  # with every exported output
     difference, _ = verify.compare_networks(task, expected, run := _runner(model, False), photo)
+    difference = float(np.maximum(difference, verify.compare_prompted(task, network, model, photo)))  # NaN stays
     if not difference <= verify.TOLERANCE:
         raise InputError(
             f"nothing was written: its outputs differ from PyTorch's by {difference:.3g}, over {verify.TOLERANCE}"

@@ -1,12 +1,16 @@
 """Comparing an exported graph with the code that it came from. It runs on the CPU: TF32 alone would differ more."""
 
+import copy
 from collections.abc import Iterator
 
+import onnx
 import torch
+from onnx import numpy_helper
 from onnxruntime import InferenceSession
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
 
-from transom.deploy.runtime import INPUT, run_session
+from transom.deploy.runtime import INPUT, open_session, run_session
 from transom.tasks.base import Runner, Task
 from transom.tasks.pixels import normalise, resize
 
@@ -29,15 +33,30 @@ def trial_batches(task: Task, photo: Tensor) -> Iterator[Tensor]:
 
 
 @torch.no_grad()
-def compare_networks(task: Task, expected: Runner, actual: Runner, photo: Tensor) -> tuple[float, float]:
-    """The largest difference in an output, and the percentage of answers that stay the same."""
+def compare_networks(task: Task, expected: Runner, actual: Runner, photo: Tensor) -> tuple[float, float | None]:
+    """The largest difference in an output, and the percentage of answers that stay the same, if there are any."""
     differences, same = [], []
     for batch in trial_batches(task, photo):
         ours, theirs = ({name: found[name] for name in task.output_axes} for found in (expected(batch), actual(batch)))
         differences.append(task.output_difference(ours, theirs))
         same.append(task.same_answers(ours, theirs))
     answers = torch.cat(same).float()
-    return float(torch.tensor(differences).max()), 100 * float(answers.mean()) if len(answers) else 100.0
+    return float(torch.tensor(differences).max()), 100 * float(answers.mean()) if len(answers) else None
+
+
+@torch.no_grad()
+def compare_prompted(task: Task, network: nn.Module, model: onnx.ModelProto, photo: Tensor) -> float:
+    """A good detector finds nothing in a photo of other things, and then any graph would pass. So copies of both are
+    made to answer. The difference is 0 where the network answers by itself."""
+    preprocessing = task.spec.preprocessing
+    images = normalise(resize(photo, preprocessing.fixed_shape or CHECKED_SIZES[1], preprocessing), preprocessing)[None]
+    if not (values := task.prompted(network, images)):
+        return 0.0
+    model = copy.deepcopy(model)
+    for each in (each for each in model.graph.initializer if each.name in values):
+        each.CopyFrom(numpy_helper.from_array(values[each.name].numpy(), each.name))
+    ours = dict(zip(task.output_axes, functional_call(network, values, images), strict=True))
+    return task.output_difference(ours, run_session(open_session(model.SerializeToString()), images))
 
 
 def _agreement(ours: Tensor, theirs: Tensor, tolerance: float) -> float:

@@ -252,6 +252,10 @@ class Task(ABC):
     def final_outputs(self, outputs: Outputs, shape: Shape) -> Outputs:
         """That image's outputs -> its answer, in the pixels of its `shape`. An end-to-end file ends with this."""
 
+    def prompted(self, network: Any, images: Tensor) -> dict[str, Tensor]:
+        """Where the network has no answer for `images`: other values for some parameters, with which it has."""
+        return {}
+
     def output_difference(self, ours: Outputs, theirs: Outputs) -> float:
         """How far two runtimes' outputs are apart. It is infinite where shapes differ, and NaN where a value is."""
         pairs = [(output, theirs[name]) for name, output in ours.items()]

@@ -1,6 +1,7 @@
 """What both detectors' networks offer."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -9,6 +10,7 @@ from transom.tasks.detect.boxes import Target
 
 class Detector(nn.Module, ABC):
     neck: nn.Module  # gives levels (B, C, H, W), each at twice the stride of the last
+    score_bias: ClassVar[tuple[str, slice]]  # a parameter, and its entries that are added to the classes' logits
 
     def forward(
         self, images: Tensor, targets: list[Target] | None = None, box_loss: str = "l1"

@@ -19,6 +19,8 @@ _WEIGHTS = (10.0, 5.0)
 
 
 class MaskRCNN(Detector):
+    score_bias = "box_predictor.cls_score.bias", slice(1, None)
+
     def __init__(
         self,
         backbone: Pyramid,

@@ -29,6 +29,8 @@ class _CoarseLevels(LastLevelP6P7):
 
 
 class RetinaNet(Detector):
+    score_bias = "head.classification_head.cls_logits.bias", slice(None)
+
     def __init__(
         self,
         backbone: Pyramid,

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torchvision.ops import box_area
 
 from transom.backbones.pyramid import Pyramid
@@ -50,6 +51,7 @@ from transom.tasks.scale import sides_of, working_sides
 from transom.tasks.thresholds import DEFAULT_THRESHOLD, best_threshold, rates
 
 _WORST_SHOWN = 12
+_PROMPT, _MOST_PROMPTS = 2, 15  # added to the logits each time
 
 
 class Detect(DenseTask):
@@ -249,6 +251,17 @@ class Detect(DenseTask):
         outputs = outputs | {"boxes": self._boxes_in(shape, outputs["boxes"])}
         rows = self._answer_rows(outputs["boxes"], outputs["scores"])
         return {name: outputs[name].index_select(0, rows) for name in self.output_axes}
+
+    def prompted(self, network: Any, images: Tensor) -> dict[str, Tensor]:
+        if len(network(images)[0]):
+            return {}
+        name, entries = network.score_bias
+        bias = network.get_parameter(name).detach().clone()
+        for _ in range(_MOST_PROMPTS):
+            bias[entries] += _PROMPT
+            if len(functional_call(network, {name: bias}, images)[0]):
+                break
+        return {name: bias}
 
     def output_difference(self, ours: Outputs, theirs: Outputs) -> float:
         return comparison.difference(ours, theirs)

@@ -51,6 +51,8 @@ class Seen(NamedTuple):
 
 
 class AnchorFree(Detector):
+    score_bias = "class_logits.bias", slice(None)
+
     def __init__(
         self,
         backbone: Pyramid,
