@@ -125,7 +125,7 @@ class AnchorFree(Detector):
         return self._objects(self._look(images), images)
 
     def _objects(self, seen: Seen, images: Tensor) -> list[tuple[Tensor, ...]]:
-        all_boxes, found = seen.cells.boxes(), []
+        all_boxes, found = seen.cells.boxes(), list[tuple[Tensor, ...]]()
         fine = self.refiner.fine_map(seen.maps, seen.levels) if self.refiner else None
         for index in range(images.shape[0]):
             logits = seen.cells.logits[index].flatten()
