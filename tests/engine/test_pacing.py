@@ -49,10 +49,11 @@ def test_cached_features_train_as_computed_ones_do(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("validation_images, evaluations", [(1, 8), (3, 4), (12, 2)])
-def test_a_default_run_is_scored_as_often_as_a_tenth_of_its_work_allows(validation_images, evaluations, tmp_path):
+def test_a_run_is_scored_as_often_as_a_tenth_of_its_work_allows(validation_images, evaluations, tmp_path):
     """48 crops of 80x80 cost as much as scoring 180 images of 64x80."""
     data = mask_folders(tmp_path / "data", [("train", 6), ("val", validation_images)])
-    train_tiny(data, tmp_path / "run", image_size=76, epochs=8, batch_size=6, head_width=8, frozen_stages=2)
+    values = {"image_size": 76, "epochs": 8, "batch_size": 6, "head_width": 8, "evaluation_share": 0.1}
+    train_tiny(data, tmp_path / "run", frozen_stages=2, **values)
     assert len(history(tmp_path / "run")) == 1 + evaluations
 
 
