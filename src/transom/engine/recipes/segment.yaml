@@ -3,7 +3,7 @@
 task: segment
 epochs: null
 steps: null
-samples: 3700
+samples: 4000
 epoch_range: [3, 200]
 batch_size: 4
 grow_batch: true
@@ -14,7 +14,7 @@ lr: 2.0e-4
 head_lr_scale: 16
 layer_decay: 0.9
 weight_decay: 0.05
-schedule: linear
+schedule: cosine
 min_lr: 0
 milestones: []
 warmup_epochs: 0
