@@ -24,6 +24,7 @@ SETTINGS = {
     "evaluations": 1,
     "batch_size": 8,
     "head_lr_scale": 1,
+    "head_optimizer": "adamw",
     "warmup_share": 0.04,
     "clip": 10,
     "image_size": 256,

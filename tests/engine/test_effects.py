@@ -39,6 +39,39 @@ def test_layer_decay_and_head_lr_scale_set_each_layers_rate(states, tmp_path):
     assert moved == pytest.approx(rates, rel=1e-2)
 
 
+@pytest.mark.parametrize("head_optimizer", ["adamw", "muon"])
+def test_muon_takes_the_heads_hidden_kernels_and_adamw_the_rest(head_optimizer, states, tmp_path):
+    values = PLAIN | {"steps": 1, "lr": 1e-3, "head_lr_scale": 4, "head_width": 16, "image_size": 64}
+    train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", head_optimizer=head_optimizer, **values)
+    moved = {name: (states[1][name] - x) / 4e-3 for name, x in states[0].items() if name.startswith("head.")}
+    for name in ("head.classifier.1.weight", "head.fuse.1.bias"):
+        assert float(moved[name].abs().max()) == pytest.approx(1, rel=1e-2)
+    kernel = moved["head.fuse.0.weight"].flatten(1)
+    if head_optimizer == "adamw":
+        assert float(kernel.abs().median()) == pytest.approx(1, rel=1e-2)
+    else:
+        spectrum = torch.linalg.svdvals(kernel) / (0.2 * kernel.shape[1] ** 0.5)
+        assert 0.6 < spectrum.min() < spectrum.max() < 1.3
+
+
+def test_in_fp16_an_overflow_in_one_optimisers_gradients_stops_both(tmp_path, monkeypatch):
+    steps, accumulate = [], Stepper.accumulate
+
+    def overflowing(stepper, index, *arguments):
+        stepper.precision = "fp32"  # the scaler is what is tested, and a CPU's fp16 is slow
+        steps.append((stepper.scaler.get_scale(), [x.clone() for x in stepper.network.parameters()]))
+        loss = accumulate(stepper, index, *arguments)
+        if index == 0:
+            stepper.network.head.classifier[1].bias.grad.fill_(torch.inf)
+        return loss
+
+    monkeypatch.setattr(Stepper, "accumulate", overflowing)
+    values = PLAIN | {"steps": 3, "head_width": 16, "clip": 5, "precision": "fp16", "head_optimizer": "muon"}
+    train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **values)
+    (scale, first), (lowered, second), (_, third) = steps
+    assert lowered == scale / 2 and all(map(torch.equal, first, second)) and not all(map(torch.equal, second, third))
+
+
 def test_with_ema_the_saved_weights_are_the_moving_average(states, tmp_path):
     train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **PLAIN, steps=4, ema=0.2, head_width=16)
     average = {name: x.double() for name, x in states[0].items() if x.is_floating_point()}

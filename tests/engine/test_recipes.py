@@ -5,7 +5,7 @@ import pytest
 
 import transom
 from tests.helpers import TINY, class_folders, coco_set, mask_folders, run, tiny, train_tiny, write
-from transom.engine.optimizer import build_optimizer, learning_rate, total_steps
+from transom.engine.optimizer import build_optimizers, learning_rate, total_steps
 from transom.engine.recipe import build_recipe, read_recipe, with_defaults
 from transom.models.architectures import default_options
 from transom.tasks.registry import task_named
@@ -91,7 +91,7 @@ def test_schedules_at_1000_steps_an_epoch(name, rates):
 @pytest.mark.parametrize("name, options", [("win_tiny", {}), ("win_tiny", {"pos": "rpe"}), ("lgvit_tiny", {})])
 def test_norms_biases_and_positions_do_not_decay(name, options):
     model = tiny(name, **options)
-    groups = build_optimizer(model, model, resolved("win-imagenet").training).param_groups
+    groups = build_optimizers(model, model, resolved("win-imagenet").training)["optimizer"].param_groups
     decay = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
     for key, parameter in model.named_parameters():
         assert decay[parameter] == (0 if "norm" in key or ".pos." in key or key.endswith("bias") else 0.05), key

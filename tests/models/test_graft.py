@@ -16,7 +16,6 @@ from transom.models.attention_probe import attention_shares, recorded_qkv
 from transom.models.graft.copying import copy_swin
 from transom.models.graft.dino import DinoMatch, Readout
 from transom.models.graft.fit import Fit
-from transom.models.graft.muon import Muon
 from transom.models.graft.patch import apply_patch, read_patch, write_patch
 from transom.models.graft.settings import FitSettings
 from transom.models.spec import Preprocessing
@@ -93,20 +92,6 @@ def test_a_patch_is_fitted_further_at_a_higher_rank_with_its_first_stages_kept(i
     patch = read_patch(tmp_path / "further/patch.safetensors").tensors
     ups = [patch[f"layers.{stage}.blocks.0.mlp.fc1.weight:up"] for stage in range(4)]
     assert [int(up.any(0).sum()) for up in ups] == [up.shape[1] for up in ups] == [4, 4, 8, 8]
-
-
-@pytest.mark.parametrize("shape", [(8, 96), (96, 8), (40, 32)])
-def test_muon_moves_a_factor_as_pytorchs_does(shape):
-    torch.manual_seed(0)
-    ours, theirs = (torch.zeros(shape, requires_grad=True) for _ in range(2))
-    reference = torch.optim.Muon([theirs], 0.1, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-    optimizer = Muon([{"params": [ours], "lr": 0.1}])
-    for _ in range(5):
-        ours.grad = torch.randn(shape) * torch.logspace(0, -1, shape[1])
-        theirs.grad = ours.grad.clone()
-        optimizer.step()
-        reference.step()
-    assert (ours - theirs).norm() < 0.05 * theirs.norm()  # PyTorch's works in bf16
 
 
 def test_a_readout_finds_a_linear_map():

@@ -84,5 +84,6 @@ def test_the_default_run_starts_from_the_shipped_head(model, task, tmp_path):
     data = coco_set(tmp_path / "data", counts=(("train", 2), ("val", 1)))
     transom.train(data, tmp_path / "run", model=model, task=task, image_size=64, lr=1e-9, set={"steps": 1})
     shipped, trained = read_tensors(SHIPPED["coco"]), weights(tmp_path / "run/last")
-    head = [name for name in trained if not name.startswith(("backbone.", "class_logits.", "refiner."))]
+    others = ("backbone.", "class_logits.", "refiner.", "mask.shortcut.", "mask.overview.")
+    head = [name for name in trained if not name.startswith(others)]
     torch.testing.assert_close({n: trained[n] for n in head}, {n: shipped[n].float() for n in head}, atol=1e-5, rtol=0)

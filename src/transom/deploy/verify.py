@@ -12,7 +12,7 @@ from torch.func import functional_call
 
 from transom.deploy.runtime import INPUT, open_session, run_session
 from transom.tasks.base import Runner, Task
-from transom.tasks.pixels import normalise, resize
+from transom.tasks.pixels import Shape, normalise, resize
 
 CHECKED_SIZES = ((33, 47), (225, 223), (448, 448), (96, 513))
 TOLERANCE = 1e-3
@@ -20,13 +20,16 @@ _GREY_LEVELS = 3  # by which two runtimes' resizing may differ
 LEAST_AGREEMENT = 99.5
 
 
+def _trial_image(task: Task, photo: Tensor, size: Shape) -> Tensor:
+    return normalise(resize(photo, size, task.spec.preprocessing), task.spec.preprocessing)
+
+
 def trial_batches(task: Task, photo: Tensor) -> Iterator[Tensor]:
     """A blank image, then `photo` (3, H, W) at sizes and batches that were not traced."""
-    preprocessing = task.spec.preprocessing
-    fixed = preprocessing.fixed_shape
+    fixed = task.spec.preprocessing.fixed_shape
     yield torch.zeros(1, 3, *(fixed or (64, 64)))
     for index, size in enumerate([fixed] if fixed else CHECKED_SIZES):
-        image = normalise(resize(photo, size, preprocessing), preprocessing)
+        image = _trial_image(task, photo, size)
         yield (
             torch.stack([image, image.flip(2), image.flip(1)]) if task.batches_in_export and index < 2 else image[None]
         )
@@ -48,8 +51,7 @@ def compare_networks(task: Task, expected: Runner, actual: Runner, photo: Tensor
 def compare_prompted(task: Task, network: nn.Module, model: onnx.ModelProto, photo: Tensor) -> float:
     """A good detector finds nothing in a photo of other things, and then any graph would pass. So copies of both are
     made to answer. The difference is 0 where the network answers by itself."""
-    preprocessing = task.spec.preprocessing
-    images = normalise(resize(photo, preprocessing.fixed_shape or CHECKED_SIZES[1], preprocessing), preprocessing)[None]
+    images = _trial_image(task, photo, task.spec.preprocessing.fixed_shape or CHECKED_SIZES[1])[None]
     if not (values := task.prompted(network, images)):
         return 0.0
     model = copy.deepcopy(model)

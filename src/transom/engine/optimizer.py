@@ -1,4 +1,4 @@
-"""AdamW's parameter groups, and the learning rate at each step."""
+"""The optimisers' parameter groups, and the learning rate at each step."""
 
 import math
 from collections import defaultdict
@@ -9,22 +9,31 @@ from torch import nn
 
 from transom.backbones.pyramid import Pyramid
 from transom.engine.recipe import Training
+from transom.models.muon import Muon
 
 
-def build_optimizer(network: nn.Module, backbone: Pyramid, training: Training) -> torch.optim.AdamW:
-    """Each group's `scale` multiplies the schedule's rate."""
+def _hidden_kernels(network: nn.Module, backbone: Pyramid) -> list[nn.Parameter]:
+    """The head's convolutions without a bias. Its outputs have one, and there each row's own size matters."""
+    inner = set(backbone.modules())
+    convolutions = (each for each in network.modules() if isinstance(each, nn.Conv2d) and each not in inner)
+    return [each.get_parameter("weight") for each in convolutions if each.bias is None]
+
+
+def build_optimizers(network: nn.Module, backbone: Pyramid, training: Training) -> dict[str, torch.optim.Optimizer]:
+    """By their names in a checkpoint. Each group's `scale` multiplies the schedule's rate."""
     depth_of = group_parameters(backbone, backbone.group_matcher(), reverse=True)
     deepest, exempt = (
         max(depth for name, depth in depth_of.items() if name.startswith("layers.")),
         backbone.no_weight_decay(),
     )
     inner = {id(parameter): name for name, parameter in backbone.named_parameters() if not name.startswith("head.")}
-    groups = defaultdict(list)
-    for parameter in (each for each in network.parameters() if each.requires_grad):
+    kernels = _hidden_kernels(network, backbone) if training.head_optimizer == "muon" else []
+    groups, taken = defaultdict(list), set(kernels)
+    for parameter in (each for each in network.parameters() if each.requires_grad and each not in taken):
         name = inner.get(id(parameter))
         scale = training.layer_decay ** max(0, deepest - depth_of[name]) if name else training.head_lr_scale
         groups[scale, parameter.ndim > 1 and name not in exempt].append(parameter)
-    return torch.optim.AdamW(
+    adamw = torch.optim.AdamW(
         [
             {"params": parameters, "scale": scale, "weight_decay": training.weight_decay * decays}
             for (scale, decays), parameters in groups.items()
@@ -32,6 +41,10 @@ def build_optimizer(network: nn.Module, backbone: Pyramid, training: Training) -
         lr=training.lr,
         fused=True,
     )
+    if not kernels:
+        return {"optimizer": adamw}
+    muon = Muon([{"params": kernels, "scale": training.head_lr_scale, "weight_decay": training.weight_decay}])
+    return {"optimizer": adamw, "muon": muon}
 
 
 def total_steps(training: Training, epoch_steps: int) -> int:

@@ -39,6 +39,7 @@ class Training(Settings):
     grow_batch: bool  # on large data, double the batch up to four times, and raise the rate by its square root
     lr: PositiveFloat
     head_lr_scale: PositiveFloat
+    head_optimizer: Literal["adamw", "muon"] = "adamw"  # of a dense head's hidden convolutions
     layer_decay: float = Field(gt=0, le=1)
     weight_decay: NonNegativeFloat
     schedule: Literal["cosine", "linear", "step"]

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from transom.engine.frozen import FeatureCache, frozen_layers
 from transom.engine.loader import NETWORK, MicroBatch
-from transom.engine.optimizer import build_optimizer
+from transom.engine.optimizer import build_optimizers
 from transom.engine.ranks import Ranks
 from transom.engine.recipe import Recipe, Running
 from transom.fast import autocast
@@ -37,7 +37,7 @@ class Stepper:
             backbone.forward_stages = self.cache  # type: ignore[method-assign]
         elif running.compile:  # the heads' data-dependent steps would only break the graph
             backbone.forward_stages = torch.compile(backbone.forward_stages)  # type: ignore[method-assign]
-        self.optimizer = build_optimizer(network, backbone, training)
+        self.optimizers = build_optimizers(network, backbone, training)
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.precision == "fp16")
         # Ranks may cut a step into different numbers of passes, so a pass must exchange nothing of its own.
         self.parallel = DistributedDataParallel(network, broadcast_buffers=False) if ranks.count > 1 else network
@@ -60,23 +60,25 @@ class Stepper:
     def step(self, index: int, batches: Iterator[MicroBatch], count: int, lr: float) -> float:
         """Train on the next `count` micro-batches, and give the loss over all ranks.
 
-        A step whose loss is not finite changes nothing, and nor does one that fails in its passes.
+        A step whose loss or gradient is not finite changes nothing, and nor does one that fails in its passes.
         """
         buffers, applied = [buffer.clone() for buffer in self.network.buffers()], False
         try:
             total = self.accumulate(index, batches, count)
             if self.ranks.count > 1:
                 dist.all_reduce(total)
-            self.scaler.unscale_(self.optimizer)
+            for optimizer in self.optimizers.values():
+                self.scaler.unscale_(optimizer)
             norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.training.clip or math.inf)
-            # With fp16, an overflow of the gradients is the scaler's to handle.
-            loss = (total if self.scaler.is_enabled() else total.where(norm.isfinite(), math.nan)).item()
-            if applied := math.isfinite(loss):
+            loss, size = torch.stack([total, norm]).tolist()
+            if not (math.isfinite(size) or self.scaler.is_enabled()):  # in fp16, overflows only lower the scale
+                loss = math.nan
+            if applied := math.isfinite(loss) and math.isfinite(size):
                 self._apply(index, lr)
             self.scaler.update()
             return loss
         finally:
-            self.optimizer.zero_grad()
+            self.network.zero_grad()
             if not applied:
                 for buffer, before in zip(self.network.buffers(), buffers, strict=True):
                     buffer.copy_(before)
@@ -108,15 +110,16 @@ class Stepper:
             return self.task.loss(self.parallel, batch, self.recipe.settings)
 
     def _apply(self, index: int, lr: float) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr * group["scale"]
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers.values():
+            for group in optimizer.param_groups:
+                group["lr"] = lr * group["scale"]
+            optimizer.step()
         if self.average is not None:
             self.average.decay = min(self.recipe.training.ema or 0, (1 + index) / (10 + index))  # forget the start
             self.average.update(self.network)
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
+        parts = {"network": self.network, "scaler": self.scaler, **self.optimizers}
         return parts if self.average is None else parts | {"average": self.average.module}
 
     def state_dict(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ evaluation_share: 0.1
 
 lr: 1.0e-4
 head_lr_scale: 20  # the mask branch has the most to learn
+head_optimizer: muon
 layer_decay: 0.9
 weight_decay: 0.05
 schedule: cosine

@@ -12,6 +12,7 @@ evaluation_share: 0.17
 
 lr: 2.0e-4
 head_lr_scale: 16
+head_optimizer: muon
 layer_decay: 0.9
 weight_decay: 0.05
 schedule: cosine

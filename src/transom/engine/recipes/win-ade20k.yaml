@@ -10,6 +10,7 @@ evaluation_share: null
 
 lr: 6.0e-5
 head_lr_scale: 1
+head_optimizer: adamw
 layer_decay: 1
 weight_decay: 0.01
 schedule: linear

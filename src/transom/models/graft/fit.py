@@ -12,9 +12,9 @@ from torch.func import functional_call
 from transom.backbones.pyramid import Pyramid
 from transom.models.attention_probe import recorded_pooled_shares
 from transom.models.graft.dino import DinoMatch
-from transom.models.graft.muon import Muon
 from transom.models.graft.patch import apply_patch, is_frozen
 from transom.models.graft.settings import FitSettings
+from transom.models.muon import Muon
 
 
 def _run(model: Pyramid, photos: Tensor, state: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:

@@ -1,4 +1,4 @@
-"""The anchor-free detector's neck and its mask branch."""
+"""The anchor-free detector's neck, and what its other parts build with."""
 
 from functools import partial
 
@@ -8,11 +8,7 @@ from torchvision.ops import Conv2dNormActivation
 
 from transom.backbones.pyramid import Pyramid
 from transom.tasks.detect.neck import norm_layer
-from transom.tasks.detect.roi import pool_regions
 from transom.tasks.features import StageNorms
-
-MASK_SIZE = 28
-_MASK_WIDTH, _MASK_CONVS = 64, 3
 
 
 def conv_maker(group_norm: bool) -> partial[Conv2dNormActivation]:
@@ -45,29 +41,3 @@ class TwoWayNeck(nn.Module):
         fine = self.down[0](fine + doubled(middle, fine))
         middle = self.up[0](middle + F.avg_pool2d(F.pad(fine, (0, 1, 0, 1)), 2))
         return [fine, middle, self.up[1](coarse + F.avg_pool2d(F.pad(middle, (0, 1, 0, 1)), 2))]
-
-
-class MaskBranch(nn.Module):
-    """Mask R-CNN's mask head, with one mask for all classes, so that a new class starts with it."""
-
-    def __init__(self, backbone: Pyramid, width: int, group_norm: bool) -> None:
-        super().__init__()
-        conv = conv_maker(group_norm)
-        self.norms = StageNorms(backbone, (0,))
-        self.lateral = conv(self.norms.widths[0], width, 1)
-        self.layers = nn.Sequential(
-            conv(width, _MASK_WIDTH, 1),
-            *(conv(_MASK_WIDTH, _MASK_WIDTH, 3) for _ in range(_MASK_CONVS)),
-            nn.ConvTranspose2d(_MASK_WIDTH, _MASK_WIDTH // 2, 2, stride=2),
-            nn.SiLU(),
-            nn.Conv2d(_MASK_WIDTH // 2, 1, 1),
-        )
-
-    def with_finest(self, maps: list[Tensor], levels: list[Tensor]) -> list[Tensor]:
-        """The neck's levels, after a new one at stride 4."""
-        finest = self.lateral(self.norms(maps)[0])
-        return [level.float() for level in (finest + doubled(levels[0], finest), *levels)]
-
-    def forward(self, levels: list[Tensor], boxes: list[Tensor]) -> Tensor:
-        """Four levels and each image's boxes (n, 4) -> logits (sum of n, 28, 28)."""
-        return self.layers(pool_regions(levels, boxes, MASK_SIZE // 2))[:, 0].float()

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 from transom.backbones.pyramid import Pyramid
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.assignment import assign
-from transom.tasks.detect.anchor_free.layers import MASK_SIZE, MaskBranch, TwoWayNeck, conv_maker
-from transom.tasks.detect.anchor_free.refiner import SideRefiner, moved
+from transom.tasks.detect.anchor_free.layers import TwoWayNeck, conv_maker
+from transom.tasks.detect.anchor_free.mask_branch import MaskBranch
+from transom.tasks.detect.anchor_free.refiner import GIOU_WEIGHT, SideRefiner
 from transom.tasks.detect.detector import Detector
-from transom.tasks.detect.roi import mask_targets
 
 STRIDES = (8, 16, 32)
 # A distance is a distribution over bins (Li et al., 2020). Ours widen outwards, to reach 36 strides.
 _BINS, _BINS_AN_E_FOLD, _EVEN_UP_TO = 16, 6.5, 4
 _FIRST_SCORE = 0.01
-_GIOU_WEIGHT, _MASK_WEIGHT = 4, 3
+_MASK_WEIGHT = 8
 _CANDIDATES_A_DETECTION = 20
 _OVERLAP, _REFINED_OVERLAP = 0.6, 0.7
 
@@ -114,7 +114,7 @@ class AnchorFree(Detector):
         counted = (matched != B.IGNORED)[..., None].float()
         named = F.binary_cross_entropy_with_logits(cells.logits, wanted, counted, reduction="sum")
         overlap_loss = B.giou_loss(boxes.flatten(0, 1), true_boxes.flatten(0, 1)).view_as(scores)
-        placed = (scores * (_GIOU_WEIGHT * overlap_loss + cells.bin_loss(true_boxes))).sum()
+        placed = (scores * (GIOU_WEIGHT * overlap_loss + cells.bin_loss(true_boxes))).sum()
         loss = (named + placed) / scores.sum().clamp(min=len(targets))
         if self.refiner:
             fine = self.refiner.fine_map(seen.maps, seen.levels)
@@ -135,8 +135,7 @@ class AnchorFree(Detector):
             boxes = B.vote(boxes, scores, labels, kept) if self.box_voting else boxes.index_select(0, kept)
             boxes, (scores, labels) = B.clip(boxes, images), B.take(kept, scores, labels)
             if self.refiner and fine is not None:
-                rough = B.with_spare(boxes.detach())
-                boxes = B.clip(moved(rough, self.refiner(fine[index : index + 1], [rough]))[:-1], images)
+                boxes = B.clip(self.refiner.refined(fine[index : index + 1], boxes), images)
                 # Two boxes may have moved onto one object, or a speck out of the image.
                 kept = B.best_detections(boxes, scores, labels, self.detections, _REFINED_OVERLAP)
                 boxes, scores, labels = B.take(kept, boxes, scores, labels)
@@ -163,32 +162,18 @@ class AnchorFreeWithMasks(AnchorFree):
 
     def _run_on_regions(self, seen: Seen, boxes: Tensor) -> None:
         super()._run_on_regions(seen, boxes)
-        width = self.mask.with_finest(seen.maps, seen.levels)[0].shape[1]
-        self.mask.layers(boxes.new_zeros(len(boxes), width, MASK_SIZE // 2, MASK_SIZE // 2))
+        self.mask(self.mask.fine_map(seen.maps, seen.levels), [boxes])
 
     def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
         seen = self._look(images)
         loss, matched = self._box_loss(seen, targets)
-        sampled = [
-            B.sample_matches(own.masked_fill(~B.are_outlined(target, own), B.IGNORED), self.masks_an_image, 1)
-            for own, target in zip(matched, targets, strict=True)
-        ]
-        counts = torch.stack([(owners >= 0).sum() for _, owners in sampled]).tolist()  # one wait for the whole batch
-        regions, wanted = [], []
-        for boxes, (chosen, owners), count, target in zip(
-            seen.cells.boxes().detach(), sampled, counts, targets, strict=True
-        ):
-            found, true = B.clip(boxes[chosen[:count]], images), target.boxes[owners[:count]]
-            regions.append(torch.where((B.giou_loss(found, true) < 0.5)[:, None], found, true))  # or it is too far off
-            wanted.append(mask_targets(target.masks, owners[:count], regions[-1], MASK_SIZE))
-        logits = self.mask(self.mask.with_finest(seen.maps, seen.levels), regions)
-        outlined = F.binary_cross_entropy_with_logits(logits, torch.cat(wanted), reduction="sum")
-        return loss + _MASK_WEIGHT * outlined / max(1, logits.numel())
+        fine = self.mask.fine_map(seen.maps, seen.levels)
+        return loss + _MASK_WEIGHT * self.mask.loss(fine, matched, targets, self.masks_an_image)
 
     def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
         seen = self._look(images)
-        levels = self.mask.with_finest(seen.maps, seen.levels)
+        fine = self.mask.fine_map(seen.maps, seen.levels)
         return [
-            (*found, self.mask([x[index : index + 1] for x in levels], [B.with_spare(found[0])])[:-1].sigmoid())
+            (*found, self.mask(fine[index : index + 1], [B.with_spare(found[0])])[:-1].sigmoid())
             for index, found in enumerate(self._objects(seen, images))
         ]

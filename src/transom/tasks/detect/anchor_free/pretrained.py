@@ -17,6 +17,7 @@ from transom.models.weights import read_tensors
 HEAD_VERSION = 1
 SHIPPED = {"coco": Path(__file__).with_name("coco.safetensors")}
 _KEY, _CLASS_ROWS = "transom_head", ("class_logits.weight", "class_logits.bias")
+_START_SILENT = ("refiner.", "mask.shortcut.", "mask.overview.")  # so a stored head may lack them
 # Other data sets' words for COCO's classes.
 _SYNONYMS = {"pedestrian": "person", "people": "person", "aeroplane": "airplane", "motorbike": "motorcycle"}
 _SYNONYMS |= {"sofa": "couch", "tvmonitor": "tv"}
@@ -55,7 +56,7 @@ def start_from(network: nn.Module, classes: Sequence[str], source: str) -> None:
     rows, own = [_row_of(name, known) for name in classes], network.state_dict()
     for name in _CLASS_ROWS:
         tensors[name] = torch.stack([tensors[name].mean(0) if row is None else tensors[name][row] for row in rows])
-    tensors = {name: x for name, x in own.items() if name.startswith("refiner.")} | tensors  # it may have none
+    tensors = {name: x for name, x in own.items() if name.startswith(_START_SILENT)} | tensors
     head = [name for name in own if not name.startswith("backbone.")]
     if any(name not in tensors or tensors[name].shape != own[name].shape for name in head):
         log.info("the head starts from random weights: the pretrained one has another shape")

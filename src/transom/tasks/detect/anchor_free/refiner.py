@@ -19,7 +19,8 @@ _ALONG, _ACROSS = 8, 12  # a strip's cells
 _REACH, _LEAST_REACH = 0.22, 4  # of a strip to either hand of its side: as a share of the box's size, and in pixels
 _JITTER, _MOST_JITTER = 0.32, 0.8  # of a training box's sides, as shares of the reach
 _FIRST_SHARPNESS = 4
-_BOXES_AN_IMAGE, _GIOU_WEIGHT = 16, 4  # in training
+_BOXES_AN_IMAGE = 16  # in training
+GIOU_WEIGHT = 4  # beside the cross-entropy of a box's sides, for the cells too
 
 
 def reach_of(boxes: Tensor) -> Tensor:
@@ -35,8 +36,8 @@ def _in_order(boxes: Tensor) -> Tensor:
     return torch.cat([low.minimum(high), low.maximum(high)], 1)
 
 
-def jittered(boxes: Tensor) -> Tensor:
-    shifts = (_JITTER * torch.randn_like(boxes)).clamp(-_MOST_JITTER, _MOST_JITTER)
+def jittered(boxes: Tensor, spread: float = _JITTER) -> Tensor:
+    shifts = (spread * torch.randn_like(boxes)).clamp(-_MOST_JITTER, _MOST_JITTER)
     return _in_order(boxes + shifts * reach_of(boxes))
 
 
@@ -99,6 +100,11 @@ class SideRefiner(nn.Module):
         profiles = self.on_strips(strips(fine, boxes)).amax(2)  # a side lies where the object reaches furthest
         return self.logits(self.on_profiles(profiles)).float() - _FIRST_SHARPNESS * _places(fine) ** 2
 
+    def refined(self, fine: Tensor, boxes: Tensor) -> Tensor:
+        """One image's `boxes` (n, 4), with their sides moved."""
+        rough = B.with_spare(boxes.detach())
+        return moved(rough, self(fine, [rough]))[:-1]
+
     def loss(self, fine: Tensor, matched: Tensor, true_boxes: Tensor) -> Tensor:
         """For the cells' matches (B, n) and their objects' boxes (B, n, 4).
 
@@ -109,5 +115,5 @@ class SideRefiner(nn.Module):
         is_object = torch.cat([owners >= 0 for _, owners in sampled])
         rough = [jittered(boxes) for boxes in wanted]
         logits, before, after = self(fine, rough), torch.cat(rough), torch.cat(wanted)
-        losses = side_loss(before, logits, after) + _GIOU_WEIGHT * B.giou_loss(moved(before, logits), after)
+        losses = side_loss(before, logits, after) + GIOU_WEIGHT * B.giou_loss(moved(before, logits), after)
         return (losses * is_object).sum() / is_object.sum().clamp(min=1)

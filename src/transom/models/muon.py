@@ -1,6 +1,6 @@
-"""Muon (Jordan et al., 2024), for the thin factors of a patch.
+"""Muon (Jordan et al., 2024), for the thin factors of a patch and the convolutions of a dense head.
 
-PyTorch's iterates on each whole factor in bf16, which takes half of a graft's step on a CPU without bf16.
+PyTorch's takes only matrices, and iterates on the whole of each in bf16: half of a graft's step on a CPU without bf16.
 """
 
 from collections.abc import Iterable
@@ -27,14 +27,17 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
+    """A kernel (outputs, inputs, H, W) counts as a matrix with a row for each output."""
+
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
-        super().__init__(groups, {"lr": 0.0})
+        super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for factor in (each for each in group["params"] if each.grad is not None):
-                momentum = self.state[factor].setdefault("momentum_buffer", torch.zeros_like(factor))
-                momentum.lerp_(factor.grad, 1 - _MOMENTUM)
-                update = orthogonalised(factor.grad.lerp(momentum, _MOMENTUM))
-                factor.sub_(update, alpha=group["lr"] * _ADAM_SIZE * max(factor.shape) ** 0.5)
+            for weight in (each for each in group["params"] if each.grad is not None):
+                momentum = self.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
+                momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+                update = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(update.reshape_as(weight), alpha=group["lr"] * _ADAM_SIZE * max(update.shape) ** 0.5)
