@@ -262,3 +262,12 @@ def test_the_page_asks_for_a_token_and_keeps_it_out_of_urls(open_page):
     expect(page.locator("#start")).to_be_visible()
     choose(page, {"a.png": picture()})
     assert TOKEN not in "".join([*urls, page.url])
+
+
+def test_an_image_far_from_the_training_size_shows_its_warning(open_page):
+    page, _ = open_page("segment")
+    choose(page, {"usual.png": picture(), "mosaic.png": picture(width=900, height=300)})
+    for number, expected in ((1, "Warning: an image is 900x300"), (0, "")):
+        page.locator("#thumbnails > *").nth(number).click()
+        expect(page.locator("#warning")).to_be_visible(visible=bool(expected))
+        expect(page.locator("#warning")).to_contain_text(expected)

@@ -16,6 +16,7 @@ from transom.errors import InputError
 from transom.report.pages import data_url
 from transom.server.schema import ExplainOptions, PredictOptions
 from transom.tasks.pixels import scaled
+from transom.tasks.scale import scale_notice
 
 _LONGEST_PICTURE, _LONGEST_HEAT = 2048, 512
 
@@ -32,6 +33,8 @@ class Predict:
 
     def _describe(self, result: Result) -> dict[str, Any]:
         answer = result.with_masks() if self.options.masks else dict(result)
+        if notice := scale_notice((answer["height"], answer["width"]), self.model.task.spec.preprocessing):
+            answer["warning"] = notice
         if self.options.picture:
             answer["picture"] = data_url(result.picture(_LONGEST_PICTURE))
         return answer
