@@ -178,6 +178,26 @@ def test_a_detector_that_finds_nothing_in_the_photo_is_still_checked(task, kind,
         build_file(detector, network, photo, int8=False, with_ends=False)
 
 
+@pytest.mark.parametrize("task, spoilt", [(Detect, "boxes"), (Instances, "masks")])
+def test_the_last_steps_of_a_detector_that_finds_nothing_are_still_checked(task, spoilt, monkeypatch):
+    head = {"kind": "anchor_free", "width": 16, "convs": 1, "group_norm": True}
+    detector = task(ModelSpec(architecture="win_tiny", task=task.name, classes=["a", "b"], head=head))
+    network, photo = detector.build(tiny("win_tiny")).eval(), read_image(DEMO_PHOTO)
+    network.backbone = StridedStages()
+    network.class_logits.bias.data.fill_(-12)
+    honest, place = end_to_end._After.forward, 1 + list(task.output_axes).index(spoilt)
+
+    def wrong(self, *inputs):
+        return honest(self, *inputs[:place], inputs[place] * 0.9, *inputs[place + 1 :])
+
+    content = graph.network_graph(detector, network).SerializeToString()
+    with traced_as(io.BytesIO(content)):
+        build_file(detector, network, photo, int8=False, with_ends=True)
+    monkeypatch.setattr(end_to_end._After, "forward", wrong)
+    with traced_as(io.BytesIO(content)), pytest.raises(transom.InputError, match="end-to-end values"):
+        build_file(detector, network, photo, int8=False, with_ends=True)
+
+
 def test_int8_is_smaller_close_and_cannot_saturate(trained, exported, tmp_path):
     (data, folder, result), source = trained("classify"), exported("classify")
     with traced_as(source):

@@ -36,8 +36,7 @@ def build_file(
     if with_ends:
         ends = end_to_end.trace_ends(task, model)
         model = end_to_end.join(ends, model)
-        before, whole = (open_session(each.SerializeToString()) for each in (ends.before, model))
-        if not (agreement := verify.compare_ends(task, before, run, whole, photo)) >= verify.LEAST_AGREEMENT:
+        if not (agreement := verify.compare_ends(task, ends, run, model, photo)) >= verify.LEAST_AGREEMENT:
             raise InputError(f"nothing was written: only {agreement:.1f}% of its end-to-end values are `predict`'s")
     describe(model, task, "int8" if int8 else "fp32", with_ends)
     return model.SerializeToString(), run, checks

@@ -41,10 +41,14 @@ def open_session(content: bytes, device: str = "cpu") -> onnxruntime.InferenceSe
     return session
 
 
-def run_session(session: onnxruntime.InferenceSession, tensor: Tensor) -> Outputs:
+def run_named(session: onnxruntime.InferenceSession, inputs: dict[str, Tensor]) -> Outputs:
     names = [output.name for output in session.get_outputs()]
-    arrays = session.run(names, {session.get_inputs()[0].name: tensor.contiguous().numpy()})
+    arrays = session.run(names, {name: x.contiguous().numpy() for name, x in inputs.items()})
     return {name.removeprefix(NETWORK): torch.from_numpy(array) for name, array in zip(names, arrays, strict=True)}
+
+
+def run_session(session: onnxruntime.InferenceSession, tensor: Tensor) -> Outputs:
+    return run_named(session, {session.get_inputs()[0].name: tensor})
 
 
 def runner_of(session: onnxruntime.InferenceSession, int8: bool = False) -> Runner:

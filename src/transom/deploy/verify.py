@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import onnx
 import torch
 from onnx import numpy_helper
-from onnxruntime import InferenceSession
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from transom.deploy.runtime import INPUT, open_session, run_session
-from transom.tasks.base import Runner, Task
+from transom.deploy.end_to_end import Ends
+from transom.deploy.runtime import INPUT, NETWORK, PICTURE, open_session, run_named, run_session
+from transom.tasks.base import Outputs, Runner, Task
 from transom.tasks.pixels import Shape, normalise, resize
 
 CHECKED_SIZES = ((33, 47), (225, 223), (448, 448), (96, 513))
@@ -67,17 +67,22 @@ def _agreement(ours: Tensor, theirs: Tensor, tolerance: float) -> float:
     return 100 * float(((ours.float() - theirs.float()).abs() <= tolerance).float().mean()) if ours.numel() else 100.0
 
 
+def _answer_agreements(task: Task, ours: Outputs, theirs: Outputs) -> list[float]:
+    return [_agreement(ours[name], theirs[name], 10 * TOLERANCE) for name in task.answer_axes]
+
+
 @torch.no_grad()
-def compare_ends(
-    task: Task, before: InferenceSession, network: Runner, whole: InferenceSession, photo: Tensor
-) -> float:
+def compare_ends(task: Task, ends: Ends, network: Runner, joined: onnx.ModelProto, photo: Tensor) -> float:
     """The least percentage of values in which the first or the last steps agree with the task's own."""
+    before, after, whole = (open_session(each.SerializeToString()) for each in (*ends, joined))
     preprocessing, agreements = task.spec.preprocessing, []
     for size in CHECKED_SIZES:
         image = resize(photo, size, preprocessing)
         picture = image.permute(1, 2, 0)
         images = run_session(before, picture)[INPUT]
         agreements.append(_agreement(task.network_input(image), images[0], _GREY_LEVELS / 255 / min(preprocessing.std)))
-        ours, theirs = task.final_outputs(network(images), size), run_session(whole, picture)
-        agreements += [_agreement(ours[name], theirs[name], 10 * TOLERANCE) for name in task.answer_axes]
+        agreements += _answer_agreements(task, task.final_outputs(network(images), size), run_session(whole, picture))
+        if made_up := task.made_up_outputs(size):
+            theirs = run_named(after, {PICTURE: picture} | {NETWORK + name: x for name, x in made_up.items()})
+            agreements += _answer_agreements(task, task.final_outputs(made_up, size), theirs)
     return min(agreements)

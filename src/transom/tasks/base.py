@@ -256,6 +256,10 @@ class Task(ABC):
         """Where the network has no answer for `images`: other values for some parameters, with which it has."""
         return {}
 
+    def made_up_outputs(self, shape: Shape) -> Outputs | None:
+        """Where a network may find nothing in a trial image of `shape`: outputs that give the last steps work."""
+        return None
+
     def output_difference(self, ours: Outputs, theirs: Outputs) -> float:
         """How far two runtimes' outputs are apart. It is infinite where shapes differ, and NaN where a value is."""
         pairs = [(output, theirs[name]) for name, output in ours.items()]

@@ -5,6 +5,22 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from transom.tasks.base import Outputs
+from transom.tasks.detect.anchor_free.mask_branch import MASK_SIZE
+from transom.tasks.pixels import Shape
+
+_MADE_UP = 16
+
+
+def made_up(shape: Shape, classes: int) -> Outputs:
+    """Detections in an image of `shape`, best first. Their scores lie around any threshold, and many overlap."""
+    generator = torch.Generator().manual_seed(0)
+    corners = torch.rand(_MADE_UP, 4, generator=generator) / 3 + torch.tensor([0, 0, 2, 2]) / 3
+    return {
+        "boxes": corners * torch.tensor(shape[::-1] * 2),
+        "scores": torch.linspace(1, 0, _MADE_UP),
+        "labels": torch.arange(_MADE_UP) % classes,
+        "masks": torch.rand(_MADE_UP, MASK_SIZE, MASK_SIZE, generator=generator),
+    }
 
 
 def _rows(outputs: Outputs) -> Tensor:

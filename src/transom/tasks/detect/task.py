@@ -47,7 +47,7 @@ from transom.tasks.detect.transforms import augment, pad_together
 from transom.tasks.grad_cam import local_heat, recorded_outputs
 from transom.tasks.pixels import Shape, scale_for, scaled, shape_of
 from transom.tasks.predictions import Objects, Prediction
-from transom.tasks.scale import sides_of, working_sides
+from transom.tasks.scale import sides_of, working_shape, working_sides
 from transom.tasks.thresholds import DEFAULT_THRESHOLD, best_threshold, rates
 
 _WORST_SHOWN = 12
@@ -262,6 +262,10 @@ class Detect(DenseTask):
             if len(functional_call(network, {name: bias}, images)[0]):
                 break
         return {name: bias}
+
+    def made_up_outputs(self, shape: Shape) -> Outputs:
+        made_up = comparison.made_up(working_shape(shape, self.spec.preprocessing), len(self.spec.classes))
+        return {name: made_up[name] for name in self.output_axes}
 
     def output_difference(self, ours: Outputs, theirs: Outputs) -> float:
         return comparison.difference(ours, theirs)
