@@ -110,6 +110,5 @@ def test_the_schema_covers_the_routes_and_no_page_loads_from_outside(trained):
 def test_each_image_far_from_the_training_size_gets_a_warning(trained):
     with serving(transom.load(trained("segment")[1])) as client:
         answers = [post(client, picture(width=width, height=300)).json() for width in (900, 800)]
-    assert [Answer(**each).warning.partition(",")[0] for each in answers] == [
-        f"an image is {w}x300" for w in (900, 800)
-    ]
+    warnings = [Answer(**each).warning.partition(",")[0] for each in answers]
+    assert warnings == ["an image is 900x300", "an image is 800x300"]

@@ -62,9 +62,7 @@ class Answer(Strict):
     tags: list[ScoredClass] | None = Field(None, description="The tags that the image shows, best first.")
     classes: list[Region] | None = Field(None, description="The classes that a segmenter found, largest first.")
     objects: list[FoundObject] | None = Field(None, description="The objects that a detector found, best first.")
-    warning: str | None = Field(
-        None, description="For an image that is far in size from the training images."
-    )
+    warning: str | None = Field(None, description="For an image that is far in size from the training images.")
     picture: str | None = Field(None, description="A JPEG as a data URL, scaled down if it is large.")
 
 
