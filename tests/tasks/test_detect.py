@@ -168,7 +168,7 @@ class HostWaits(TorchDispatchMode):
         (Detect, "anchors", []),
         (Detect, "anchor_free", []),
         (Instances, "anchors", ["nms", "nms", "tolist", "tolist", "tolist"]),
-        (Instances, "anchor_free", ["tolist", "tolist"]),
+        (Instances, "anchor_free", ["tolist"]),
     ],
 )
 def test_a_training_step_seldom_waits_on_the_host(task, kind, waits, monkeypatch):

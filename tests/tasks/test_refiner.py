@@ -76,5 +76,5 @@ def test_boxes_that_meet_or_leave_the_image_are_dropped(monkeypatch):
     network = AnchorFree(tiny("win_tiny"), 1, 16, 2, True, 4, refine_sides=True).eval()
     network.class_logits.bias.zero_()
     places = torch.tensor([[5.0, 5, 40, 40], [6, 5, 40, 41], [-3, 10, -1, 12], [30, 30, 99, 60], [0, 0, 0, 0]])
-    monkeypatch.setattr("transom.tasks.detect.anchor_free.network.moved", lambda boxes, logits: places)
+    monkeypatch.setattr("transom.tasks.detect.anchor_free.refiner.moved", lambda boxes, logits: places)
     assert network(torch.randn(1, 3, 70, 90))[0].tolist() == [[5, 5, 40, 40], [30, 30, 90, 60]]
