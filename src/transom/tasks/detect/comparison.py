@@ -5,7 +5,7 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from transom.tasks.base import Outputs
-from transom.tasks.detect.anchor_free.mask_branch import MASK_SIZE
+from transom.tasks.detect.roi import MASK_SIZE
 from transom.tasks.pixels import Shape
 
 _MADE_UP = 16

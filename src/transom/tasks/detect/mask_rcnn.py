@@ -12,9 +12,9 @@ from transom.tasks.detect import boxes as B
 from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.neck import Neck, norm_layer
 from transom.tasks.detect.proposals import RPN
-from transom.tasks.detect.roi import mask_targets, pool_regions
+from transom.tasks.detect.roi import MASK_POOL_SIZE, MASK_SIZE, mask_targets, pool_regions
 
-_BOX_SIZE, _MASK_SIZE = 7, 14
+_BOX_SIZE = 7
 _WEIGHTS = (10.0, 5.0)
 
 
@@ -54,7 +54,7 @@ class MaskRCNN(Detector):
 
     def mask_logits(self, levels: list[Tensor], boxes: list[Tensor], labels: Tensor) -> Tensor:
         """(n, 28, 28), each for its own class."""
-        logits = self.mask_predictor(self.mask_head(pool_regions(levels, boxes, _MASK_SIZE))).float()
+        logits = self.mask_predictor(self.mask_head(pool_regions(levels, boxes, MASK_POOL_SIZE))).float()
         return logits[torch.arange(labels.shape[0], device=labels.device), labels]
 
     def run_counted_layers(self, images: Tensor) -> None:
@@ -62,7 +62,7 @@ class MaskRCNN(Detector):
         self.proposer.head(levels)
         width = levels[0].shape[1]
         self.box_predictor(self.box_head(images.new_zeros(self.proposer.count, width, _BOX_SIZE, _BOX_SIZE)))
-        self.mask_predictor(self.mask_head(images.new_zeros(self.detections, width, _MASK_SIZE, _MASK_SIZE)))
+        self.mask_predictor(self.mask_head(images.new_zeros(self.detections, width, MASK_POOL_SIZE, MASK_POOL_SIZE)))
 
     def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
         levels = self.neck(self.backbone.forward_stages(images))
@@ -89,7 +89,7 @@ class MaskRCNN(Detector):
             classes.append(torch.where(matched == B.IGNORED, matched, (true_labels + 1) * (matched >= 0)))
             positives.append(boxes[:count])
             labels.append(true_labels[:count])
-            true_masks.append(mask_targets(target.masks, matched[:count], boxes[:count], 2 * _MASK_SIZE))
+            true_masks.append(mask_targets(target.masks, matched[:count], boxes[:count], MASK_SIZE))
             known.append(B.are_outlined(target, matched[:count])[:, None, None].float())
             own = move[torch.arange(count, device=move.device), labels[-1]]
             moved = moved + B.box_loss(own, boxes[:count], true_boxes[:count], box_loss, _WEIGHTS).sum()

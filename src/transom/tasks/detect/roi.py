@@ -9,6 +9,8 @@ from transom.ops.tracing import without_autocast
 from transom.tasks.detect.boxes import off_mps
 
 STRIDES = (4, 8, 16, 32)
+MASK_SIZE = 28  # of a detection's mask, from either head
+MASK_POOL_SIZE = MASK_SIZE // 2
 
 
 def numbered(boxes: list[Tensor]) -> Tensor:

@@ -8,10 +8,9 @@ from transom.backbones.pyramid import Pyramid
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.layers import conv_maker, doubled
 from transom.tasks.detect.anchor_free.refiner import jittered
-from transom.tasks.detect.roi import align, mask_targets, numbered
+from transom.tasks.detect.roi import MASK_POOL_SIZE, MASK_SIZE, align, mask_targets, numbered
 from transom.tasks.features import StageNorms
 
-MASK_SIZE = 28
 _STRIDE, _WIDTH, _CONVS = 4, 64, 3
 _JITTER = 0.25  # of a training box's sides, as a share of the refiner's reach
 
@@ -66,7 +65,7 @@ class MaskBranch(nn.Module):
 
     def forward(self, fine: Tensor, boxes: list[Tensor]) -> Tensor:
         """Logits (sum of n, 28, 28) for each image's boxes (n, 4)."""
-        x = self.layers[:2](align(fine, numbered(boxes), MASK_SIZE // 2, 1 / _STRIDE))
+        x = self.layers[:2](align(fine, numbered(boxes), MASK_POOL_SIZE, 1 / _STRIDE))
         x = x + F.interpolate(self.overview(x), scale_factor=2.0, mode="bilinear")
         return self.layers[2:](x)[:, 0].float()
 
