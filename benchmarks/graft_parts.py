@@ -12,7 +12,7 @@ import torch
 import transom
 from transom.data.photos import readable_photos
 from transom.engine.devices import training_precision
-from transom.engine.graft_views import centre_crops
+from transom.engine.graft.views import centre_crops
 from transom.fast import autocast
 from transom.models.attention_probe import attention_shares, recorded_qkv
 from transom.models.graft.agreement import agreement, logits_of

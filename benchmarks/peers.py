@@ -19,7 +19,7 @@ from PIL import Image
 import transom
 from benchmarks.common import Targets
 from transom.data.listing import walk
-from transom.deploy.measure import take_turns
+from transom.engine.measure import take_turns
 from transom.fast import compile_kernels, cpu_has_bf16
 from transom.models.swin_weights import public_swin
 

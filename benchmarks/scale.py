@@ -15,7 +15,7 @@ from PIL import Image
 
 import transom
 from benchmarks.common import Targets, command, measured
-from transom.api.predict import DEMO_PHOTO
+from transom.api.predicting.predict import DEMO_PHOTO
 from transom.api.sources import blank_network
 from transom.models.folder import write_folder
 from transom.models.spec import ModelSpec, Preprocessing

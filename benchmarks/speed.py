@@ -12,8 +12,8 @@ import torch
 
 import transom
 from benchmarks.common import Targets
-from transom.deploy.measure import peak_mib, take_turns
 from transom.deploy.runtime import open_session, run_session
+from transom.engine.measure import peak_mib, take_turns
 from transom.fast import compile_kernels, cpu_has_bf16
 from transom.fast.hardware import cpu_has_vnni
 

@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from PIL import Image, ImageChops
 
 from benchmarks.common import Targets, command
-from transom.api.predict import DEMO_PHOTO
-from transom.deploy.writers.recording import Recording, video_frame
+from transom.api.predicting.predict import DEMO_PHOTO
+from transom.outputs.recording import Recording, video_frame
 
 
 def write_frames(folder, count):

@@ -17,7 +17,7 @@ from PIL import Image
 
 import transom
 from benchmarks.common import Targets, command
-from transom.api.predict import DEMO_PHOTO
+from transom.api.predicting.predict import DEMO_PHOTO
 from transom.data.listing import walk
 from transom.fast import compile_kernels
 

@@ -9,18 +9,18 @@ if TYPE_CHECKING:
     from transom.api.backbones import create_model, save_model
     from transom.api.bench import bench
     from transom.api.check import check
-    from transom.api.embed import embed
     from transom.api.evaluate import evaluate
     from transom.api.explain import explain
     from transom.api.export import export
     from transom.api.graft import graft
     from transom.api.info import info
-    from transom.api.model import Model, load
-    from transom.api.predict import demo, predict
-    from transom.api.result import Result
+    from transom.api.predicting.embed import embed
+    from transom.api.predicting.model import Model, load
+    from transom.api.predicting.predict import demo, predict
+    from transom.api.predicting.result import Result
     from transom.api.train import train
     from transom.fast import reference_path
-    from transom.server.run import serve
+    from transom.web.serve.run import serve
 
 __version__ = "0.1.0"
 
@@ -48,14 +48,16 @@ __all__ = [
 
 # Names are imported on first use, so that `transom --help` does not wait for torch.
 _HOMES = {
-    "Model": "api.model",
-    "Result": "api.result",
+    "Model": "api.predicting.model",
+    "Result": "api.predicting.result",
     "create_model": "api.backbones",
-    "demo": "api.predict",
-    "load": "api.model",
+    "demo": "api.predicting.predict",
+    "embed": "api.predicting.embed",
+    "load": "api.predicting.model",
+    "predict": "api.predicting.predict",
     "reference_path": "fast",
     "save_model": "api.backbones",
-    "serve": "server.run",
+    "serve": "web.serve.run",
 }
 
 if not TYPE_CHECKING:

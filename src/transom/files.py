@@ -91,7 +91,7 @@ class OwnFiles:
 
 
 @contextmanager
-def claim_folder(folder: Path, marker: str) -> Iterator[None]:
+def lock_folder(folder: Path, marker: str) -> Iterator[None]:
     """Hold `folder` against other processes. It must be new, empty, or ours, as the file `marker` shows."""
     if folder.is_file():
         raise FileError(folder, "is a file; give --out a folder")

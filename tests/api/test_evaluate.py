@@ -19,7 +19,7 @@ from tests.helpers import (
     train_tiny,
     write,
 )
-from transom.cli.evaluate import run as eval_command
+from transom.cli.verbs.evaluate import run as eval_command
 
 
 def rows_of(path):

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from tests.helpers import noise, save, write
-from transom.data.masks import read_mask
+from transom.data.labels.masks import read_mask
 
 HEIGHT, WIDTH = 40, 50
 NAMES = ["cat", "dog"]

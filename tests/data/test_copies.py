@@ -7,8 +7,9 @@ from PIL import Image, ImageEnhance, ImageOps
 import transom
 from tests.data.drawing import smooth_photo
 from tests.helpers import noise, save
-from transom.data import loading, scan
+from transom.data import loading
 from transom.data.loading import load_for_training
+from transom.data.media import scan
 
 CHANGES = {
     "saved again": lambda photo: (photo, {"quality": 40}),

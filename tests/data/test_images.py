@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 import transom
 from tests.data.drawing import smooth_photo
 from tests.helpers import SHARED, needs_real_data, noise, save
-from transom.data.images import image_from, image_shape, read_image
 from transom.data.loading import load_for_training
+from transom.data.media.images import image_from, image_shape, read_image
 from transom.models.spec import Preprocessing
 
 

@@ -8,9 +8,9 @@ from PIL import Image, ImageFilter
 import transom
 from tests.data.drawing import Drawing
 from tests.helpers import coco_set, mask_folders, noise, save, scene, write
+from transom.data.labels.masks import read_mask
 from transom.data.loading import load_for_scoring, load_for_training
-from transom.data.mask_files import inspect_mask
-from transom.data.masks import read_mask
+from transom.data.media.mask_files import inspect_mask
 
 PALETTE = np.array([[0, 0, 0], [0, 90, 200], [250, 0, 10]], np.uint8)
 TRUTH = scene([0, 0])[1]

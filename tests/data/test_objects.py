@@ -4,8 +4,8 @@ from pycocotools import mask as oracle
 
 import transom
 from tests.helpers import coco_document, coco_set, save, scene, write
+from transom.data.labels.objects import decode_mask, encode_mask, run_totals
 from transom.data.loading import load_for_training
-from transom.data.objects import decode_mask, encode_mask, run_totals
 
 SPLITS = (("train", 6), ("val", 3))
 EXPECTED = [[(("red", "green")[label], box) for label, box in scene([5, index])[2]] for index in range(6)]

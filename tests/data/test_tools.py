@@ -10,8 +10,8 @@ from PIL import Image
 
 import transom
 from tests.data.drawing import HEIGHT, WIDTH, Drawing, cvat, label_studio, labelme, outline
+from transom.data.labels.objects import decode_mask, outline_of
 from transom.data.loading import load_for_training
-from transom.data.objects import decode_mask, outline_of
 
 YS, XS = np.mgrid[:HEIGHT, :WIDTH] + 0.5
 RING = ((XS - 20) ** 2 + (YS - 15) ** 2 < 100) & ((XS - 20) ** 2 + (YS - 15) ** 2 > 20)  # within 10..30, 5..25

@@ -12,9 +12,9 @@ import torch
 
 import transom
 from tests.helpers import ROOT, noise, run, save, scene, tiny
-from transom.api.predict import DEMO_PHOTO
-from transom.data.images import read_image
-from transom.data.objects import decode_mask
+from transom.api.predicting.predict import DEMO_PHOTO
+from transom.data.labels.objects import decode_mask
+from transom.data.media.images import read_image
 from transom.deploy import end_to_end, graph
 from transom.deploy.build import build_file
 from transom.models.spec import ModelSpec

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 from tests.helpers import TINY, train_tiny
-from transom.engine.stepper import Stepper
+from transom.engine.training.stepper import Stepper
 
 RANDOM = {
     "mixup": 0.8,

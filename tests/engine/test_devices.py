@@ -8,16 +8,18 @@ import torch
 import transom
 from tests.engine.helpers import interrupt
 from tests.helpers import TINY, class_folders, mask_folders, train_tiny, weights
-from transom.data.dataset import Annotation, DataSet, Sample
-from transom.engine import devices, machine, memory
+from transom.data.dataset import DataSet, Instance, Sample
+from transom.engine import devices
 from transom.engine.devices import pick_device, training_precision
-from transom.engine.memory import GIB, fitting_batch, memory_need
-from transom.engine.ranks import Ranks, join_ranks
 from transom.engine.recipe import Running, build_recipe, with_defaults
-from transom.engine.run_folder import RunFolder
-from transom.engine.start import Start, random_network
-from transom.engine.stepper import Stepper
-from transom.engine.training_plan import Request, plan_training
+from transom.engine.runs import machine
+from transom.engine.runs.folder import RunFolder
+from transom.engine.runs.ranks import Ranks, join_ranks
+from transom.engine.training import memory
+from transom.engine.training.memory import GIB, fitting_batch, memory_need
+from transom.engine.training.plan import Request, plan_training
+from transom.engine.training.start import Start, random_network
+from transom.engine.training.stepper import Stepper
 from transom.files import read_json
 from transom.models.spec import ModelSpec, pretrained_spec
 from transom.tasks.classify.task import Classify
@@ -100,7 +102,9 @@ def test_the_passes_of_a_step_stay_on_their_device_and_never_wait_for_it(make, v
         plan_training(request, RunFolder(tmp_path / "run"), Ranks(torch.device("cpu"))),
         Ranks(torch.device("meta")),
     )
-    monkeypatch.setattr("transom.engine.stepper.autocast", lambda *_: torch.enable_grad())  # it has no meta form
+    monkeypatch.setattr(
+        "transom.engine.training.stepper.autocast", lambda *_: torch.enable_grad()
+    )  # it has no meta form
     network = random_network(plan.task, plan.recipe.options)
     stepper = Stepper(plan.task, network, plan.recipe, plan.running, meta)
     assert stepper.accumulate(0, iter([plan.micro_batches(meta)[0]]), 1).is_meta
@@ -111,7 +115,7 @@ def test_the_default_instances_recipe_plans_under_7_gib_for_an_8_gib_card(tmp_pa
     kind, running = task_named("instances"), Running(precision="bf16")
     values = with_defaults(kind, {"image_size": 800, "long_side": 1344}, False)
     recipe = build_recipe(kind, "win_tiny", values).sized_for(118_000, 1, ())
-    samples = [Sample("", shape=(800, 1344), objects=[Annotation(0, (0, 0, 200, 200))])]
+    samples = [Sample("", shape=(800, 1344), objects=[Instance(0, (0, 0, 200, 200))])]
     data = DataSet(tmp_path, "instances", "coco", [str(index) for index in range(80)], {"train": samples})
     settings, head, preprocessing, _ = kind.resolve_settings(recipe.settings, data)
     spec = ModelSpec(

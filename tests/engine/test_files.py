@@ -2,7 +2,7 @@ import pytest
 
 import transom
 from transom.console import log
-from transom.files import OwnFiles, atomic_file, claim_folder, read_json, read_yaml, write_atomically
+from transom.files import OwnFiles, atomic_file, lock_folder, read_json, read_yaml, write_atomically
 
 
 def test_two_writers_of_one_name_each_leave_a_whole_file(tmp_path):
@@ -24,7 +24,7 @@ def test_claiming_a_folder_clears_what_a_killed_writer_left(tmp_path):
     (tmp_path / "marker").touch()
     writer = atomic_file(tmp_path / "checkpoint")
     writer.__enter__().write(b"half")
-    with claim_folder(tmp_path, "marker"):
+    with lock_folder(tmp_path, "marker"):
         assert not list(tmp_path.glob("*.partial"))
 
 

@@ -11,9 +11,9 @@ import transom
 from tests.engine.helpers import history, interrupt, on_call
 from tests.helpers import class_folders, coco_set, mask_folders, noise, save, snapshot, train_tiny, weights, write
 from transom.data.dataset import Sample
-from transom.engine import inputs
-from transom.engine.run_folder import RunFolder
-from transom.engine.stepper import Stepper
+from transom.engine.runs import fingerprints as inputs
+from transom.engine.runs.folder import RunFolder
+from transom.engine.training.stepper import Stepper
 from transom.files import read_json
 from transom.tasks.detect.anchor_free.pretrained import SHIPPED, write_head
 
@@ -100,7 +100,7 @@ def test_a_starting_head_is_known_by_its_content(tmp_path):
 @pytest.mark.parametrize("name, seen", [("photo.jpg", False), ("scan.bmp", True)])
 def test_of_a_large_set_only_the_ends_of_compressed_images_are_read(name, seen, tmp_path, monkeypatch):
     def fingerprints():
-        return inputs.Inputs.of(tmp_path, {"train": [Sample(str(path))]}, {}, None).files
+        return inputs.Fingerprints.of(tmp_path, {"train": [Sample(str(path))]}, {}, None).files
 
     path = save(tmp_path / name, noise(300, 300))
     monkeypatch.setattr(inputs, "READ_WHOLE_UP_TO", 0)

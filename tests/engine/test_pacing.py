@@ -10,8 +10,9 @@ import yaml
 import transom
 from tests.engine.helpers import assert_same_run, history, interrupt, on_call
 from tests.helpers import class_folders, coco_set, mask_folders, train_tiny, weights
-from transom.engine import frozen, trainer
-from transom.engine.stepper import Stepper
+from transom.engine.training import cache as frozen
+from transom.engine.training import trainer
+from transom.engine.training.stepper import Stepper
 
 
 def recipe_of(run):

@@ -9,7 +9,7 @@ import torch
 import transom
 from tests.engine.helpers import stop_with_sigterm
 from tests.helpers import class_folders, coco_set, mask_folders, run, train_command, train_tiny, weights, write
-from transom.engine.run_folder import RunFolder
+from transom.engine.runs.folder import RunFolder
 
 EXACT = {"precision": "fp32", "drop_path_rate": 0, "batch_size": 5, "lr": 1e-4, "device": "cpu"}
 
@@ -45,7 +45,8 @@ UNEVEN_RANKS = """
 import os, sys, time, torch
 from datetime import timedelta
 from transom.cli import main
-from transom.engine import lifecycle, training_plan
+from transom.engine.runs import lifecycle
+from transom.engine.training import plan as training_plan
 from transom.tasks.classify.task import Classify
 
 def cramped_loss(task, network, batch, settings, loss=Classify.loss):

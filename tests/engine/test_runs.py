@@ -25,8 +25,8 @@ from tests.helpers import (
     weights,
     write,
 )
-from transom.engine.run_folder import RunFolder, model_folder
-from transom.engine.stepper import Stepper
+from transom.engine.runs.folder import RunFolder, model_folder
+from transom.engine.training.stepper import Stepper
 from transom.files import read_json
 from transom.tasks.classify.task import Classify
 from transom.tasks.registry import task_named
@@ -137,9 +137,9 @@ def test_a_lasting_non_finite_loss_stops_the_run_and_keeps_good_weights(bad_step
 
 def test_resumed_on_another_cpu_it_changes_precision_and_says_so(tmp_path, monkeypatch, capsys):
     data = class_folders(tmp_path / "data")
-    monkeypatch.setattr("transom.engine.machine.training_precision", lambda _: "bf16")
+    monkeypatch.setattr("transom.engine.runs.machine.training_precision", lambda _: "bf16")
     interrupt(monkeypatch, 1, data, tmp_path / "run")
-    monkeypatch.setattr("transom.engine.machine.training_precision", lambda _: "fp32")
+    monkeypatch.setattr("transom.engine.runs.machine.training_precision", lambda _: "fp32")
     assert train_tiny(data, tmp_path / "run")["resumed_from"] == 1
     assert "no longer bit for bit: precision bf16 -> fp32" in capsys.readouterr().err
     assert "precision: fp32" in (tmp_path / "run/recipe.yaml").read_text()

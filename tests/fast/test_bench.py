@@ -3,7 +3,7 @@ import torch
 
 import transom
 from tests.helpers import tiny
-from transom.deploy.measure import peak_mib, take_turns
+from transom.engine.measure import peak_mib, take_turns
 from transom.fast import hardware
 
 

@@ -11,7 +11,7 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 import transom
 from tests.helpers import tiny, write
-from transom.deploy.measure import kept_mib
+from transom.engine.measure import kept_mib
 from transom.files import read_json
 from transom.models.swin_weights import read_swin
 

@@ -9,7 +9,7 @@ import transom
 from tests.engine.helpers import on_call, random_swin
 from tests.helpers import class_folders, noise, save, snapshot, weights
 from transom.data.photos import readable_photos
-from transom.engine.graft_views import centre_crops, varied_batch
+from transom.engine.graft.views import centre_crops, varied_batch
 from transom.files import read_json
 from transom.models import pretrained, swin_weights
 from transom.models.attention_probe import attention_shares, recorded_qkv
@@ -183,7 +183,7 @@ def test_trains_own_graft_starts_from_the_shipped_patch_only_where_that_helps(
     patch = read_patch(tmp_path / "shipped/patch.safetensors")
     tensors = {name: x + damage * torch.randn_like(x) for name, x in patch.tensors.items()}
     write_patch(tmp_path / "win_tiny.safetensors", patch._replace(tensors=tensors))
-    monkeypatch.setattr("transom.engine.graft_plan.PATCHES", tmp_path)
+    monkeypatch.setattr("transom.engine.graft.plan.PATCHES", tmp_path)
     values = SIZE | {"kernel_size": 5, "graft_steps": 1, "steps": 1}
     transom.train(data, tmp_path / "run", image_size=32, set=values)
     assert ("starts from the patch that ships" in capsys.readouterr().err) == is_used

@@ -7,7 +7,7 @@ from tests.predict.scripted import scripted
 @pytest.fixture
 def by_task_name(monkeypatch):
     """Lets `predict` take a task's name as its model."""
-    monkeypatch.setattr("transom.api.predict.load", scripted)
+    monkeypatch.setattr("transom.api.predicting.predict.load", scripted)
 
 
 @pytest.fixture

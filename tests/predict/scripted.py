@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from transom.api.model import Model
-from transom.data.objects import encode_mask
+from transom.api.predicting.model import Model
+from transom.data.labels.objects import encode_mask
 from transom.models.spec import ModelSpec
-from transom.tasks.predictions import LabelMap, Objects, Ranking, Tags
+from transom.tasks.answers.predictions import LabelMap, Objects, Ranking, Tags
 
 CLASSES = ["=1+1", "猫 <b>", "no"]
 

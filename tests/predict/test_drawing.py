@@ -4,11 +4,11 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from PIL import Image, ImageColor
 
-from transom.data.objects import encode_mask
+from transom.data.labels.objects import encode_mask
 from transom.report import drawing, fonts
 from transom.report.drawing import draw
-from transom.tasks.palette import class_colour
-from transom.tasks.predictions import Objects, Ranking, Tags
+from transom.tasks.answers.palette import class_colour
+from transom.tasks.answers.predictions import Objects, Ranking, Tags
 
 GREY = Image.new("RGB", (640, 480), (90, 90, 90))
 NAMES = ["black bishop", "white queen", "pawn"]

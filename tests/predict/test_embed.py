@@ -34,7 +34,7 @@ def test_every_task_embeds_each_image_on_its_own(task, trained):
 
 
 def test_the_file_holds_the_good_images_and_frames_in_order(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("transom.api.embed._ROWS_AT_ONCE", 5)
+    monkeypatch.setattr("transom.api.predicting.embed._ROWS_AT_ONCE", 5)
     sources, out = [save(tmp_path / "猫.png", noise()), film(tmp_path / "a.mov")], tmp_path / "new/a.parquet"
     with pytest.raises(transom.InputError, match="missing"):
         transom.embed(folder, "missing.png", *sources, out=out, precision="fp32")

@@ -21,12 +21,12 @@ from pycocotools.coco import COCO
 import transom
 from tests.helpers import save
 from tests.predict.scripted import CLASSES, painted
+from transom.data.labels.masks import read_mask
+from transom.data.labels.objects import decode_mask, encode_mask
 from transom.data.loading import load_for_scoring
-from transom.data.masks import read_mask
-from transom.data.objects import decode_mask, encode_mask
-from transom.deploy.writers.label_studio import brush_rle
-from transom.deploy.writers.outlines import polygon
-from transom.tasks.predictions import Finding
+from transom.outputs.label_studio import brush_rle
+from transom.outputs.outlines import polygon
+from transom.tasks.answers.predictions import Finding
 
 pytestmark = pytest.mark.usefixtures("by_task_name")
 

@@ -13,7 +13,7 @@ from PIL import Image
 import transom
 from tests.helpers import save, snapshot, write
 from tests.predict.scripted import painted, scripted
-from transom.api.predict import Predicting
+from transom.api.predicting.predict import Predicting
 
 pytestmark = pytest.mark.usefixtures("by_task_name")
 EVERY_FORMAT = ["overlay", "csv", "coco", "yolo", "labelme", "label-studio"]
@@ -60,11 +60,11 @@ def test_two_runs_at_once_with_equal_names_keep_all_results(tmp_path):
 
 def test_a_run_that_ends_while_another_loads_its_model_is_kept(tmp_path, monkeypatch):
     def load_slowly(name, **_):
-        monkeypatch.setattr("transom.api.predict.load", scripted)
+        monkeypatch.setattr("transom.api.predicting.predict.load", scripted)
         transom.predict(name, photo(tmp_path / "b/1.png"), out=tmp_path / "out", format=EVERY_FORMAT)
         return scripted(name)
 
-    monkeypatch.setattr("transom.api.predict.load", load_slowly)
+    monkeypatch.setattr("transom.api.predicting.predict.load", load_slowly)
     transom.predict("detect", photo(tmp_path / "a/1.png"), out=tmp_path / "out", format=EVERY_FORMAT)
     assert counts(tmp_path / "out") == {2}
 

@@ -16,7 +16,7 @@ import transom
 from tests.helpers import save, write
 from tests.predict.scripted import painted, scripted
 from transom.cli import main
-from transom.data import video
+from transom.data.media import video
 
 pytestmark = pytest.mark.usefixtures("by_task_name")
 FRAMES = [painted(seed)[0] for seed in range(12)]
@@ -150,7 +150,7 @@ def test_ctrl_c_ends_a_camera_and_finishes_its_video(camera, tmp_path, monkeypat
         if result.frame:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("transom.cli.predict.show", interrupt)
+    monkeypatch.setattr("transom.cli.verbs.predict.show", interrupt)
     for name in ("camera", "camera-2"):
         main(["predict", "tag", "0", "--out", str(tmp_path)])
         with av.open(tmp_path / f"{name}.overlay.mp4") as container:

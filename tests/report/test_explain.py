@@ -8,7 +8,7 @@ import transom
 from tests.helpers import SHARED, needs_real_data, noise, save, scene, write
 from tests.report.test_pages import assert_self_contained
 from transom.api.explain import grad_cam
-from transom.api.predict import DEMO_PHOTO
+from transom.api.predicting.predict import DEMO_PHOTO
 
 
 def share_on(box, heat, shape):

@@ -10,9 +10,9 @@ import httpx
 from PIL import Image
 
 from tests.helpers import scene
-from transom.server.app import create_app
-from transom.server.lifetime import Server
-from transom.server.schema import Limits
+from transom.web.serve.app import create_app
+from transom.web.serve.lifetime import Server
+from transom.web.serve.schema import Limits
 
 TOKEN = "a-token-for-the-tests"
 

@@ -11,7 +11,7 @@ import transom
 from tests.serve.running import picture, post, serving
 from transom.api.explain import grad_cam
 from transom.deploy.runtime import CONFIG_KEY
-from transom.server.schema import Answer
+from transom.web.serve.schema import AnswerSchema
 
 TASKS = ["classify", "tag", "segment", "detect", "instances"]
 
@@ -35,7 +35,7 @@ def check_against_predict(model, client):
         responses = list(clients.map(ask, cases))
     for (content, threshold), response in zip(cases, responses, strict=True):
         assert response.json() == approximately(model.predict(content, threshold)[0] | {"image": "été.png"})
-        Answer.model_validate(response.json())
+        AnswerSchema.model_validate(response.json())
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -79,7 +79,7 @@ def test_an_onnx_file_is_served(trained, tmp_path):
 def test_a_segmenters_masks_come_on_request(trained):
     model = transom.load(trained("segment")[1])
     with serving(model) as client:
-        answer = Answer.model_validate(post(client, picture(), masks=True).json())
+        answer = AnswerSchema.model_validate(post(client, picture(), masks=True).json())
     ids = model.predict(picture())[0].prediction.ids
     assert len(answer.classes) == 3
     for region in answer.classes:
@@ -89,7 +89,7 @@ def test_a_segmenters_masks_come_on_request(trained):
 def test_a_large_grad_cam_is_shrunk_and_keeps_its_peaks(trained, monkeypatch):
     heat = np.zeros((1024, 2048), np.float32)
     heat[401, 1202] = 1
-    monkeypatch.setattr("transom.server.jobs.grad_cam", lambda *_: (0, heat))
+    monkeypatch.setattr("transom.web.serve.jobs.grad_cam", lambda *_: (0, heat))
     with serving(transom.load(trained("classify")[1])) as client:
         sent = np.array(post(client, picture(), "/explain").json()["heat"])
     assert sent.shape == (256, 512) and sent[100, 300] == sent.sum() == 1
@@ -110,5 +110,5 @@ def test_the_schema_covers_the_routes_and_no_page_loads_from_outside(trained):
 def test_each_image_far_from_the_training_size_gets_a_warning(trained):
     with serving(transom.load(trained("segment")[1])) as client:
         answers = [post(client, picture(width=width, height=300)).json() for width in (900, 800)]
-    warnings = [Answer(**each).warning.partition(",")[0] for each in answers]
+    warnings = [AnswerSchema(**each).warning.partition(",")[0] for each in answers]
     assert warnings == ["an image is 900x300", "an image is 800x300"]

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from transom.server import batching
-from transom.server.batching import Batcher
+from transom.web.serve import batching
+from transom.web.serve.batching import Batcher
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from playwright.sync_api import expect, sync_playwright
 import transom
 from tests.helpers import COLOURS, noise, save, scene
 from tests.serve.running import TOKEN, encoded, picture, serving
-from transom.data.objects import decode_mask
-from transom.tasks.palette import class_colour
+from transom.data.labels.objects import decode_mask
+from transom.tasks.answers.palette import class_colour
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")

@@ -21,7 +21,7 @@ from tests.serve.running import (
     status_from,
     wait_until,
 )
-from transom.server import jobs, uploads
+from transom.web.serve import jobs, uploads
 
 
 @pytest.fixture

@@ -13,18 +13,18 @@ from torchvision.models.detection._utils import BoxCoder, Matcher
 
 import transom
 from tests.helpers import coco_set, scene, tiny
-from transom.data.dataset import Annotation
+from transom.data.dataset import Instance
+from transom.data.labels.objects import decode_mask, encode_mask
 from transom.data.loading import load_for_training
-from transom.data.objects import decode_mask, encode_mask
 from transom.models.spec import ModelSpec
+from transom.tasks.answers.predictions import Objects
 from transom.tasks.base import ClassMapping
 from transom.tasks.detect import boxes as B
-from transom.tasks.detect import metric
 from transom.tasks.detect.masks import pasted_rle
-from transom.tasks.detect.operating_point import Judged
 from transom.tasks.detect.roi import mask_targets, pool_regions
+from transom.tasks.detect.scoring import metric
+from transom.tasks.detect.scoring.operating_point import Judged
 from transom.tasks.detect.task import Detect, Instances
-from transom.tasks.predictions import Objects
 
 KEYS = ("", "50", "75", "_small", "_medium", "_large")
 
@@ -255,7 +255,7 @@ def test_voting_averages_only_overlapping_boxes_of_one_class():
 
 
 def test_verdicts():
-    truths = [Annotation(0, (0, 0, 10, 10)), Annotation(0, (20, 0, 30, 10)), Annotation(0, (40, 0, 90, 50), crowd=True)]
+    truths = [Instance(0, (0, 0, 10, 10)), Instance(0, (20, 0, 30, 10)), Instance(0, (40, 0, 90, 50), crowd=True)]
     found = Objects(
         np.array([[0, 0, 10, 9], [0, 0, 10, 10], [50, 5, 60, 15.0]]), np.zeros(3, int), np.array([0.9, 0.8, 0.7])
     )

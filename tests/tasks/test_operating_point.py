@@ -9,13 +9,13 @@ from pycocotools.cocoeval import COCOeval
 
 import transom
 from tests.helpers import scene, write
-from transom.data.dataset import Annotation, Sample
+from transom.data.dataset import Instance, Sample
 from transom.models.spec import Calibration, ModelSpec
+from transom.tasks.answers.predictions import Objects
 from transom.tasks.base import ClassMapping
 from transom.tasks.classify.task import Classify
 from transom.tasks.detect.defaults import classes_overlap
 from transom.tasks.detect.task import Detect
-from transom.tasks.predictions import Objects
 
 
 def detector(**calibration):
@@ -47,7 +47,7 @@ def noisy_detections(images=30):
         crowds = generator.random(6) < 0.1
         samples.append(
             sample_of(
-                *(Annotation(int(n), tuple(b), crowd=bool(c)) for n, b, c in zip(labels, boxes, crowds, strict=True))
+                *(Instance(int(n), tuple(b), crowd=bool(c)) for n, b, c in zip(labels, boxes, crowds, strict=True))
             )
         )
         spread = generator.uniform(0, 10, 18)
@@ -105,13 +105,13 @@ def test_the_stored_threshold_has_the_best_f1_as_pycocotools_matches():
 
 def test_a_clear_gap_in_the_scores_gets_a_threshold_in_its_middle():
     found = objects((0, 0.9, A), (0, 0.3, B))
-    assert detector().calibrated([sample_of(Annotation(0, A))], MAPPING, [found])[0].threshold == pytest.approx(
+    assert detector().calibrated([sample_of(Instance(0, A))], MAPPING, [found])[0].threshold == pytest.approx(
         0.6, abs=0.02
     )
 
 
 def test_the_confusion_matrix_has_wrong_classes_misses_and_false_alarms():
-    sample = sample_of(Annotation(0, A), Annotation(1, B), Annotation(2, C))
+    sample = sample_of(Instance(0, A), Instance(1, B), Instance(2, C))
     found = objects((0, 0.9, A), (3, 0.8, B), (0, 0.7, (0, 100, 20, 120)), (2, 0.1, C))
     scores = detector().summarise([sample], MAPPING, [found])
     assert scores.confusion["labels"] == ["a", "b", "c", "d", "(nothing)"]
@@ -124,7 +124,7 @@ def test_the_confusion_matrix_has_wrong_classes_misses_and_false_alarms():
 
 def test_an_unlabelled_object_is_a_stronger_doubt_than_a_second_box_on_a_labelled_one():
     found = objects((0, 0.95, A), (0, 0.9, (0, 0, 20, 8)), (0, 0.6, B))
-    assert detector().review(sample_of(Annotation(0, A)), MAPPING, found).doubt == pytest.approx(0.6)
+    assert detector().review(sample_of(Instance(0, A)), MAPPING, found).doubt == pytest.approx(0.6)
 
 
 def test_one_object_gets_one_answer_unless_the_training_data_overlaps():
@@ -132,8 +132,8 @@ def test_one_object_gets_one_answer_unless_the_training_data_overlaps():
     assert detector(threshold=0.4, classes_overlap=False).answer(found).labels.tolist() == [2, 3]
     assert detector(threshold=0.4, classes_overlap=False).answer(found, 0.95).labels.tolist() == []
     assert len(detector().answer(found).labels) == 6  # a model that stored neither
-    assert not classes_overlap([sample_of(Annotation(0, A), Annotation(1, B), Annotation(1, B))])
-    assert classes_overlap([sample_of(Annotation(0, A), Annotation(1, (0, 0, 20, 22)))])
+    assert not classes_overlap([sample_of(Instance(0, A), Instance(1, B), Instance(1, B))])
+    assert classes_overlap([sample_of(Instance(0, A), Instance(1, (0, 0, 20, 22)))])
 
 
 def test_training_stores_the_operating_point_and_predict_uses_it(trained, tmp_path):

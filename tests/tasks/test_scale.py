@@ -12,16 +12,16 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 
 import transom
 from tests.helpers import mask_folders, noise, scene, tiny
-from transom.data.dataset import Annotation, DataSet, Sample
+from transom.data.dataset import DataSet, Instance, Sample
 from transom.data.loading import load_for_training
 from transom.engine.recipe import read_recipe
 from transom.models.spec import ModelSpec, Preprocessing
+from transom.tasks.answers.predictions import Objects
 from transom.tasks.base import COUNTS, ClassMapping
 from transom.tasks.detect.task import Detect, Instances
 from transom.tasks.detect.tiling import detect_in_tiles
 from transom.tasks.detect.transforms import augment
 from transom.tasks.pixels import centre_crop, normalise, scale_for, scaled, seed_everything
-from transom.tasks.predictions import Objects
 from transom.tasks.scale import measure_sizes, scale_notice, working_shape
 from transom.tasks.segment.task import Segment
 
@@ -40,7 +40,7 @@ def task_for(kind, found):
 
 
 def square(x, y, side):
-    return Annotation(0, (x, y, x + side, y + side), [[x, y, x + side, y, x + side, y + side, x, y + side]])
+    return Instance(0, (x, y, x + side, y + side), [[x, y, x + side, y, x + side, y + side, x, y + side]])
 
 
 def grid_set(shape, side, count):

@@ -10,13 +10,13 @@ from transformers.models.upernet.modeling_upernet import UperNetHead
 
 import transom
 from tests.helpers import mask_folders, tiny
+from transom.data.labels.masks import read_mask
 from transom.data.loading import load_for_training
-from transom.data.masks import read_mask
 from transom.engine.recipe import build_recipe, with_defaults
 from transom.models.spec import ModelSpec, Preprocessing
+from transom.tasks.answers.predictions import LabelMap
 from transom.tasks.base import ClassMapping
 from transom.tasks.pixels import seed_everything
-from transom.tasks.predictions import LabelMap
 from transom.tasks.segment import tiling
 from transom.tasks.segment.losses import dice, spaced
 from transom.tasks.segment.task import Segment

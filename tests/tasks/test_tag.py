@@ -11,8 +11,8 @@ import transom
 from tests.helpers import COLOURS, striped_set, tags_of
 from transom.data.dataset import Sample
 from transom.models.spec import Calibration, ModelSpec
+from transom.tasks.answers.predictions import Tags
 from transom.tasks.base import ClassMapping
-from transom.tasks.predictions import Tags
 from transom.tasks.tag.metric import best_thresholds
 from transom.tasks.tag.probe import fit_tags
 from transom.tasks.tag.task import Tag

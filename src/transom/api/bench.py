@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from transom.api.info import Size, parse_size
 from transom.api.sources import is_onnx, spec_for
 from transom.console import log
-from transom.deploy.measure import Job, count_macs, kept_mib, matmul_rate, peak_mib, take_turns
 from transom.engine.devices import pick_device, training_precision
+from transom.engine.measure import Contender, count_macs, kept_mib, matmul_rate, peak_mib, take_turns
 from transom.errors import InputError, require_extra
 from transom.fast import DTYPES, autocast, compile_kernels, for_inference, resolve_precision
 from transom.models.architectures import build_backbone
@@ -30,7 +30,7 @@ def _timm_swin(size: tuple[int, int], fused: bool) -> nn.Module:
     return model
 
 
-def _job(model: nn.Module, images: Tensor, precision: str, train: bool) -> Job:
+def _job(model: nn.Module, images: Tensor, precision: str, train: bool) -> Contender:
     """Inference, or a whole step: forward, backward and AdamW."""
     model.to(images.device).train(train)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
@@ -46,7 +46,7 @@ def _job(model: nn.Module, images: Tensor, precision: str, train: bool) -> Job:
     return job
 
 
-def _compiled_jobs(models: dict[str, nn.Module], images: Tensor, precision: str, train: bool) -> dict[str, Job]:
+def _compiled_jobs(models: dict[str, nn.Module], images: Tensor, precision: str, train: bool) -> dict[str, Contender]:
     jobs = {}
     for name, model in models.items():
         log.info("compiling %s", name)
@@ -88,7 +88,7 @@ def bench(
     images = torch.randn(batch_size, 3, *shape, device=where)
     models = {SWIN: _timm_swin(shape, False), f"{SWIN}, fused": _timm_swin(shape, True)}
     models[CONVNEXT] = timm.create_model("convnext_tiny").to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, Contender] = {}
     if is_onnx(model):
         require_extra("onnx", "onnxruntime")
         from transom.deploy.runtime import open_onnx

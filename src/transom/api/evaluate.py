@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from transom.api.model import load
+from transom.api.predicting.model import load
 from transom.console import log
 from transom.data.dataset import DataSet
 from transom.data.listing import text_name

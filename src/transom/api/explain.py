@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from transom.api.inputs import list_images
-from transom.api.model import Model
+from transom.api.predicting.inputs import list_images
+from transom.api.predicting.model import Model
 from transom.api.sources import open_network
-from transom.data.images import image_from
 from transom.data.listing import text_name
+from transom.data.media.images import image_from
 from transom.engine.devices import pick_device
 from transom.errors import InputError, unknown
 from transom.fast import autocast

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from transom.api.info import Size, parse_size
-from transom.api.predict import DEMO_PHOTO
+from transom.api.predicting.predict import DEMO_PHOTO
 from transom.api.sources import is_onnx, open_network
 from transom.console import log
-from transom.data.images import read_image
 from transom.data.loading import announce_problems, load_for_scoring
+from transom.data.media.images import read_image
 from transom.engine.evaluation import measure_samples
 from transom.errors import FileError, InputError, require_extra
 from transom.files import write_atomically

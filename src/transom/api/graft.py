@@ -8,11 +8,11 @@ from typing import Any
 from transom.api.overrides import Overrides, parse_overrides
 from transom.data.photos import readable_photos
 from transom.engine.devices import pick_device
-from transom.engine.graft_plan import GraftRequest, Photos, plan_graft, split_values
-from transom.engine.grafter import Grafter
-from transom.engine.lifecycle import carry_out
-from transom.engine.ranks import Ranks
-from transom.engine.run_folder import RunFolder
+from transom.engine.graft.grafter import Grafter
+from transom.engine.graft.plan import GraftRequest, Photos, plan_graft, split_values
+from transom.engine.runs.folder import RunFolder
+from transom.engine.runs.lifecycle import carry_out
+from transom.engine.runs.ranks import Ranks
 from transom.errors import InputError
 from transom.models.spec import Preprocessing
 

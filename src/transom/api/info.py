@@ -7,7 +7,7 @@ from typing import Any
 
 from transom.api.overrides import Overrides, parse_overrides
 from transom.api.sources import blank_network, find_folder, is_onnx, spec_for
-from transom.deploy.measure import count_macs
+from transom.engine.measure import count_macs
 from transom.errors import InputError, require_extra
 from transom.tasks.registry import task_named
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from transom.engine.run_folder import model_folder
+from transom.engine.runs.folder import model_folder
 from transom.errors import FileError, unknown
 from transom.models import folder
 from transom.models.architectures import ARCHITECTURES, build_backbone

@@ -10,13 +10,13 @@ from pydantic import NonNegativeInt
 from transom.api.evaluate import scores_as_result
 from transom.api.overrides import Overrides, parse_overrides
 from transom.api.sources import find_folder, spec_for
-from transom.engine.lifecycle import carry_out
-from transom.engine.ranks import join_ranks
 from transom.engine.recipe import LENGTHS, Running, overlay, read_recipe, settings_from
-from transom.engine.run_folder import RunFolder
-from transom.engine.start import Start
-from transom.engine.trainer import Trainer
-from transom.engine.training_plan import Request, check_request, plan_training
+from transom.engine.runs.folder import RunFolder
+from transom.engine.runs.lifecycle import carry_out
+from transom.engine.runs.ranks import join_ranks
+from transom.engine.training.plan import Request, check_request, plan_training
+from transom.engine.training.start import Start
+from transom.engine.training.trainer import Trainer
 from transom.errors import InputError
 from transom.report.training import write_report
 from transom.tasks.base import Settings

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 import transom
-from transom.cli import bench, check, demo, embed, evaluate, explain, export, graft, info, predict, serve, train
 from transom.cli.startup import import_torch
+from transom.cli.verbs import bench, check, demo, embed, evaluate, explain, export, graft, info, predict, serve, train
 from transom.errors import plain
 
 app = App(

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from transom.data.colours import FULL_RANGE
-from transom.data.images import PixelSettings, Source, read_image
+from transom.data.media.colours import FULL_RANGE
+from transom.data.media.images import ImageSource, PixelSettings, read_image
 from transom.errors import FileError
 
 IGNORE = 255
@@ -21,7 +21,7 @@ def same_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold() if len(name) > 1 else name
 
 
-class Annotation(NamedTuple):
+class Instance(NamedTuple):
     """One object, in the upright image's pixels once the data set is loaded."""
 
     label: int
@@ -38,7 +38,7 @@ class Sample:
     tags: tuple[int, ...] = ()  # its classes, where an image may have several
     mask: str | None = None
     pixels: tuple[tuple[int, int], ...] = ()  # each class in the mask, and its number of pixels
-    objects: list[Annotation] = field(default_factory=list)
+    objects: list[Instance] = field(default_factory=list)
     span: tuple[int, int] | None = None  # offset and length, where `file` holds many images
     title: str | None = None  # what to call it then
     image_id: int | str | None = None  # the label file's own
@@ -67,7 +67,7 @@ class Sample:
         except (OSError, ValueError) as error:
             raise FileError(self.name, str(getattr(error, "strerror", error)).lower()) from None
 
-    def source(self) -> Source:
+    def source(self) -> ImageSource:
         return self.file if self.span is None else self.content()
 
     def image(self, settings: PixelSettings | None = None) -> Tensor:

@@ -4,13 +4,13 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
-from transom.data.claims import Claim, pattern_of
-from transom.data.copies import Likeness, group_copies
 from transom.data.dataset import DataSet, Problem, Sample
+from transom.data.discover.claims import Claim, pattern_of
+from transom.data.discover.names import some
+from transom.data.discover.survey import Survey, grouped, is_image
+from transom.data.labels.tables import find_tables
 from transom.data.listing import folder_of, suffix_of
-from transom.data.names import some
-from transom.data.survey import Survey, grouped, is_image
-from transom.data.tables import find_tables
+from transom.data.splits.copies import Likeness, group_copies
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xls", ".ods", ".mat")
 

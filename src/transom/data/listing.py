@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from transom.data.images import SUFFIXES
+from transom.data.media.images import SUFFIXES
 from transom.errors import FileError
 
 MAX_DEPTH = 64

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from transom.console import log
 from transom.data import findings
-from transom.data.account import choose
-from transom.data.assemble import merge_spellings
-from transom.data.copies import Likeness
 from transom.data.dataset import DataSet, Problem
-from transom.data.holdout import hold_out, hold_out_again
-from transom.data.images import PixelSettings
-from transom.data.names import SPLITS, some, split_name
-from transom.data.scan import scan
-from transom.data.survey import Survey
-from transom.data.views import serve
+from transom.data.discover.account import choose
+from transom.data.discover.names import SPLITS, some, split_name
+from transom.data.discover.survey import Survey
+from transom.data.labels.assemble import merge_spellings
+from transom.data.labels.views import fit_to_task
+from transom.data.media.images import PixelSettings
+from transom.data.media.scan import scan
+from transom.data.splits.copies import Likeness
+from transom.data.splits.holdout import hold_out, hold_out_again
 from transom.errors import FileError, InputError, unknown
 
 COMPARE_UP_TO = 20_000  # images that are decoded, to keep near copies on one side of a made split
@@ -44,7 +44,7 @@ def _read(path: str | Path, task: str | None, images: Place, labels: Place, colu
     data.splits = {split: data.splits[split] for split in SPLITS if split in data.splits}
     findings.record_reading(survey, claim, data, suspects)
     merge_spellings(data)
-    serve(data, task)
+    fit_to_task(data, task)
     return data
 
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from transom.console import log, progress
 from transom.data.dataset import Sample
-from transom.data.images import decode
 from transom.data.listing import walk
+from transom.data.media.images import decode
 from transom.errors import FileError
 
 T = TypeVar("T")

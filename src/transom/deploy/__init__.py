@@ -1,1 +1,1 @@
-"""ONNX export and runtime, and speed measurement."""
+"""ONNX: writing a file, checking it and running it."""

@@ -9,12 +9,12 @@ from PIL import Image
 
 from transom.console import log, progress
 from transom.data.dataset import Sample
-from transom.data.images import to_pil
 from transom.data.listing import text_name
+from transom.data.media.images import to_pil
 from transom.errors import InputError
 from transom.report.drawing import draw
+from transom.tasks.answers.predictions import Prediction
 from transom.tasks.base import ClassMapping, Runner, Task
-from transom.tasks.predictions import Prediction
 
 _PLAIN_SIZE, _MARKED_SIZE = 560, 1100  # a picture with something drawn on it needs more room
 

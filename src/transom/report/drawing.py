@@ -10,9 +10,9 @@ from PIL import Image, ImageColor, ImageDraw
 from transom.data.dataset import IGNORE
 from transom.report.fonts import text_width, write_text
 from transom.report.labels import LabelPlacer
-from transom.tasks.mask_crop import cropped
-from transom.tasks.palette import class_colour
-from transom.tasks.predictions import Legend, Prediction, Rle
+from transom.tasks.answers.mask_crop import cropped
+from transom.tasks.answers.palette import class_colour
+from transom.tasks.answers.predictions import Legend, Prediction, Rle
 
 _LEGEND_ENTRIES = 24
 _LONGEST_NAME = 40

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageDraw
 from torch import Tensor, nn
 
-from transom.data.images import to_pil
+from transom.data.media.images import to_pil
 from transom.models.attention_probe import Look, look_from, recorded_qkv
 from transom.report.gradcam import class_heat, predicted_class, whole_input
 from transom.tasks.base import Task

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from transom.files import OwnFiles, claim_folder
+from transom.files import OwnFiles, lock_folder
 
 
 @contextmanager
 def output_folder(folder: Path, verb: str) -> Iterator[OwnFiles]:
     """Hold a folder that is new, empty or `verb`'s own."""
-    with claim_folder(folder, f".{verb}"):
+    with lock_folder(folder, f".{verb}"):
         (folder / f".{verb}").touch()
         yield OwnFiles(folder, verb)

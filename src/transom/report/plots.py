@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transom.tasks.palette import class_colour
+from transom.tasks.answers.palette import class_colour
 
 Line = tuple[Sequence[float], Sequence[float | None]]
 

@@ -15,10 +15,10 @@ from transom.backbones.pyramid import Pyramid
 from transom.data.dataset import DataSet, Sample
 from transom.errors import InputError, explain_invalid
 from transom.models.spec import Calibration, ModelSpec, Preprocessing
+from transom.tasks.answers.predictions import Prediction
 from transom.tasks.features import last_norm
 from transom.tasks.grad_cam import pooled_heat, recorded_outputs
 from transom.tasks.pixels import Shape
-from transom.tasks.predictions import Prediction
 
 Outputs = dict[str, Tensor]
 # The exported network, in PyTorch or in ONNX Runtime: normalised images (B, 3, H, W) -> its outputs by name.

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from transom.data.claims import Claim
+from transom.data.discover.claims import Claim
+from transom.data.discover.survey import Survey
 from transom.data.formats import (
     anomalies,
     cityscapes,
@@ -18,7 +19,6 @@ from transom.data.formats import (
     voc,
     yolo,
 )
-from transom.data.survey import Survey
 
 # Every reader is asked. The order counts only between claims on the same files, or on the same labels in two formats.
 READERS: list[Callable[[Survey], Iterable[Claim]]] = [

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator
 
-from transom.data.claims import CLASSES, MASKS, Claim, refused
+from transom.data.discover.claims import CLASSES, MASKS, Claim, refused
+from transom.data.discover.survey import Survey
 from transom.data.listing import folder_of, name_of
-from transom.data.survey import Survey
 from transom.errors import FileError
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from transom.data.assemble import place
-from transom.data.claims import MASKS, Claim
-from transom.data.class_lists import ClassList
 from transom.data.dataset import IGNORE, DataSet, Sample
+from transom.data.discover.claims import MASKS, Claim
+from transom.data.discover.survey import Survey, stem_key
+from transom.data.labels.assemble import place
+from transom.data.labels.class_lists import ClassList
+from transom.data.labels.masks import interpret_masks
 from transom.data.listing import name_of
-from transom.data.masks import interpret_masks
-from transom.data.survey import Survey, stem_key
 from transom.errors import FileError
 
 _SCORED = {

@@ -10,15 +10,23 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from transom.data.assemble import Entry, assemble
-from transom.data.claims import CLASSES, Claim, pattern_of, refused
-from transom.data.copies import thumbnail_of
 from transom.data.dataset import DataSet, Problem, Sample
-from transom.data.images import decode
+from transom.data.discover.claims import CLASSES, Claim, pattern_of, refused
+from transom.data.discover.names import (
+    are_counters,
+    is_structural,
+    names_images,
+    some,
+    split_name,
+    split_within,
+    without_splits,
+)
+from transom.data.discover.pairing import find_masks
+from transom.data.discover.survey import Survey, grouped, is_image
+from transom.data.labels.assemble import Entry, assemble
 from transom.data.listing import folder_of, name_of, stem_of, text_name
-from transom.data.names import are_counters, is_structural, names_images, some, split_name, split_within, without_splits
-from transom.data.pairing import find_masks
-from transom.data.survey import Survey, grouped, is_image
+from transom.data.media.images import decode
+from transom.data.splits.copies import thumbnail_of
 from transom.errors import FileError
 
 FORMAT = "class folders"
@@ -40,13 +48,13 @@ _ALSO_THINGS = (
 
 
 @dataclass(eq=False)
-class Folder:
+class ImageFolder:
     """One that holds images, at any depth."""
 
     path: str
     images: list[str] = field(default_factory=list)  # all of them, in order
     loose: int = 0  # how many lie in it directly
-    inner: list["Folder"] = field(default_factory=list)
+    inner: list["ImageFolder"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -55,19 +63,19 @@ class Folder:
 
 @dataclass
 class Layout:
-    classes: list[tuple[str | None, Folder]] = field(default_factory=list)  # with each one's split
+    classes: list[tuple[str | None, ImageFolder]] = field(default_factory=list)  # with each one's split
     problems: list[Problem] = field(default_factory=list)
 
 
-def _tree(survey: Survey, images: list[str]) -> dict[str, Folder]:
-    folders: dict[str, Folder] = {}
-    chains: dict[str, list[Folder]] = {}
+def _tree(survey: Survey, images: list[str]) -> dict[str, ImageFolder]:
+    folders: dict[str, ImageFolder] = {}
+    chains: dict[str, list[ImageFolder]] = {}
     for image in images:
         if (path := folder_of(image)) not in chains:
-            chain = chains[path] = [folders.setdefault(path, Folder(path))]
+            chain = chains[path] = [folders.setdefault(path, ImageFolder(path))]
             while chain[-1].path != survey.root and chain[-1].path:
                 parent = folder_of(chain[-1].path)
-                chain.append(folders.setdefault(parent, Folder(parent)))
+                chain.append(folders.setdefault(parent, ImageFolder(parent)))
                 if not chain[-2].images:
                     chain[-1].inner.append(chain[-2])
         chains[path][0].loose += 1
@@ -76,7 +84,7 @@ def _tree(survey: Survey, images: list[str]) -> dict[str, Folder]:
     return folders
 
 
-def _unwrapped(folder: Folder, only_structural: bool) -> Folder:
+def _unwrapped(folder: ImageFolder, only_structural: bool) -> ImageFolder:
     """Past folders that only hold another, as unpacking leaves them. A stray picture beside one changes nothing."""
     while len(folder.inner) == 1 and (inner := folder.inner[0]).inner:
         if only_structural and not (is_structural(inner.name) or inner.name == folder.name):
@@ -87,13 +95,13 @@ def _unwrapped(folder: Folder, only_structural: bool) -> Folder:
     return folder
 
 
-def _add_classes(layout: Layout, parent: Folder, split: str | None) -> None:
+def _add_classes(layout: Layout, parent: ImageFolder, split: str | None) -> None:
     layout.classes += [(split, folder) for folder in parent.inner]
     if parent.loose and (parent.inner or split != "test"):
         layout.problems.append(Problem(parent.path, f"{parent.loose} images lie outside any class folder; not used"))
 
 
-def _split_folders(top: Folder) -> dict[str, Folder]:
+def _split_folders(top: ImageFolder) -> dict[str, ImageFolder]:
     """Those that hold classes. One such name among others is a class, as "train" is among vehicles."""
     plain = [folder for folder in top.inner if split_name(folder.name)]
     mentions = [folder for folder in top.inner if split_within(folder.name)]
@@ -102,7 +110,7 @@ def _split_folders(top: Folder) -> dict[str, Folder]:
     named = plain + others if plain or len(mentions) > 1 else []
     if not any(folder.inner for folder in named):
         return {}
-    found: dict[str, Folder] = {}
+    found: dict[str, ImageFolder] = {}
     for folder in sorted(named, key=lambda folder: not folder.inner):
         first = found.setdefault(split := str(split_within(folder.name)), folder)
         if first is not folder and folder.inner:
@@ -111,12 +119,12 @@ def _split_folders(top: Folder) -> dict[str, Folder]:
     return found
 
 
-def _holds_only_splits(folder: Folder) -> bool:
+def _holds_only_splits(folder: ImageFolder) -> bool:
     """`CLASS/SPLIT/image`."""
     return bool(folder.inner) and all(split_within(each.name) and not each.inner for each in folder.inner)
 
 
-def _layout(survey: Survey, top: Folder, split: str | None = None) -> Layout:
+def _layout(survey: Survey, top: ImageFolder, split: str | None = None) -> Layout:
     layout, top = Layout(), _unwrapped(top, only_structural=split is not None)
     if splits := _split_folders(top):
         for name, folder in splits.items():
@@ -131,13 +139,15 @@ def _layout(survey: Survey, top: Folder, split: str | None = None) -> Layout:
         layout.problems += [Problem(folder.path, "is not named as a split; not used") for folder in others]
     elif len(top.inner) > 1 and all(map(_holds_only_splits, top.inner)):
         for folder in top.inner:
-            layout.classes += [(split_within(i.name), Folder(folder.path, i.images, i.loose)) for i in folder.inner]
+            layout.classes += [
+                (split_within(i.name), ImageFolder(folder.path, i.images, i.loose)) for i in folder.inner
+            ]
     else:
         _add_classes(layout, top, split or survey.folder_split(top.path))
     return layout
 
 
-def _given_layout(survey: Survey, folders: dict[str, Folder]) -> Layout:
+def _given_layout(survey: Survey, folders: dict[str, ImageFolder]) -> Layout:
     """`--labels` names the folder that holds the classes, one such for each split, or the class folders themselves."""
     given = [folders[path] for path in survey.given_labels if path in folders]
     if len(given) == 1:
@@ -151,7 +161,7 @@ def _given_layout(survey: Survey, folders: dict[str, Folder]) -> Layout:
     return layout
 
 
-def _show_the_same(first: Folder, second: Folder, stems: list[str]) -> bool:
+def _show_the_same(first: ImageFolder, second: ImageFolder, stems: list[str]) -> bool:
     """Whether images of one name look alike, and more so than others do."""
     try:
         files = [{stem_of(file): file for file in folder.images} for folder in (first, second)]
@@ -164,7 +174,7 @@ def _show_the_same(first: Folder, second: Folder, stems: list[str]) -> bool:
     return own.min() > 0.8 and 1 - own.mean() < (1 - others.mean()) / 4
 
 
-def _paired(classes: list[Folder]) -> str | None:
+def _paired(classes: list[ImageFolder]) -> str | None:
     stems = {folder: set(map(stem_of, folder.images)) for folder in classes[:6]}
     for first, second in islice(combinations(stems, 2), 8):
         shared = sorted(stems[first] & stems[second])
@@ -175,7 +185,7 @@ def _paired(classes: list[Folder]) -> str | None:
     return None
 
 
-def _named_as_parts(classes: list[Folder]) -> list[str]:
+def _named_as_parts(classes: list[ImageFolder]) -> list[str]:
     names = [folder.name for folder in classes]
     structural = list(filter(is_structural, names))
     if len(structural) == len(names):

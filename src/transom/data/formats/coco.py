@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from transom.data.assemble import class_name
-from transom.data.claims import OBJECTS, Claim, alternatives, parsing
-from transom.data.dataset import Annotation, DataSet, Problem, Sample
+from transom.data.dataset import DataSet, Instance, Problem, Sample
+from transom.data.discover.claims import OBJECTS, Claim, alternatives, parsing
+from transom.data.discover.locate import Locator
+from transom.data.discover.survey import Survey, head
+from transom.data.labels.assemble import class_name
+from transom.data.labels.objects import clean_outline, outline_box, run_totals
 from transom.data.listing import name_of
-from transom.data.locate import Locator
-from transom.data.objects import clean_outline, outline_box, run_totals
-from transom.data.survey import Survey, head
 from transom.errors import FileError
 from transom.files import read_json
 
@@ -122,7 +122,7 @@ def _read_document(data: DataSet, file: str, document: Document, split: str | No
         x, y, width, height = map(float, each.get("bbox") or outline_box(outline))
         crowd = bool(int(each.get("iscrowd") or 0)) and not (from_cvat and isinstance(outline, dict))
         area = float(each.get("area") or 0) or None
-        sample.objects.append(Annotation(label, (x, y, x + width, y + height), outline, crowd, area))
+        sample.objects.append(Instance(label, (x, y, x + width, y + height), outline, crowd, area))
     if strays:
         data.problems.append(Problem(file, f"{strays} objects belong to no listed image; dropped"))
     return list(samples.values())

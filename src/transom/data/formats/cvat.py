@@ -6,20 +6,20 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from transom.data.assemble import Entry, assemble, class_name, unused_shapes
-from transom.data.claims import Claim, alternatives, parsing, read_at_once, read_xml
-from transom.data.dataset import Annotation, DataSet, Sample
-from transom.data.images import MAX_PIXELS
-from transom.data.locate import Locator
-from transom.data.names import split_within
-from transom.data.objects import Shape, ellipse, joined_object, outlined_object, pasted_object, rotated
-from transom.data.survey import Survey
+from transom.data.dataset import DataSet, Instance, Sample
+from transom.data.discover.claims import Claim, alternatives, parsing, read_at_once, read_xml
+from transom.data.discover.locate import Locator
+from transom.data.discover.names import split_within
+from transom.data.discover.survey import Survey
+from transom.data.labels.assemble import Entry, assemble, class_name, unused_shapes
+from transom.data.labels.objects import Shape, ellipse, joined_object, outlined_object, pasted_object, rotated
+from transom.data.media.images import MAX_PIXELS
 from transom.errors import FileError
 
 FORMAT = "CVAT XML"
 
 
-def _object(shape: Element, size: Shape) -> Annotation | None:
+def _object(shape: Element, size: Shape) -> Instance | None:
     def numbers(*keys: str) -> list[float]:
         return [float(shape.attrib[key]) for key in keys]
 
@@ -46,7 +46,7 @@ def _object(shape: Element, size: Shape) -> Annotation | None:
 
 def _entry(file: str, image: Element, locator: Locator, unused: Counter[str]) -> Entry:
     size = int(image.get("height", 0)), int(image.get("width", 0))
-    tags, parts = [], dict[tuple[str, object], list[Annotation]]()
+    tags, parts = [], dict[tuple[str, object], list[Instance]]()
     for number, shape in enumerate(image):
         if shape.tag == "tag":
             tags.append(class_name(shape.get("label"), file))

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from transom.data.assemble import Entry, assemble
-from transom.data.claims import CLASSES, Claim
 from transom.data.dataset import DataSet, Sample
+from transom.data.discover.claims import CLASSES, Claim
+from transom.data.discover.survey import Survey, grouped, stem_key
+from transom.data.labels.assemble import Entry, assemble
 from transom.data.listing import folder_of, name_of, read_lines
-from transom.data.survey import Survey, grouped, stem_key
 
 _FORMATS = {"LOC_val_solution.csv": "ImageNet from Kaggle", "val_annotations.txt": "Tiny ImageNet"}
 _VAL_IMAGE = re.compile(r"\w*val_\d+")

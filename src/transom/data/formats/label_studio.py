@@ -9,12 +9,12 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from transom.data.assemble import Entry, assemble, class_name, unused_shapes
-from transom.data.claims import Claim, alternatives, parsing, read_at_once
-from transom.data.dataset import Annotation, DataSet, Problem, Sample
-from transom.data.locate import Locator
-from transom.data.objects import Shape, ellipse, masked_object, outlined_object, rotated
-from transom.data.survey import Survey, is_image
+from transom.data.dataset import DataSet, Instance, Problem, Sample
+from transom.data.discover.claims import Claim, alternatives, parsing, read_at_once
+from transom.data.discover.locate import Locator
+from transom.data.discover.survey import Survey, is_image
+from transom.data.labels.assemble import Entry, assemble, class_name, unused_shapes
+from transom.data.labels.objects import Shape, ellipse, masked_object, outlined_object, rotated
 from transom.files import read_json
 
 FORMAT = "Label Studio JSON"
@@ -44,7 +44,7 @@ def _brush_mask(packed: list[int], size: Shape) -> np.ndarray:
     return np.repeat(np.array(values) >= 128, lengths)[3:count:4].reshape(size)
 
 
-def _object(kind: str, value: Json, size: Shape) -> Annotation | None:
+def _object(kind: str, value: Json, size: Shape) -> Instance | None:
     """Label Studio's coordinates are percentages of the image's size."""
     if kind == "brush":
         return masked_object(-1, _brush_mask(value["rle"], size))

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from transom.data.assemble import Entry, NamedObject, assemble, class_name, unused_shapes
-from transom.data.claims import CLASSES, OBJECTS, Claim, parsing
-from transom.data.class_lists import read_names
-from transom.data.dataset import Annotation, DataSet, Sample
-from transom.data.images import decode
+from transom.data.dataset import DataSet, Instance, Sample
+from transom.data.discover.claims import CLASSES, OBJECTS, Claim, parsing
+from transom.data.discover.locate import Locator
+from transom.data.discover.survey import Survey, head
+from transom.data.labels.assemble import Entry, NamedObject, assemble, class_name, unused_shapes
+from transom.data.labels.class_lists import read_names
+from transom.data.labels.objects import Shape, ellipse, joined_object, outlined_object, pasted_object
 from transom.data.listing import folder_of
-from transom.data.locate import Locator
-from transom.data.objects import Shape, ellipse, joined_object, outlined_object, pasted_object
-from transom.data.survey import Survey, head
+from transom.data.media.images import decode
 from transom.files import read_json
 
 _NOT_CLASSES = ("__ignore__", "_background_")
 
 
-def _object(file: str, shape: dict[str, Any], size: Shape) -> Annotation | None:
+def _object(file: str, shape: dict[str, Any], size: Shape) -> Instance | None:
     kind, points = (shape.get("shape_type") or "polygon").strip().lower(), shape["points"]
     if kind == "rectangle":
         return outlined_object(points)._replace(outline=None)
@@ -38,7 +38,7 @@ def _object(file: str, shape: dict[str, Any], size: Shape) -> Annotation | None:
 
 def _objects(file: str, shapes: list[dict[str, Any]], size: Shape, unused: Counter[str]) -> list[NamedObject]:
     """Shapes with one label and one group are parts of one object."""
-    parts: dict[tuple[str, object], list[Annotation]] = {}
+    parts: dict[tuple[str, object], list[Instance]] = {}
     for number, shape in enumerate(shapes):
         if found := _object(file, shape, size):
             group = (number,) if shape.get("group_id") is None else shape["group_id"]

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from transom.data.assemble import place
-from transom.data.claims import MASKS, OBJECTS, Claim, pattern_of
-from transom.data.class_lists import VOC_CLASSES, ClassList, ade20k_classes, find_class_list
 from transom.data.dataset import DataSet, Problem, Sample
+from transom.data.discover.claims import MASKS, OBJECTS, Claim, pattern_of
+from transom.data.discover.names import without_splits, words
+from transom.data.discover.pairing import Family, find_masks
+from transom.data.discover.survey import Survey
+from transom.data.labels.assemble import place
+from transom.data.labels.class_lists import VOC_CLASSES, ClassList, ade20k_classes, find_class_list
+from transom.data.labels.masks import instances_in, interpret_masks, numbers_instances
 from transom.data.listing import folder_of, name_of, stem_of
-from transom.data.masks import instances_in, interpret_masks, numbers_instances
-from transom.data.names import without_splits, words
-from transom.data.pairing import Family, find_masks
-from transom.data.survey import Survey
 from transom.errors import FileError
 
 _INSTANCE_WORDS = {"instance", "instances", "inst", "ped"}  # the last is Penn-Fudan's `PedMasks`

@@ -17,12 +17,12 @@ from typing import Any
 from filelock import FileLock
 
 from transom.console import log, progress
-from transom.data.assemble import Entry, assemble, class_name
-from transom.data.claims import CLASSES, Claim
 from transom.data.dataset import DataSet, Problem, Sample
-from transom.data.names import some, split_name
-from transom.data.survey import Survey, grouped
-from transom.data.tables import several_columns
+from transom.data.discover.claims import CLASSES, Claim
+from transom.data.discover.names import some, split_name
+from transom.data.discover.survey import Survey, grouped
+from transom.data.labels.assemble import Entry, assemble, class_name
+from transom.data.labels.tables import several_columns
 from transom.errors import FileError
 from transom.files import atomic_file, read_json, write_json
 

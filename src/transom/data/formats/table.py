@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from transom.data.assemble import Entry, assemble
-from transom.data.box_columns import BoxColumns, check_not_boxes, find_box_columns
-from transom.data.claims import CLASSES, OBJECTS, Claim, alternatives, pattern_of
-from transom.data.dataset import Annotation, DataSet, Problem, Sample, same_name
+from transom.data.dataset import DataSet, Instance, Problem, Sample, same_name
+from transom.data.discover.claims import CLASSES, OBJECTS, Claim, alternatives, pattern_of
+from transom.data.discover.locate import Locator
+from transom.data.discover.names import is_structural, some, split_name
+from transom.data.discover.survey import Survey
+from transom.data.labels.assemble import Entry, assemble
+from transom.data.labels.box_columns import BoxColumns, check_not_boxes, find_box_columns
+from transom.data.labels.tables import LABEL_NAMES, Table, find_tables, plain, several_columns
+from transom.data.labels.tags import tags_of
 from transom.data.listing import folder_of, name_of, suffix_of, text_name
-from transom.data.locate import Locator
-from transom.data.names import is_structural, some, split_name
-from transom.data.survey import Survey
-from transom.data.tables import LABEL_NAMES, Table, find_tables, plain, several_columns
-from transom.data.tags import tags_of
 from transom.errors import FileError
 
 _YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "-1", "false", "no", ""}
@@ -103,7 +103,7 @@ def _box_entries(survey: Survey, rows: list[Row], columns: dict[str, Columns]) -
         if found and survey.is_file(image) and (box := found.read(table.file, line, cells)):
             if not (name := _name(cells[labels[0]]) if labels else "object"):
                 raise FileError(table.file, f"line {line}: the box has an empty class name; fill it in")
-            entry.objects.append((name, Annotation(-1, box)))  # type: ignore[attr-defined]
+            entry.objects.append((name, Instance(-1, box)))  # type: ignore[attr-defined]
             boxes.append(box)
     in_shares = bool(boxes) and all(value <= 1.01 for box in boxes for value in box)
     for entry in entries.values():

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from xml.etree.ElementTree import Element
 
-from transom.data.assemble import Entry, NamedObject, assemble, class_name
-from transom.data.claims import OBJECTS, Claim, read_xml
-from transom.data.dataset import Annotation, DataSet, Sample
-from transom.data.locate import Locator
-from transom.data.survey import Survey
+from transom.data.dataset import DataSet, Instance, Sample
+from transom.data.discover.claims import OBJECTS, Claim, read_xml
+from transom.data.discover.locate import Locator
+from transom.data.discover.survey import Survey
+from transom.data.labels.assemble import Entry, NamedObject, assemble, class_name
 from transom.errors import FileError
 
 FORMAT = "Pascal VOC XML"
@@ -23,7 +23,7 @@ def _objects(file: str, document: Element) -> Iterator[NamedObject]:
             raise FileError(file, f"the object {name!r} needs numbers for xmin, ymin, xmax and ymax") from None
         difficult = (each.findtext("difficult") or "").strip().lower() in ("1", "true")
         # Corners count from 1 and include the last pixel. Some tools write a 0 at the edge all the same.
-        yield name, Annotation(-1, (x0 - 1 if x0 else 0, y0 - 1 if y0 else 0, x1, y1), crowd=difficult)
+        yield name, Instance(-1, (x0 - 1 if x0 else 0, y0 - 1 if y0 else 0, x1, y1), crowd=difficult)
 
 
 def _stated(document: Element) -> tuple[float, float] | None:

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from transom.data.assemble import class_name, place
-from transom.data.claims import OBJECTS, Claim, parsing
-from transom.data.class_lists import read_names
-from transom.data.dataset import Annotation, DataSet, Problem, Sample
+from transom.data.dataset import DataSet, Instance, Problem, Sample
+from transom.data.discover.claims import OBJECTS, Claim, parsing
+from transom.data.discover.locate import Locator
+from transom.data.discover.names import split_name
+from transom.data.discover.survey import Survey, grouped, head, is_image
+from transom.data.labels.assemble import class_name, place
+from transom.data.labels.class_lists import read_names
 from transom.data.listing import disk_name, folder_of, name_of, read_lines, read_text, stem_of, suffix_of
-from transom.data.locate import Locator
-from transom.data.names import split_name
-from transom.data.survey import Survey, grouped, head, is_image
 from transom.errors import FileError
 from transom.files import read_yaml
 
@@ -40,7 +40,7 @@ def _rows(path: str) -> Rows:
     return list(rows.values())
 
 
-def _object(path: str, row: list[float], ids: dict[int, int], keypoints: bool) -> Annotation:
+def _object(path: str, row: list[float], ids: dict[int, int], keypoints: bool) -> Instance:
     """In units of the image's size."""
     label, values = row[0], row[1:5] if keypoints else row[1:]
     if label not in ids:
@@ -49,13 +49,13 @@ def _object(path: str, row: list[float], ids: dict[int, int], keypoints: bool) -
         raise FileError(path, f"a row has {max(values):g}, which is not a share of the image's size, from 0 to 1")
     if len(values) in (4, 5):  # a fifth is a confidence
         x, y, width, height = values[:4]
-        return Annotation(ids[int(label)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+        return Instance(ids[int(label)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
     if len(values) < 6 or len(values) % 2:
         raise FileError(
             path, f"a row has {len(values)} coordinates; a box has 4, and a polygon 3 or more pairs. {_KEYPOINTS}"
         )
     xs, ys = values[::2], values[1::2]
-    return Annotation(ids[int(label)], (min(xs), min(ys), max(xs), max(ys)), [values])
+    return Instance(ids[int(label)], (min(xs), min(ys), max(xs), max(ys)), [values])
 
 
 def _may_be_keypoints(row: list[float]) -> bool:

@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from transom.data.dataset import Sample
+from transom.tasks.answers.predictions import Prediction, Ranking
 from transom.tasks.base import ClassMapping, Outputs, Picture, Review, Runner, Scores, class_keys, percent
 from transom.tasks.classify import calibration
 from transom.tasks.classify.transforms import ClassifySettings
 from transom.tasks.classify.whole_image import WholeImageTask
-from transom.tasks.confusion import most_confused
 from transom.tasks.pixels import Shape
-from transom.tasks.predictions import Prediction, Ranking
+from transom.tasks.scoring.confusion import most_confused
 
 TOP = 5
 _RANKED = 32  # classes kept for each image: enough to fit a temperature on

@@ -8,7 +8,7 @@ from timm.data.random_erasing import RandomErasing
 from torch import Tensor
 from torchvision.transforms import v2
 
-from transom.data.images import to_pil
+from transom.data.media.images import to_pil
 from transom.models.spec import Preprocessing, Share, Side
 from transom.tasks.base import Settings
 from transom.tasks.pixels import normalise, resize

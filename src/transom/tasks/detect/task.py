@@ -16,6 +16,7 @@ from torchvision.ops import box_area
 from transom.backbones.pyramid import Pyramid
 from transom.data.dataset import DataSet, Sample
 from transom.models.spec import Calibration
+from transom.tasks.answers.predictions import Objects, Prediction
 from transom.tasks.base import (
     COUNTS,
     ClassMapping,
@@ -29,26 +30,26 @@ from transom.tasks.base import (
     class_keys,
     run_each,
 )
-from transom.tasks.confusion import most_confused
 from transom.tasks.dense import DenseTask
-from transom.tasks.detect import comparison, defaults, metric, operating_point
+from transom.tasks.detect import comparison, defaults
 from transom.tasks.detect.anchor_free.network import AnchorFree, AnchorFreeWithMasks
 from transom.tasks.detect.anchor_free.pretrained import SHIPPED, start_from
+from transom.tasks.detect.anchors.mask_rcnn import MaskRCNN
+from transom.tasks.detect.anchors.retinanet import RetinaNet
 from transom.tasks.detect.boxes import Target
 from transom.tasks.detect.detector import Detector
-from transom.tasks.detect.mask_rcnn import MaskRCNN
 from transom.tasks.detect.masks import paste, pasted_rle
-from transom.tasks.detect.operating_point import Judged
-from transom.tasks.detect.retinanet import RetinaNet
-from transom.tasks.detect.review import strongest_doubt
+from transom.tasks.detect.scoring import metric, operating_point
+from transom.tasks.detect.scoring.operating_point import Judged
+from transom.tasks.detect.scoring.review import strongest_doubt
 from transom.tasks.detect.settings import BoxHead, DetectSettings, InstancesSettings, MaskHead
 from transom.tasks.detect.tiling import detect_in_tiles
 from transom.tasks.detect.transforms import augment, pad_together
 from transom.tasks.grad_cam import local_heat, recorded_outputs
 from transom.tasks.pixels import Shape, scale_for, scaled, shape_of
-from transom.tasks.predictions import Objects, Prediction
 from transom.tasks.scale import sides_of, working_shape, working_sides
-from transom.tasks.thresholds import DEFAULT_THRESHOLD, best_threshold, rates
+from transom.tasks.scoring.confusion import most_confused
+from transom.tasks.scoring.thresholds import DEFAULT_THRESHOLD, best_threshold, rates
 
 _WORST_SHOWN = 12
 _PROMPT, _MOST_PROMPTS = 2, 15  # added to the logits each time

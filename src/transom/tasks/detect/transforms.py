@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import box_area
 
-from transom.data.dataset import Annotation
-from transom.data.objects import decode_mask
+from transom.data.dataset import Instance
+from transom.data.labels.objects import decode_mask
 from transom.models.spec import Preprocessing
 from transom.tasks.detect.boxes import Target, clip
 from transom.tasks.detect.settings import DetectSettings
@@ -21,7 +21,7 @@ _LEAST_VISIBLE = 0.5  # an object with less of its box in a crop is neither a ta
 Window = tuple[slice, slice]  # rows, columns
 
 
-def _mask_at(each: Annotation, shape: Shape, window: Window, size: Shape) -> Tensor:
+def _mask_at(each: Instance, shape: Shape, window: Window, size: Shape) -> Tensor:
     if each.outline is None:
         return torch.zeros(size, dtype=torch.uint8)
     mask = torch.from_numpy(np.ascontiguousarray(decode_mask(each.outline, shape)[window]))
@@ -53,7 +53,7 @@ def _choose_view(
 
 
 def augment(
-    image: Tensor, objects: list[Annotation], with_masks: bool, settings: DetectSettings, preprocessing: Preprocessing
+    image: Tensor, objects: list[Instance], with_masks: bool, settings: DetectSettings, preprocessing: Preprocessing
 ) -> tuple[Tensor, Target]:
     """(3, H, W) and its objects, already labelled with the model's classes -> a normalised image and its target."""
     shape = shape_of(image)

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from transom.data.dataset import IGNORE, DataSet
-from transom.data.masks import read_mask
+from transom.data.labels.masks import read_mask
 from transom.tasks.segment.upernet import STRIDE, to_pixels
 
 _MAX_CLASS_WEIGHT = 10

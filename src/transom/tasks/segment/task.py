@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from transom.backbones.pyramid import Pyramid
 from transom.data.dataset import IGNORE, DataSet, Sample
-from transom.data.masks import read_mask
+from transom.data.labels.masks import read_mask
 from transom.errors import InputError
 from transom.models.spec import ModelSpec, Preprocessing
+from transom.tasks.answers.predictions import LabelMap, Prediction
 from transom.tasks.base import (
     ClassMapping,
     Outputs,
@@ -27,11 +28,10 @@ from transom.tasks.base import (
     percent,
     run_each,
 )
-from transom.tasks.confusion import most_confused
 from transom.tasks.dense import DenseTask
 from transom.tasks.pixels import Shape, shape_of
-from transom.tasks.predictions import LabelMap, Prediction
 from transom.tasks.scale import measure_sizes, working_sides
+from transom.tasks.scoring.confusion import most_confused
 from transom.tasks.segment.defaults import balanced_weights, scale_for_detail
 from transom.tasks.segment.losses import cross_entropy, dice, spaced
 from transom.tasks.segment.tiling import LogitRows, label_map, whole_label_map

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.tasks.thresholds import THRESHOLDS, best_threshold, rates
+from transom.tasks.scoring.thresholds import THRESHOLDS, best_threshold, rates
 
 DEFAULT_THRESHOLD = 0.5
 _SHARED_WEIGHT = 30  # in images of a tag: one with fewer mostly takes the threshold that suits all tags

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from transom.data.dataset import Sample
 from transom.errors import InputError
 from transom.models.spec import ModelSpec
+from transom.tasks.answers.predictions import Prediction, Tags
 from transom.tasks.base import ClassMapping, Outputs, Picture, Review, Runner, Scores, class_keys
 from transom.tasks.classify.transforms import ClassifySettings
 from transom.tasks.classify.whole_image import WholeImageTask
 from transom.tasks.pixels import Shape
-from transom.tasks.predictions import Prediction, Tags
+from transom.tasks.scoring.thresholds import rates
 from transom.tasks.tag import metric
 from transom.tasks.tag.probe import fit_tags
-from transom.tasks.thresholds import rates
 
 _WORST_SHOWN = 24
 

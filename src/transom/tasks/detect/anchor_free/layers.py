@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torchvision.ops import Conv2dNormActivation
 
 from transom.backbones.pyramid import Pyramid
-from transom.tasks.detect.neck import norm_layer
+from transom.tasks.detect.anchors.neck import norm_layer
 from transom.tasks.features import StageNorms
 
 

@@ -24,7 +24,7 @@ _CANDIDATES_A_DETECTION = 20
 _OVERLAP, _REFINED_OVERLAP = 0.6, 0.7
 
 
-class Cells(NamedTuple):
+class CellOutputs(NamedTuple):
     """What the n cells of all levels say."""
 
     logits: Tensor  # (B, n, classes)
@@ -47,7 +47,7 @@ class Cells(NamedTuple):
 class Seen(NamedTuple):
     maps: list[Tensor]  # the backbone's
     levels: list[Tensor]  # the neck's
-    cells: Cells
+    cells: CellOutputs
 
 
 class AnchorFree(Detector):
@@ -77,7 +77,7 @@ class AnchorFree(Detector):
             self.get_parameter("class_logits.bias").fill_(math.log(_FIRST_SCORE / classes))
             self.get_parameter("box_bins.bias").copy_(torch.linspace(2, -2, _BINS).repeat(4))  # boxes start small
 
-    def _cells(self, levels: list[Tensor]) -> Cells:
+    def _cells(self, levels: list[Tensor]) -> CellOutputs:
         parts = []
         for level, stride in zip(levels, STRIDES, strict=True):
             shared, points = self.tower(level), B.cell_centres(level, stride)
@@ -85,7 +85,7 @@ class AnchorFree(Detector):
             bins = B.per_anchor(self.box_bins(self.box_tower(shared)), 4 * _BINS)
             parts.append((logits, bins, points, torch.full_like(points[:, :1], stride)))
         logits, bins, points, strides = (torch.cat(part, -2) for part in zip(*parts, strict=True))
-        return Cells(logits, bins.unflatten(2, (4, _BINS)), points, strides)
+        return CellOutputs(logits, bins.unflatten(2, (4, _BINS)), points, strides)
 
     def _look(self, images: Tensor) -> Seen:
         maps = self.backbone.forward_stages(images)

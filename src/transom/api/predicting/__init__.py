@@ -1,0 +1,1 @@
+"""Running a trained model on a user's images: `load`, `predict` and `embed`."""

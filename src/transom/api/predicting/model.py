@@ -1,0 +1,148 @@
+"""A trained model, ready to predict."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from transom.api.predicting.inputs import Input, Inputs
+from transom.api.predicting.result import Result, Results, UnreadableImages, gather
+from transom.api.sources import is_onnx, open_network
+from transom.engine.devices import pick_device
+from transom.engine.inference import CPU, infer
+from transom.errors import FileError, InputError, require_extra
+from transom.fast import autocast, for_inference, has_hooks, resolve_precision
+from transom.tasks.base import Runner, Task
+from transom.tasks.pixels import shape_of
+from transom.tasks.registry import task_named
+
+Output = TypeVar("Output")
+
+
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"the threshold is a score from 0 to 1, not {threshold}")
+
+
+class Model:
+    """`network` is the PyTorch module, or `None` for an ONNX file."""
+
+    def __init__(self, task: Task, network: nn.Module | None, precision: str, file: Runner | None = None) -> None:
+        self.task, self.network, self.precision, self._file = task, network, precision, file
+        self.classes = task.spec.classes
+
+    @property
+    def threshold(self) -> float | list[float] | None:
+        """The model's own least score of an object, or of each tag."""
+        return self.task.threshold
+
+    @property
+    def device(self) -> torch.device:
+        return CPU if self.network is None else next(self.network.parameters()).device
+
+    def run(self, images: Tensor) -> dict[str, Tensor]:
+        """The task's `Runner`. It follows `network`, which a caller may have changed, moved or replaced."""
+        if self.network is None:
+            assert self._file
+            return self._file(images)
+        with autocast(self.device, self.precision):
+            return self.task.runner(self.network)(images)
+
+    def __repr__(self) -> str:
+        return f"<transom.Model {self.task.spec.architecture}: {self.task.name}, {len(self.classes)} classes>"
+
+    def predict(self, images: Any, threshold: float | None = None) -> Results:
+        """Results for paths, folders, videos, PIL images, arrays (H, W, C) or tensors (C, H, W): one, or many.
+
+        `threshold` is the least score of an answer. By default it is the model's own.
+        """
+        return gather(self.stream(images, threshold))
+
+    def stream(self, images: Any, threshold: float | None = None) -> Iterator[Result | InputError]:
+        """`predict`, one result at a time and in constant memory. A bad image's error takes its result's place."""
+        return self.answers(Inputs(images), threshold, lambda result: result)
+
+    def embed(self, images: Any) -> np.ndarray:
+        """One float32 vector of length 1 for each image that `predict` would take: (N, C)."""
+        vectors, errors = [], []
+        for outcome in self.vectors(Inputs(images)):
+            if isinstance(outcome, InputError):
+                errors.append(outcome)
+            else:
+                vectors.append(outcome[1])
+        stacked = np.stack(vectors) if vectors else np.zeros((0, 0), np.float32)
+        if errors:
+            raise UnreadableImages(errors, stacked)
+        return stacked
+
+    def answers(
+        self, inputs: Inputs, threshold: float | None, then: Callable[[Result], Output]
+    ) -> Iterator[Output | InputError]:
+        """`then` of each result. It is called on the worker threads, in no fixed order."""
+        check_threshold(threshold)
+
+        def finish(source: Input, shape: tuple[int, int], prediction: Any) -> Output:
+            return then(Result(source, shape, self.task.answer(prediction, threshold), self.classes))
+
+        return self._infer(inputs, partial(self.task.predict, self.run), finish)
+
+    def vectors(self, inputs: Inputs) -> Iterator[tuple[Input, np.ndarray] | InputError]:
+        if (network := self.network) is None:
+            raise InputError("embedding needs the PyTorch model; give the folder that this file was exported from")
+
+        def compute(prepared: list[Any]) -> list[np.ndarray]:
+            with autocast(self.device, self.precision):
+                return list(nn.functional.normalize(self.task.embed(network, prepared).float()).numpy())
+
+        return self._infer(inputs, compute, lambda source, _, vector: (source, vector))
+
+    def _infer(
+        self,
+        inputs: Inputs,
+        compute: Callable[[list[Any]], Sequence[Any]],
+        finish: Callable[[Input, tuple[int, int], Any], Output],
+    ) -> Iterator[Output | InputError]:
+        def prepare(source: Input) -> tuple[tuple[int, int], Any]:
+            image = source.read()
+            return shape_of(image), self.task.prepare(image)
+
+        def compute_with_shapes(batch: list[Any]) -> list[Any]:
+            shapes, prepared = zip(*batch, strict=True)
+            return list(zip(shapes, compute(list(prepared)), strict=True))
+
+        watched = self.network is not None and has_hooks(self.network)  # hooks expect the images in order
+        return infer(
+            inputs.each(self.task.spec.preprocessing),
+            prepare,
+            compute_with_shapes,
+            lambda source, output: finish(source, *output),
+            batch_size=1 if inputs.live else self.task.predict_batch_size(),
+            device=self.device,
+            total=inputs.total,
+            threaded=not (inputs.live or watched),
+        )
+
+
+def load(
+    model: str | Path, *, device: str = "auto", precision: str = "auto", multi_scale: bool = False, flip: bool = False
+) -> Model:
+    """Open a name, a model folder, a run folder or an ONNX file.
+
+    `precision` is auto, fp32, bf16, fp16 or int8. `multi_scale` and `flip` are for segmenters.
+    """
+    if is_onnx(model):
+        if precision != "auto":
+            raise FileError(model, "an ONNX file has the precision that it was exported in; leave --precision out")
+        require_extra("onnx", "onnxruntime")
+        from transom.deploy.runtime import open_onnx
+
+        spec, run = open_onnx(Path(model), device)
+        return Model(task_named(spec.task)(spec).with_views(multi_scale, flip), None, precision, run)
+    place = pick_device(device)
+    precision = resolve_precision(precision, place)
+    task, network = open_network(model)
+    return Model(task.with_views(multi_scale, flip), for_inference(network.to(place), precision), precision)

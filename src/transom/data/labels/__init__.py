@@ -1,0 +1,1 @@
+"""Labels of each kind, whatever format they came in."""

@@ -1,0 +1,96 @@
+"""A data set's masks: reading them all once, and each again as class ids."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from transom.console import progress
+from transom.data.dataset import IGNORE, DataSet, Instance, Sample
+from transom.data.labels.class_lists import ClassList
+from transom.data.labels.mask_codes import choose_codes, describe
+from transom.data.labels.objects import decode_mask, masked_object, outline_of
+from transom.data.media.images import turn_upright
+from transom.data.media.mask_files import HARD_EDGES, Contents, inspect_mask, read_values
+from transom.errors import FileError
+
+
+def _inspect_all(samples: list[Sample], find_solid: bool) -> list[Contents]:
+    masks, inspect = [], partial(inspect_mask, find_solid=find_solid)
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress("reading masks", len(samples)) as advance:
+        for mask in pool.map(inspect, [str(sample.mask) for sample in samples]):
+            masks.append(mask)
+            advance()
+    return masks
+
+
+def interpret_masks(data: DataSet, listed: ClassList | None) -> None:
+    """Read every mask, and fill in the classes, their codes and their pixel counts."""
+    samples = list(data.samples())
+    masks = _inspect_all(samples, find_solid=listed is None or len(listed.names) <= 2)
+    data.classes, data.mask_codes, data.colour_masks, problems = choose_codes(masks, listed)
+    data.named_classes = listed is not None
+    data.problems += problems
+    if len(data.classes) > IGNORE:
+        raise FileError(
+            masks[0].file, f"the masks have {len(data.classes)} classes, and the limit is 255; {HARD_EDGES}"
+        )
+    for sample, mask in zip(samples, masks, strict=True):
+        sample.stated, pixels = mask.shape, dict[int, int]()
+        for value, count in (mask.colours if data.colour_masks else mask.ids or {}).items():
+            if value not in data.mask_codes:
+                known = f"the {len(data.classes)} classes of {listed.source}" if listed else "the ids 0 to 255"
+                shown = describe(value, data.colour_masks)
+                raise FileError(mask.file, f"holds {shown}, which is not among {known}; list it, or {HARD_EDGES}")
+            pixels[data.mask_codes[value]] = pixels.get(data.mask_codes[value], 0) + count
+        sample.pixels = tuple((label, count) for label, count in pixels.items() if label != IGNORE)
+
+
+def paint_objects(sample: Sample) -> np.ndarray:
+    """(H, W) of a scanned sample's classes. Smaller objects lie on top, and crowds are as good as any object."""
+    labels = np.zeros(sample.shape, np.uint8)
+    for each in sorted(sample.objects, key=lambda each: -(each.box[2] - each.box[0]) * (each.box[3] - each.box[1])):
+        labels[decode_mask(outline_of(each), sample.shape).astype(bool)] = each.label
+    return labels
+
+
+def read_mask(sample: Sample, codes: dict[int, int], colour: bool) -> np.ndarray:
+    """Class ids (H, W) in uint8, upright like the image."""
+    if sample.mask is None:
+        values = paint_objects(sample)
+    else:
+        values = turn_upright(read_values(sample.mask, colour), sample.label_turn)
+    if values.dtype == np.uint8:
+        return np.array([codes.get(value, IGNORE) for value in range(256)], np.uint8)[values]
+    known = sorted(codes)
+    return np.array([*(codes[value] for value in known), IGNORE], np.uint8)[np.searchsorted(known, values)]
+
+
+def objects_as_masks(data: DataSet) -> None:
+    """Outlines become classes of pixels, on a background that is class 0. They are painted when they are needed."""
+    background = next((name for name in data.classes if name.strip("_").lower() == "background"), "background")
+    classes = [background, *(name for name in data.classes if name != background)]
+    if len(classes) > IGNORE:
+        raise FileError(data.root, f"has {len(classes)} classes, and the limit for the task segment is 255")
+    new = [classes.index(name) for name in data.classes]
+    for sample in data.samples():
+        sample.objects = [each._replace(label=new[each.label]) for each in sample.objects]
+    data.classes, data.mask_codes = classes, {label: label for label in range(len(classes))}
+
+
+def numbers_instances(data: DataSet) -> bool:
+    """Whether each mask's values are 1 to some count, and the counts vary as those of classes seldom do."""
+    found = [sorted(label for label, _ in sample.pixels if label) for sample in data.samples()]
+    counted = not data.named_classes and all(labels == list(range(1, len(labels) + 1)) for labels in found)
+    return counted and not data.colour_masks and len({len(labels) for labels in found if labels}) >= 3
+
+
+def instances_in(file: str) -> tuple[list[Instance], tuple[int, int]]:
+    """One object for each value but 0, and the mask's shape."""
+    contents = inspect_mask(file, find_solid=False)
+    values = read_values(file, colour=contents.ids is None)
+    void = {0, IGNORE} if contents.palette else {0}
+    return [
+        masked_object(0, values == value) for value in contents.ids or contents.colours if value not in void
+    ], values.shape

@@ -1,0 +1,1 @@
+"""Pixels from files: images, TIFF, masks and video."""

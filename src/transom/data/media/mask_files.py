@@ -1,0 +1,179 @@
+"""One mask file: its stored values, and whether it looks like a mask at all."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from transom.data.media.images import decoding_slot, open_image, orientation_of, turn_upright
+from transom.errors import FileError
+
+GREY = 0x010101  # a packed colour is 0xRRGGBB
+HARD_EDGES = "export the masks again as PNG without smoothing, and resize them only by nearest neighbour"
+PHOTO, COLOURS, IDS = range(3)
+_BAND = 256  # rows at a time, so that a large mask is never held as numbers all at once
+
+
+class Opened(NamedTuple):
+    image: Image.Image
+    orientation: int
+    lossy: bool
+
+
+@contextmanager
+def open_mask(file: str) -> Iterator[Opened]:
+    """The values as stored: no colour profile or transparency is applied."""
+    with open_image(file) as source:
+        if isinstance(source, Image.Image):
+            yield Opened(source, orientation_of(source), source.format in ("JPEG", "MPO"))
+            return
+        values, palette = source.stored()
+        if source.planes > 1 or values.shape[2] > 4:
+            raise FileError(file, f"has {values.shape[2]} pages or bands; save a mask as one band of ids")
+        if values.dtype == bool:
+            values = source.bands() if palette is None else values.astype(np.uint8)
+        elif values.dtype != np.uint8:
+            if not np.array_equal(whole := values.astype(np.int32), values):
+                raise FileError(file, "holds floating-point values; save the ids as an 8-bit PNG")
+            values = whole[..., :1]
+        image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+        if palette is not None:
+            image.putpalette(palette[:256].tobytes())
+        yield Opened(image, orientation_of(source), source.first.compression in (6, 7))
+
+
+def colours_of(image: Image.Image) -> np.ndarray:
+    """Packed colours (H, W). What is wholly transparent is black."""
+    pixels = np.asarray(image.convert("RGBA"))
+    packed = pixels[..., 0].astype(np.int32) << 16 | pixels[..., 1].astype(np.int32) << 8 | pixels[..., 2]
+    return packed * (pixels[..., 3] > 0) if "A" in image.mode else packed
+
+
+def ids_of(image: Image.Image, lossy: bool = False) -> np.ndarray:
+    if image.mode == "1" or lossy:
+        return np.asarray(image.convert("L"))
+    return np.asarray(image) if len(image.getbands()) == 1 else (colours_of(image) & 0xFF).astype(np.uint8)
+
+
+def bands_of(image: Image.Image, overlap: int = 0) -> Iterator[Image.Image]:
+    for top in range(0, image.height, _BAND):
+        yield image.crop((0, top, image.width, min(image.height, top + _BAND + overlap)))
+
+
+def _count(values: np.ndarray) -> dict[int, int]:
+    if values.dtype == np.uint8:
+        return {value: count for value, count in enumerate(Image.fromarray(values).histogram()) if count}
+    # Masks are long runs, so only each run's first value is sorted.
+    flat = values.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    distinct, which = np.unique(flat[starts], return_inverse=True)
+    return dict(
+        zip(distinct.tolist(), np.bincount(which, np.diff(starts, append=flat.size)).astype(int).tolist(), strict=True)
+    )
+
+
+def _solid(values: np.ndarray) -> set[int]:
+    across = (values[:, :-2] == values[:, 1:-1]) & (values[:, 1:-1] == values[:, 2:])
+    middle = values[:, 1:-1]
+    filled = across[:-2] & across[1:-1] & across[2:] & (middle[:-2] == middle[1:-1]) & (middle[1:-1] == middle[2:])
+    return set(_count(middle[1:-1][filled][None])) if filled.any() else set()
+
+
+class Contents(NamedTuple):
+    file: str
+    shape: tuple[int, int]
+    ids: dict[int, int] | None  # value -> pixels; none for a mask in colour
+    colours: dict[int, int]  # packed colour -> pixels
+    solid: set[int]  # the ids, or else colours, that fill a 3x3 square somewhere
+    palette: dict[int, int]  # the colour of each id that it holds, if it has a palette
+    lossy: bool
+
+
+def inspect_mask(file: str, find_solid: bool) -> Contents:
+    with open_mask(file) as (image, orientation, lossy), decoding_slot(image.width * image.height):
+        if "A" in image.mode and len(alphas := set(_count(np.asarray(image.getchannel("A")))) - {0, 255}) > 1:
+            raise FileError(file, f"has soft edges, with alpha {min(alphas)} among others; {HARD_EDGES}")
+        one_band = lossy or len(image.getbands()) == 1
+        counts, solid = Counter[int](), set[int]()
+        for band in bands_of(image, overlap=2):
+            values = ids_of(band, lossy) if one_band else colours_of(band)
+            counts.update(_count(values[:_BAND]))
+            solid |= _solid(values) if find_solid else set()
+            if len(counts) > 1 << 16:
+                raise FileError(file, f"has more than 65,536 colours, so it is a picture and not a mask; {HARD_EDGES}")
+        palette = image.getpalette() or []
+        shape = (image.width, image.height) if orientation > 4 else (image.height, image.width)
+        image.close()
+    if one_band:
+        shown = {value: int.from_bytes(palette[3 * value : 3 * value + 3]) for value in counts if palette}
+        colours = Counter[int]()
+        for value, count in counts.items():
+            colours[shown.get(value, value * GREY)] += count
+        return Contents(file, shape, dict(sorted(counts.items())), colours, solid, shown, lossy)
+    colours = Counter(dict(sorted(counts.items())))
+    if any(colour != (colour & 0xFF) * GREY for colour in colours):
+        return Contents(file, shape, None, colours, solid, {}, False)
+    ids = {colour & 0xFF: count for colour, count in colours.items()}
+    return Contents(file, shape, ids, colours, {colour & 0xFF for colour in solid}, {}, False)
+
+
+def read_values(file: str, colour: bool) -> np.ndarray:
+    """Upright ids or packed colours, (H, W)."""
+    with open_mask(file) as (image, orientation, lossy):
+        return turn_upright(colours_of(image) if colour else ids_of(image, lossy), orientation)
+
+
+class Look(NamedTuple):
+    """What one file of a series shows."""
+
+    kind: int = PHOTO
+    file: str = ""
+    size: tuple[int, ...] = ()
+    mode: str = ""
+    values: int = 0  # how many differ
+    small_ids: bool = False  # too dark to be meant for the eye
+
+    @property
+    def blank(self) -> bool:
+        return self.values == 1
+
+
+def _look(file: str) -> Look:
+    with open_mask(file) as (image, _, lossy):
+        size, mode = tuple(sorted(image.size)), image.mode
+        image.draft(None, (256, 256))
+        small = image.resize((min(image.width, 256), min(image.height, 256)), Image.Resampling.NEAREST)
+    if mode == "P" or mode.startswith("I"):
+        values = grey = np.asarray(small)
+        is_grey = True
+    else:
+        values, grey = colours_of(small), np.asarray(small.convert("L"))
+        is_grey = np.mean(np.abs((values >> 16) - (values & 0xFF)) + np.abs((values >> 8 & 0xFF) - grey) <= 8) > 0.99
+    distinct, flat = len(np.unique(values)), np.mean(values[:, 1:] == values[:, :-1]) if values.shape[1] > 1 else 1
+    small_ids = is_grey and not lossy and mode != "P" and grey[grey != 255].max(initial=0) in range(1, 32)
+    two_tone = (
+        is_grey and mode != "P" and np.mean((grey < 24) | (grey > 231)) > 0.9 and grey.min() < 24 < 231 < grey.max()
+    )
+    if distinct == 1:
+        kind = IDS if is_grey and (grey.max() < 32 or grey.max() == 255) else PHOTO
+    elif two_tone or small_ids or (is_grey and distinct <= 64 and flat >= 0.5):
+        kind = IDS
+    else:
+        kind = COLOURS if flat >= (0.5 if distinct <= 64 else 0.85) else PHOTO
+    return Look(kind, file, size, mode, distinct, bool(small_ids))
+
+
+def look_at(files: list[str]) -> Look:
+    """The first of a few, spread over `files`, that opens and is not blank."""
+    found = Look()
+    for file in files[:: len(files) // 12 + 1]:
+        try:
+            found = _look(file)
+        except FileError:
+            continue
+        if not found.blank:
+            break
+    return found

@@ -1,0 +1,1 @@
+"""Grafting, as a run."""

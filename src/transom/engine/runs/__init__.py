@@ -1,0 +1,1 @@
+"""The one lifecycle of a run, with its record and its fingerprints."""

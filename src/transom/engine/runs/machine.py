@@ -1,0 +1,62 @@
+"""How a run uses the machine that it finds itself on."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from transom.console import log
+from transom.engine.devices import training_precision
+from transom.engine.recipe import Running
+from transom.engine.runs.ranks import Ranks
+from transom.fast import compile_kernels
+
+
+def hardware_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"cpu {torch.backends.cpu.get_cpu_capability()}" if device.type == "cpu" else device.type
+
+
+def suit_to_machine(running: Running, device: torch.device, before: dict[str, Any]) -> Running:
+    """Fill in the precision, threads and workers. `before` describes the machine that the run last had, if any."""
+    cores = os.cpu_count() or 1
+    spare = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1
+    chosen = {
+        "precision": training_precision(device),
+        "threads": before["threads"] if before and before["threads"] <= cores else torch.get_num_threads(),
+        "workers": 0 if device.type == "cpu" else max(0, min(8, spare)),
+    }
+    return running.model_copy(update={k: v for k, v in chosen.items() if getattr(running, k) in (None, "auto")})
+
+
+def describe_machine(running: Running, ranks: Ranks) -> dict[str, Any]:
+    """All that a bit-for-bit repeat depends on."""
+    return running.model_dump(include={"precision", "threads", "device_batch", "compile"}) | {
+        "device": hardware_name(ranks.device),
+        "processes": ranks.count,
+        "torch": str(torch.__version__),
+        "transom": version("transom"),
+    }
+
+
+def announce_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
+    if changes := [f"{key} {value} -> {now[key]}" for key, value in before.items() if value != now[key]]:
+        log.warning("warning: the run goes on, but no longer bit for bit: %s", ", ".join(changes))
+
+
+@contextmanager
+def using_machine(running: Running, device: torch.device) -> Iterator[None]:
+    """Set the threads and the current card for a run, and give the caller's back afterwards."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(running.threads or threads)
+    try:
+        if device.type == "cpu":
+            compile_kernels()  # or the last bits of a result would depend on whether they were cached
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)

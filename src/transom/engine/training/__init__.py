@@ -1,0 +1,1 @@
+"""Training: its plan, steps, cache and pacing."""

@@ -1,0 +1,213 @@
+"""From what a user asks `train` for to a plan."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from transom.data.dataset import DataSet, Sample
+from transom.data.loading import announce_problems, load_for_training
+from transom.data.packed import PackedSamples
+from transom.data.sampler import Sampler
+from transom.engine.recipe import Recipe, Running, build_recipe, settings_from, with_defaults
+from transom.engine.runs import upgrade as version_1
+from transom.engine.runs.fingerprints import Fingerprints
+from transom.engine.runs.folder import RunFolder
+from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_settings
+from transom.engine.runs.loader import MicroBatches
+from transom.engine.runs.machine import hardware_name, suit_to_machine
+from transom.engine.runs.ranks import Ranks
+from transom.engine.training.memory import device_memory, fitting_batch
+from transom.engine.training.start import Start
+from transom.errors import InputError, require_extra
+from transom.models.architectures import ARCHITECTURES, build_backbone
+from transom.models.spec import ModelSpec
+from transom.tasks.base import ClassMapping, Task
+from transom.tasks.registry import TASKS, task_named
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. A resumed run fills in the `data_flags` and `bands` that it was given."""
+
+    data: Path
+    start: Start
+    task: str | None
+    data_flags: dict[str, str]
+    bands: list[int] | None
+    values: dict[str, Any]  # the recipe keys that the user chose
+    asked_at: float  # by `time.monotonic`
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "task": self.task,
+            "model": str(Path(self.start.name).resolve()) if self.start.folder else self.start.name,
+            "from_scratch": self.start.from_scratch,
+            "data_flags": self.data_flags,
+            "bands": self.bands,
+            "values": self.values,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingPlan(Plan):
+    request: Request
+    recipe: Recipe
+    task: Task
+    samples: PackedSamples
+    groups: Tensor  # samples of one group are batched together
+    validation: list[Sample]
+    mapping: ClassMapping
+    example_shape: tuple[int, int]
+    epoch_steps: int
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "request": self.request.record(),
+            "recipe": self.recipe.flat() | self.running.model_dump(),
+            "spec": self.task.spec.model_dump(mode="json"),
+            "epoch_steps": self.epoch_steps,
+        }
+
+    def as_recipe(self) -> dict[str, Any]:
+        """The values of a recipe file that repeats the run."""
+        record = self.record()
+        asked = {key: record["request"][key] for key in ("task", "model", "from_scratch")} | self.request.data_flags
+        return asked | ({"bands": self.request.bands} if self.request.bands else {}) | record["recipe"]
+
+    def micro_batches(self, ranks: Ranks) -> MicroBatches:
+        training, settings = self.recipe.training, self.recipe.settings
+        return MicroBatches(
+            partial(self.task.example, mapping=self.mapping, settings=settings),
+            partial(self.task.collate, settings=settings),
+            self.samples,
+            Sampler(self.groups, training.batch_size, training.seed, self.epoch_steps),
+            self.running.device_batch or training.batch_size,
+            ranks.index,
+            ranks.count,
+            distinct_epochs=(training.cached_epochs or 0) if training.frozen_stages else 0,
+        )
+
+
+def _asked_recipe(kind: type[Task], start: Start, values: dict[str, Any]) -> Recipe:
+    return build_recipe(kind, start.spec.architecture, with_defaults(kind, values, start.from_scratch))
+
+
+def _final_options(start: ModelSpec, recipe: Recipe) -> dict[str, Any]:
+    with torch.device("meta"):
+        return build_backbone(start.architecture, **start.options | recipe.options).options
+
+
+def check_request(request: Request) -> None:
+    """Refuse a bad value before the data is read, which may take minutes. Until then, the keys hint at the task."""
+    kinds = [task_named(request.task)] if request.task else TASKS.values()
+    errors = []
+    for kind in sorted(kinds, key=lambda kind: -len(request.values.keys() & kind.settings_type.model_fields)):
+        try:
+            _final_options(request.start.spec, _asked_recipe(kind, request.start, request.values))
+            return
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _check_same_request(folder: RunFolder, stored: dict[str, Any], request: Request, kind: type[Task]) -> None:
+    before, now = stored["request"], request.record()
+    keys = ["task", "model", "from_scratch", "bands"]
+    if "inputs" in stored and request.start.folder and before["model"] not in ARCHITECTURES:
+        keys.remove("model")  # a folder is known by its content, wherever it now lies
+    check_same_settings(folder, *({key: each.get(key) for key in keys} for each in (before, now)))
+    try:
+        recipes = [_asked_recipe(kind, request.start, each["values"]).flat() for each in (before, now)]
+    except InputError:  # its options are another architecture's
+        raise folder.holds_another(f"model {before['model']}") from None
+    check_same_settings(folder, *recipes)
+
+
+def _resolve(request: Request, kind: type[Task], data: DataSet, recipe: Recipe) -> tuple[Recipe, ModelSpec]:
+    """Fill in all that the recipe leaves to the data."""
+    resolved, start = kind.resolve_settings(recipe.settings, data), request.start.spec
+    spec = ModelSpec(
+        architecture=start.architecture,
+        options=_final_options(start, recipe),
+        task=kind.name,
+        classes=data.classes,
+        head=resolved.head,
+        preprocessing=resolved.preprocessing.model_copy(update=data.pixel_settings()),
+        calibration=resolved.calibration,
+        data_flags=request.data_flags,
+        held_out=data.held_out,
+    )
+    return replace(recipe, settings=resolved.settings), spec
+
+
+def _suit_running(
+    asked: Running, task: Task, recipe: Recipe, shape: tuple[int, int], ranks: Ranks, before: dict[str, Any]
+) -> Running:
+    if recipe.training.batch_size < ranks.count:
+        raise InputError(f"--batch-size is the total over all {ranks.count} processes, so it must be at least that")
+    if asked.tensorboard:
+        require_extra("tensorboard", "tensorboard")
+    running = suit_to_machine(asked, ranks.device, before)
+    if running.device_batch:
+        return running
+    if before.get("device") == hardware_name(ranks.device):
+        return running.model_copy(update={"device_batch": before["device_batch"]})
+    share = math.ceil(recipe.training.batch_size / ranks.count)
+    fitting = fitting_batch(task, recipe, running, shape, share, device_memory(ranks.device))
+    return running.model_copy(update={"device_batch": fitting})
+
+
+def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> TrainingPlan:
+    """Read the data, and plan a new run or take up the one in `folder`. Any other run there is refused."""
+    stored, start = folder.read_record(), request.start
+    before = stored.get("request", {})
+    spec = ModelSpec(**stored["spec"]) if "spec" in stored else version_1.stored_spec(folder) if stored else None
+    flags, bands = before.get("data_flags", {}) | request.data_flags, request.bands or before.get("bands")
+    seed, held_out = int(request.values.get("seed", 0)), (spec or start.spec).held_out
+    data = load_for_training(request.data, request.task, seed, **flags, bands=bands, held_out=held_out)
+    announce_problems(data)
+    request, kind = replace(request, task=data.task, data_flags=flags, bands=bands), task_named(data.task)
+    samples, validation = data.splits["train"], data.splits["val"]
+
+    values = with_defaults(kind, start.head_values(kind, data.classes) | request.values, start.from_scratch)
+    if stored:
+        _check_same_request(folder, stored, request, kind)
+        # A key that is newer than the run takes its settings class's default, which is what the run had.
+        required = {key: values[key] for key, each in kind.settings_type.model_fields.items() if each.is_required()}
+        recipe = build_recipe(kind, start.spec.architecture, required | stored["recipe"])
+    else:
+        recipe = build_recipe(kind, start.spec.architecture, values)
+        recipe = recipe.sized_for(len(samples), ranks.count, request.values)
+    if stored and "inputs" not in stored:
+        version_1.check_same_data(folder, stored, data)
+    starts = start.files() | kind.start_files(recipe.settings)
+    inputs = Fingerprints.of(data.root, {"train": samples, "val": validation}, starts, stored.get("inputs"))
+    lost = check_same_inputs(folder, stored, inputs)
+    if spec is None:
+        recipe, spec = _resolve(request, kind, data, recipe)
+    elif spec.classes != data.classes:
+        raise folder.holds_another(f"the classes {', '.join(spec.classes[:10])}")
+
+    task = kind(spec)
+    shape = task.example_shape(samples, recipe.settings)
+    return TrainingPlan(
+        folder=folder,
+        stored=stored,
+        inputs=inputs,
+        lost=lost,
+        running=_suit_running(settings_from(Running, values), task, recipe, shape, ranks, stored.get("machine", {})),
+        request=request,
+        recipe=recipe,
+        task=task,
+        samples=PackedSamples(samples),
+        groups=torch.tensor([task.shape_group(sample) for sample in samples]),
+        validation=validation,
+        mapping=ClassMapping.of(data, "train", spec),
+        example_shape=shape,
+        epoch_steps=stored.get("epoch_steps") or math.ceil(len(samples) / recipe.training.batch_size),
+    )

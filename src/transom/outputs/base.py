@@ -1,0 +1,86 @@
+"""What a writer is given, and what it must do."""
+
+import base64
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from PIL import Image
+
+from transom.outputs.folder import OutputFolder
+from transom.tasks.answers.predictions import Form, Prediction
+
+
+class Origin(Protocol):
+    name: str | None
+    lasting: bool  # `name` is a file
+    moment: dict[str, Any]  # empty, but for a frame of a video
+    rate: Fraction | None
+
+
+class Answer(Protocol):
+    """One image's result. The API's `Result` is one."""
+
+    prediction: Prediction
+
+    @property
+    def source(self) -> Origin: ...
+
+    def __getitem__(self, key: str, /) -> Any: ...
+
+    def __setitem__(self, key: str, value: Any, /) -> None: ...
+
+    def copy(self) -> dict[str, Any]: ...
+
+    def with_masks(self) -> dict[str, Any]: ...
+
+    def picture(self) -> Image.Image: ...
+
+    def draw(self) -> Image.Image: ...
+
+
+class Place(NamedTuple):
+    name: str  # the image's own name in the folder
+    image: str  # the path of its copy, from the folder
+
+
+class Writer(ABC):
+    forms: ClassVar[tuple[Form, ...]] = ("class", "tags", "boxes", "masks")  # the labels that the format can hold
+    needs_images: ClassVar[bool] = True  # its labels go with a copy of each image
+    shared_file: ClassVar[str | None] = None  # the one file that holds every image's labels
+
+    def __init__(self, folder: OutputFolder, classes: Sequence[str]) -> None:
+        self.folder, self.classes = folder, classes
+        if self.shared_file:
+            folder.check_shared(self.shared_file)
+
+    def start(self, form: Form) -> None:
+        """Called before the first result is written."""
+        return
+
+    def patterns(self, result: Answer, converted: Any) -> Sequence[str]:
+        """The image's own files, with {} for its name."""
+        return ()
+
+    @abstractmethod
+    def convert(self, result: Answer) -> Any:
+        """The slow part of writing. It is called from several threads, so it changes nothing."""
+
+    @abstractmethod
+    def write(self, result: Answer, converted: Any, place: Place) -> None:
+        """Called for each result, in order."""
+
+    def close(self) -> None:
+        """Called after the last result, also when the run is interrupted."""
+        return
+
+
+def encoded(picture: Image.Image, format: str, **options: Any) -> bytes:
+    picture.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def png_base64(picture: Image.Image) -> str:
+    return base64.b64encode(encoded(picture, "PNG")).decode()

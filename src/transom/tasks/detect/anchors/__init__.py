@@ -1,0 +1,1 @@
+"""The papers' detectors: RetinaNet and Mask R-CNN."""
