@@ -21,42 +21,45 @@ from benchmarks.common import Targets
 from transom.api.explain import grad_cam
 from transom.data.loading import load_for_scoring, load_for_training
 from transom.engine.evaluation import measure_samples
+from transom.registry import listed
 from transom.report.evaluation import by_doubt
-from transom.tasks.base import ClassMapping
+from transom.tasks.parts import ClassMapping
 
 SEEDS = range(20)
 DETECTION_SETS = ("cells", "pedestrians")
 
 
 def validation(arguments, name):
-    """A set's model, its validation samples and their class mapping."""
+    """A set's model, its validation samples and their evaluator."""
     if not (run := arguments.runs / name).exists():
         transom.train(arguments.data / name, run)
     model = transom.load(run)
-    data, split = load_for_scoring(arguments.data / name, model.task.name, "val", model.task.spec.held_out)
-    return model, data.splits[split], ClassMapping.of(data, split, model.task.spec)
+    data, split = load_for_scoring(
+        arguments.data / name, listed(model.task.name).labels, "val", model.task.spec.held_out
+    )
+    return model, data.splits[split], model.task.evaluator(ClassMapping.of(data, split, model.task.spec))
 
 
-def other_halves(model, samples, mapping):
+def other_halves(model, samples, evaluator):
     """For each seed, both random halves of `samples`, each measured with the other's calibration. Images run once."""
     images = [sample.image(model.task.spec.preprocessing) for sample in samples]
-    prepared = [model.task.prepare(image) for image in images]
+    prepared = [model.task.predictor.prepare(image) for image in images]
     with torch.no_grad():
-        outputs = [model.run(model.task.network_input(image)[None]) for image in images]
+        outputs = [model.run(model.task.predictor.network_input(image)[None]) for image in images]
 
-    def measured(task, indices):
-        found = [task.predict(lambda _, i=i: dict(outputs[i]), [prepared[i]])[0] for i in indices]
-        return [samples[i] for i in indices], mapping, found
+    def measured(evaluator, indices):
+        found = [evaluator.predictor.predict(lambda _, i=i: dict(outputs[i]), [prepared[i]])[0] for i in indices]
+        return [samples[i] for i in indices], found
 
     for seed in SEEDS:
         halves = np.array_split(np.random.default_rng(seed).permutation(len(samples)), 2)
-        tasks = [model.task.calibrated(*measured(model.task, half))[0] for half in halves]
-        yield [(task, measured(task, half)) for task, half in zip(tasks, halves[::-1], strict=True)]
+        fitted = [evaluator.calibrated(*measured(evaluator, half))[0] for half in halves]
+        yield [(each, measured(each, half)) for each, half in zip(fitted, halves[::-1], strict=True)]
 
 
 def thresholds(targets, arguments):
     for name in DETECTION_SETS:
-        halves = [task.summarise(*half) for (task, half), _ in other_halves(*validation(arguments, name))]
+        halves = [evaluator.summarise(*half) for (evaluator, half), _ in other_halves(*validation(arguments, name))]
         gaps = [max(each.by_threshold["f1"]) - each.metrics["f1"] for each in halves]
         print(f"{name}: F1 {np.mean([each.metrics['f1'] for each in halves]):.1f}, worst gap {max(gaps):.2f}")
         targets.check(f"{name}, points of F1 below the best threshold's", np.mean(gaps), "<=", 2)
@@ -65,17 +68,17 @@ def thresholds(targets, arguments):
 def calibration(targets, arguments):
     """The halves are pooled: on 170 images, chance alone gives a perfectly calibrated model an error of 7."""
     alone, errors = [], []
-    for (task, (first, mapping, ours)), (_, (second, _, theirs)) in other_halves(*validation(arguments, "clothing")):
-        alone.append(task.summarise(first, mapping, ours).metrics["ece"])
-        errors.append(task.summarise(first + second, mapping, ours + theirs).metrics["ece"])
+    for (evaluator, (first, ours)), (_, (second, theirs)) in other_halves(*validation(arguments, "clothing")):
+        alone.append(evaluator.summarise(first, ours).metrics["ece"])
+        errors.append(evaluator.summarise(first + second, ours + theirs).metrics["ece"])
     print(f"clothing: calibration error {np.mean(alone):.2f} on one half, and at worst {max(errors):.2f} on both")
     targets.check("clothing, expected calibration error", np.mean(errors), "<=", 6)
 
 
 def label_mistakes(targets, arguments):
-    model, samples, mapping = validation(arguments, "trash")
+    model, samples, evaluator = validation(arguments, "trash")
     measures, classes, shares = (
-        measure_samples(model.task, model.run, samples, mapping, model.device),
+        measure_samples(evaluator, model.run, samples, model.device),
         len(model.classes),
         [],
     )
@@ -86,9 +89,7 @@ def label_mistakes(targets, arguments):
             noisy[index] = replace(
                 samples[index], label=(samples[index].label + generator.integers(1, classes)) % classes
             )
-        ranking = by_doubt(
-            [model.task.review(sample, mapping, each) for sample, each in zip(noisy, measures, strict=True)]
-        )
+        ranking = by_doubt([evaluator.review(sample, each) for sample, each in zip(noisy, measures, strict=True)])
         shares.append(100 * np.isin(changed, ranking[: len(samples) // 10]).mean())
     print(f"trash: at worst {min(shares):.0f}%")
     targets.check("trash, % of changed labels in the first tenth of the ranking", np.mean(shares), ">=", 70)
@@ -96,16 +97,16 @@ def label_mistakes(targets, arguments):
 
 def heat(targets, arguments):
     for name in DETECTION_SETS:
-        model, samples, mapping = validation(arguments, name)
-        shares = {label: [] for label in mapping.classes}
+        model, samples, evaluator = validation(arguments, name)
+        shares = {label: [] for label in evaluator.mapping.classes}
         for sample in samples[: arguments.heat_images]:
             for label in {each.label for each in sample.objects}:
                 inside = np.zeros(sample.shape, bool)
                 for x0, y0, x1, y1 in (map(round, each.box) for each in sample.objects if each.label == label):
                     inside[y0:y1, x0:x1] = True
-                _, coarse = grad_cam(model, sample.file, mapping.classes[label])
+                _, coarse = grad_cam(model, sample.file, evaluator.mapping.classes[label])
                 fine = np.asarray(Image.fromarray(coarse).resize(sample.shape[::-1], Image.Resampling.BILINEAR))
-                shares[mapping.classes[label]].append((fine[inside].sum() / (fine.sum() or 1), inside.mean()))
+                shares[evaluator.mapping.classes[label]].append((fine[inside].sum() / (fine.sum() or 1), inside.mean()))
         for label, pairs in shares.items():
             on_boxes, area = 100 * np.mean(pairs, 0)
             what = f"{name}, % of the heat on {model.classes[label]} boxes, which cover {area:.0f}%"
@@ -128,7 +129,7 @@ def _coco_subset(source, folder, count):
 @torch.no_grad()
 def _pretrained_features(task, samples):
     backbone = transom.create_model(task.spec.architecture, pretrained=True, num_classes=0).eval()
-    return torch.cat([backbone(task.prepare(sample.image())[None]) for sample in samples]).numpy()
+    return torch.cat([backbone(task.predictor.prepare(sample.image())[None]) for sample in samples]).numpy()
 
 
 def tags(targets, arguments):
@@ -138,7 +139,7 @@ def tags(targets, arguments):
         if not path.exists():
             _coco_subset(source, path, arguments.tag_images)
     ours = transom.train(path, run, task="tag", epochs=arguments.tag_epochs)["map"]
-    model, data = transom.load(run), load_for_training(path, "tag")
+    model, data = transom.load(run), load_for_training(path, "tags")
     train, val = data.splits["train"], data.splits["val"]
     labels, truth = (np.array([np.isin(range(len(data.classes)), s.tags) for s in split]) for split in (train, val))
 

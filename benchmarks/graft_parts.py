@@ -10,11 +10,12 @@ import timm
 import torch
 
 import transom
+from benchmarks.attention import attention_shares
 from transom.data.photos import readable_photos
 from transom.engine.devices import training_precision
 from transom.engine.graft.views import centre_crops
 from transom.fast import autocast
-from transom.models.attention_probe import attention_shares, recorded_qkv
+from transom.models.attention_probe import recorded_qkv
 from transom.models.graft.agreement import agreement, logits_of
 from transom.models.spec import Preprocessing
 from transom.models.swin_weights import public_swin

@@ -91,7 +91,7 @@ def coco_size(targets, root):
 
 def large_image(targets, root):
     spec = ModelSpec(
-        architecture="lgvit_tiny", task="segment", classes=[str(i) for i in range(150)], head={"width": 64}
+        architecture="lgvit_tiny", task="segment", classes=[str(i) for i in range(150)], head={"head_width": 64}
     )
     spec.preprocessing = Preprocessing(size=None, tile=640, interpolation="bilinear")
     write_folder(root / "model", spec, blank_network(spec)[1].state_dict())

@@ -3,13 +3,15 @@ from functools import partial
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before Triton is first imported
 
-from tests.helpers import class_folders, coco_set, mask_folders, striped_set, train_tiny
+from tests.helpers import class_folders, coco_set, mask_folders, striped_set, train_tiny, write
 from transom.fast import compile_kernels
+from transom.files import read_json
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -54,14 +56,15 @@ def trained(tmp_path_factory):
         "retinanet": (boxes, detector | {"head_kind": "anchors"}),
         "mask_rcnn": (coco_set, detector | {"head_kind": "anchors", "regions": 32, "proposals": 100}),
     }
-    done = {}
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
 
     def get(task):
-        if task not in done:
-            make, values = plans[task]
-            root = tmp_path_factory.mktemp(task)
-            values = {"evaluations": 2} | values
-            done[task] = make(root / "data"), root / "run", train_tiny(root / "data", root / "run", **values)
-        return done[task]
+        (make, values), root = plans[task], shared / f"trained-{task}"
+        with FileLock(shared / f"{task}.lock"):  # the first worker trains it for all
+            if not (root / "result.json").exists():
+                result = train_tiny(make(root / "data"), root / "run", **{"evaluations": 2} | values)
+                write(root / "result.json", result)
+        return root / "data", root / "run", read_json(root / "result.json")
 
     return get

@@ -60,7 +60,8 @@ def test_a_stopped_run_of_each_task_finishes_as_the_model_that_it_began(name, ma
     result = train_tiny(data, out, **values)
     assert result["resumed_from"] == 2 < result["steps"]
     after = read_json(out / "model/config.json")
-    assert all(after[key] == before[key] for key in ("head", "held_out", "label_names"))
+    assert all(after[key] == before[key] for key in ("held_out", "label_names"))
+    assert list(after["head"].values()) == list(before["head"].values())
     assert after["preprocessing"].items() >= before["preprocessing"].items()
     assert train_tiny(data, out, **values) == result | {"resumed_from": result["steps"]}
 
@@ -68,8 +69,8 @@ def test_a_stopped_run_of_each_task_finishes_as_the_model_that_it_began(name, ma
 def test_a_run_with_other_data_or_of_a_later_version_is_refused(version_1, tmp_path):
     with pytest.raises(transom.InputError, match="other images"):
         train_tiny(class_folders(tmp_path / "data", [("train", 5), ("val", 3)]), version_1 / "finished-run")
-    write_json(tmp_path / "run.json", {"format_version": 3, "request": {}})
-    with pytest.raises(transom.InputError, match="version 3"):
+    write_json(tmp_path / "run.json", {"format_version": 99, "request": {}})
+    with pytest.raises(transom.InputError, match="version 99"):
         train_tiny(tmp_path / "data", tmp_path)
 
 

@@ -6,12 +6,16 @@ The same command resumes. To ship the result, copy OUT/head.safetensors over `an
 """
 
 import argparse
+import json
 from pathlib import Path
+
+from safetensors.torch import save
 
 import transom
 from transom.cli.memory import keep_freed_memory
+from transom.files import write_atomically
 from transom.models.folder import read_spec, read_weights
-from transom.tasks.detect.anchor_free.pretrained import write_head
+from transom.tasks.detect.anchor_free.pretrained import HEAD_KEY, HEAD_VERSION
 
 SETTINGS = {
     "head_kind": "anchor_free",
@@ -38,6 +42,14 @@ ROUNDS = [
     ("win_tiny", {"epochs": 4, "lr": 1.5e-3, "seed": 1}),
     ("win_tiny", {"epochs": 2, "lr": 1e-3, "seed": 2}),
 ]
+
+
+def write_head(path, tensors, classes, command):
+    """Store all of a detector's `tensors` but its backbone's, in half precision."""
+    head = {name: x.half().contiguous() for name, x in tensors.items() if not name.startswith("backbone.")}
+    about = {"version": HEAD_VERSION, "classes": list(classes), "command": command}
+    write_atomically(path, save(head, metadata={HEAD_KEY: json.dumps(about)}))
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

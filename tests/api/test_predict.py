@@ -37,11 +37,13 @@ def test_every_kind_of_input_gives_one_result(task, trained, tmp_path):
 def test_a_result_does_not_depend_on_the_others_in_its_batch(task, trained):
     model, pixels = transom.load(trained(task)[1], precision="fp32"), scene(1)[0]
     company = [noise(150, 200), 255 - pixels, pixels, np.zeros_like(pixels)]
-    prepared, batches = [model.task.prepare(torch.tensor(each).permute(2, 0, 1)) for each in company], []
+    prepared, batches = [model.task.predictor.prepare(torch.tensor(each).permute(2, 0, 1)) for each in company], []
     with torch.no_grad():
-        together = model.task.predict(lambda images: batches.append(len(images)) or model.run(images), prepared)
+        together = model.task.predictor.predict(
+            lambda images: batches.append(len(images)) or model.run(images), prepared
+        )
     assert max(batches) >= 3
-    assert_same(model.predict(pixels, 0)[0].prediction, model.task.answer(together[2], 0))
+    assert_same(model.predict(pixels, 0)[0].prediction, model.task.predictor.answer(together[2], 0))
 
 
 @every_task
@@ -129,5 +131,5 @@ def test_a_trained_classifier_sees_the_whole_image_here_and_in_timm(trained):
     marked[:, :10] = 255
     assert not np.allclose(*(result.prediction.scores for result in model.predict([wide, marked])))
     config = timm.data.resolve_model_data_config(timm.create_model(f"local-dir:{folder}"))
-    ours = model.task.prepare(torch.tensor(marked).permute(2, 0, 1))
+    ours = model.task.predictor.prepare(torch.tensor(marked).permute(2, 0, 1))
     torch.testing.assert_close(ours, timm.data.create_transform(**config)(Image.fromarray(marked)), atol=0.04, rtol=0)

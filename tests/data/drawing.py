@@ -11,6 +11,7 @@ from PIL import Image
 
 from tests.helpers import noise, save, write
 from transom.data.labels.masks import read_mask
+from transom.registry import task_for
 
 HEIGHT, WIDTH = 40, 50
 NAMES = ["cat", "dog"]
@@ -112,7 +113,7 @@ class Drawing:
 
     def check(self, data, task, names=NAMES, splits=None):
         """Assert that `data` holds each picture once, in its split, with its own labels."""
-        assert data.task == task
+        assert task_for(data.kind) == task
         seen = []
         for split, samples in data.splits.items():
             for sample in samples:
@@ -123,11 +124,11 @@ class Drawing:
         assert sorted(seen) == [each.number for each in self.of(splits)]
 
     def _check_labels(self, data, sample, each, names):
-        if data.task == "classify":
+        if task_for(data.kind) == "classify":
             assert data.classes[sample.label] == names[each.number % 2]
-        elif data.task == "tag":
+        elif task_for(data.kind) == "tag":
             assert [data.classes[tag] for tag in sample.tags] == each.tags
-        elif data.task == "segment":
+        elif task_for(data.kind) == "segment":
             values = [tuple(np.ravel(value)) for value in self.mask_values]
             classes = np.array([sorted(set(values)).index(value) for value in values] if names is NAMES else names)
             assert np.array_equal(read_mask(sample, data.mask_codes, data.colour_masks), classes[each.mask])

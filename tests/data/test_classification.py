@@ -65,7 +65,7 @@ def test_copies_never_straddle_a_made_split_and_eval_finds_that_split_again(tmp_
         shutil.copy(path, path.with_stem(f"copy of {path.stem}"))
     data = load_for_training(tmp_path)
     assert data.problems == []
-    scored, split = load_for_scoring(tmp_path, "classify", None, data.held_out)
+    scored, split = load_for_scoring(tmp_path, "classes", None, data.held_out)
     assert labelled(scored)[split] == labelled(data)["val"]
 
 
@@ -190,7 +190,7 @@ def test_parquet_configs_are_asked_for_and_shards_match_classes_by_name(tmp_path
     shard(tmp_path / "mini/train-00000.parquet", [0, 1], ["cat", "dog"])
     with pytest.raises(transom.InputError, match=r"--labels full .*--labels mini"):
         transom.check(tmp_path)
-    data, _ = load_for_scoring(tmp_path, "classify", None, [], labels="full")
+    data, _ = load_for_scoring(tmp_path, "classes", None, [], labels="full")
     assert [name for _, name in labelled(data)["train"]] == ["cat", "cat", "dog", "owl", "owl", "cat"]
 
 
@@ -203,7 +203,7 @@ def test_parquet_with_several_label_columns(tmp_path):
 
 def test_the_parquet_cache_is_rebuilt_and_keeps_no_old_copy(tmp_path):
     def first_image():
-        sample = load_for_scoring(tmp_path, "classify", None, [])[0].splits["train"][0]
+        sample = load_for_scoring(tmp_path, "classes", None, [])[0].splits["train"][0]
         return Path(sample.file), sample.image().permute(1, 2, 0).numpy()
 
     shard(tmp_path / "train.parquet", [0, 1])
@@ -224,7 +224,7 @@ def test_the_parquet_cache_is_rebuilt_and_keeps_no_old_copy(tmp_path):
         (["scab", "rust", "scab rust", "healthy"], True),
         (["haze primary", "clear primary", "clear primary water", "cloudy", "haze primary water", "clear water"], True),
         (["3 17", "4", "9 1 2"], True),
-        (["Mass|Nodule", "Mass", "No Finding"], True),
+        (["Mass|Nodule", "Mass", "No Instance"], True),
     ],
 )
 def test_cells_that_join_labels_are_told_from_labels_of_several_words(cells, tags):

@@ -12,10 +12,11 @@ from tests.data.drawing import FLAT, Drawing, coco, smooth_photo, yolo
 from tests.data.layouts import BINARY, LAYOUTS, YAML, ultralytics
 from tests.helpers import class_folders, noise, save, snapshot, write
 from transom.data.loading import load_for_scoring, load_for_training
+from transom.registry import labels_for
 
 
-def read(root, **flags):
-    return load_for_training(root, thorough=True, **flags)
+def read(root, task=None, **flags):
+    return load_for_training(root, labels_for(task), thorough=True, **flags)
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -136,7 +137,7 @@ def test_a_class_of_drawings_is_not_taken_for_masks(tmp_path):
     Drawing(tmp_path, FLAT).images("noise/{n}.png").masks("stripes/{n}.png", [(0, 0, 0), (255,) * 3, (255,) * 3])
     with pytest.raises(transom.InputError, match=r"--task segment.*--task classify"):
         read(tmp_path)
-    assert [read(tmp_path, task=task).task for task in ("classify", "segment")] == ["classify", "segment"]
+    assert [read(tmp_path, task=task).kind for task in ("classify", "segment")] == ["classes", "masks"]
 
 
 def test_anomaly_sets_are_refused_by_name(tmp_path):
@@ -151,7 +152,7 @@ def test_images_and_labels_pair_anything_and_eval_finds_the_split_again(tmp_path
     drawing = Drawing(tmp_path, FLAT).images("scans/x{n}.png").masks("../by hand/v2/y-{n:03}.png")
     flags = {"images": "scans/*.png", "labels": "../by hand"}
     drawing.check(data := read(tmp_path, **flags), "segment")
-    scored, split = load_for_scoring(tmp_path, "segment", None, data.held_out, **flags)
+    scored, split = load_for_scoring(tmp_path, "masks", None, data.held_out, **flags)
     assert [s.file for s in scored.splits[split]] == [s.file for s in data.splits["val"]]
     with pytest.raises(transom.InputError, match="nothing that matches --labels maps"):
         read(tmp_path, labels="maps")

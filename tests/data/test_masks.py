@@ -176,7 +176,7 @@ def test_tiff_masks(encode, tmp_path):
 
 def test_a_listed_class_with_no_scored_pixel_is_said(tmp_path):
     mask_folders(tmp_path, classes="ground\nred\ngreen\nviolet")
-    for data in (load_for_training(tmp_path), load_for_scoring(tmp_path, "segment", None, [])[0]):
+    for data in (load_for_training(tmp_path), load_for_scoring(tmp_path, "masks", None, [])[0]):
         assert [problem.cause for problem in data.problems] == [
             "the val split has no scored pixel of the classes violet"
         ]

@@ -6,6 +6,7 @@ import transom
 from tests.helpers import coco_document, coco_set, save, scene, write
 from transom.data.labels.objects import decode_mask, encode_mask, run_totals
 from transom.data.loading import load_for_training
+from transom.registry import task_for
 
 SPLITS = (("train", 6), ("val", 3))
 EXPECTED = [[(("red", "green")[label], box) for label, box in scene([5, index])[2]] for index in range(6)]
@@ -101,7 +102,7 @@ def test_coco_as_tools_write_it(tmp_path):
     write(path.with_name("captions_train.json"), {"images": [], "annotations": [{"caption": "x"}]})
     write(path.with_name("people_train.json"), {"images": [], "categories": [], "annotations": [{"keypoints": []}]})
     data = load_for_training(tmp_path)
-    assert (data.task, data.classes, boxes(tmp_path)) == ("detect", ["green", "red"], EXPECTED)
+    assert (task_for(data.kind), data.classes, boxes(tmp_path)) == ("detect", ["green", "red"], EXPECTED)
     assert [data.classes[each.label] for each in data.splits["val"][0].objects] == ["red", "green"]
     assert data.category_ids == {"train": {"green": 7, "red": 90}, "val": {"red": 3, "green": 90}}
 
@@ -255,5 +256,5 @@ def test_rare_classes_twin_boxes_and_spellings_are_listed(tmp_path):
 
 
 def test_an_images_tags_are_its_objects_classes(tmp_path):
-    data = load_for_training(coco_set(tmp_path, empty=[1]), "tag")
-    assert (data.task, [sample.tags for sample in data.splits["train"][:2]]) == ("tag", [(0, 1), ()])
+    data = load_for_training(coco_set(tmp_path, empty=[1]), "tags")
+    assert (task_for(data.kind), [sample.tags for sample in data.splits["train"][:2]]) == ("tag", [(0, 1), ()])

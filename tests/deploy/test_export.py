@@ -18,7 +18,7 @@ from transom.data.media.images import read_image
 from transom.deploy import end_to_end, graph
 from transom.deploy.build import build_file
 from transom.models.spec import ModelSpec
-from transom.tasks.detect.task import Detect, Instances
+from transom.tasks.task import Task
 
 TASKS = ["classify", "segment", "detect", "instances"]
 
@@ -111,7 +111,7 @@ def test_first_output_is_the_logits_at_any_batch_and_size(task, shape, trained, 
     model, images = transom.load(trained(task)[1], device="cpu", precision="fp32"), torch.randn(shape)
     logits = onnxruntime.InferenceSession(exported(task)).run(None, {"images": images.numpy()})[0]
     assert logits.shape == (shape[0], 3, *(shape[2:] if task == "segment" else ()))
-    np.testing.assert_allclose(logits, model.task.exported(model.network)(images)[0], atol=1e-3)
+    np.testing.assert_allclose(logits, model.task.export.module(model.network)(images)[0], atol=1e-3)
 
 
 def assert_none_then_some(model, layer):
@@ -147,12 +147,12 @@ class StridedStages(torch.nn.ModuleList):
         return x + (0.7 * rows[:, None, None] + channels).sin() * (1.3 * columns[:, None] - 2 * channels).sin()
 
 
-@pytest.mark.parametrize("task, layer", [(Detect, "cls_logits.bias"), (Instances, "cls_score.bias")])
+@pytest.mark.parametrize("task, layer", [("detect", "cls_logits.bias"), ("instances", "cls_score.bias")])
 def test_the_papers_heads_export_for_every_size(task, layer):
-    head = {"kind": "anchors", "width": 16, "convs": 1, "group_norm": True}
-    head |= {"proposals": 50, "box_voting": True} if task is Instances else {}
-    detector = task(ModelSpec(architecture="win_tiny", task=task.name, classes=["a", "b"], head=head))
-    network = detector.build(tiny("win_tiny"))
+    head = {"head_kind": "anchors", "head_width": 16, "head_convs": 1, "group_norm": True}
+    head |= {"proposals": 50, "box_voting": True} if task == "instances" else {}
+    detector = Task(ModelSpec(architecture="win_tiny", task=task, classes=["a", "b"], head=head))
+    network = detector.predictor.build(tiny("win_tiny"))
     network.backbone = StridedStages()
     next(bias for name, bias in network.named_parameters() if name.endswith(layer)).data.normal_(std=0.1)
     content, _, checks = build_file(detector, network.eval(), read_image(DEMO_PHOTO), int8=False, with_ends=False)
@@ -162,13 +162,13 @@ def test_the_papers_heads_export_for_every_size(task, layer):
 
 @pytest.mark.parametrize(
     "task, kind, size",
-    [(Detect, "anchor_free", None), (Detect, "anchors", (96, 128)), (Instances, "anchors", (96, 128))],
+    [("detect", "anchor_free", None), ("detect", "anchors", (96, 128)), ("instances", "anchors", (96, 128))],
 )
 def test_a_detector_that_finds_nothing_in_the_photo_is_still_checked(task, kind, size):
-    head = {"kind": kind, "width": 16, "convs": 1, "group_norm": True, "refine_sides": True}
-    detector = task(ModelSpec(architecture="win_tiny", task=task.name, classes=["a"], head=head))
+    head = {"head_kind": kind, "head_width": 16, "head_convs": 1, "group_norm": True, "refine_sides": True}
+    detector = Task(ModelSpec(architecture="win_tiny", task=task, classes=["a"], head=head))
     detector.spec.preprocessing.fixed_shape = size
-    network, photo = detector.build(tiny("win_tiny")).eval(), read_image(DEMO_PHOTO)
+    network, photo = detector.predictor.build(tiny("win_tiny")).eval(), read_image(DEMO_PHOTO)
     network.backbone, (name, entries) = StridedStages(), network.score_bias
     network.get_parameter(name).data[entries] = -12
     content, _, checks = build_file(detector, network, photo, int8=False, with_ends=False)
@@ -178,14 +178,14 @@ def test_a_detector_that_finds_nothing_in_the_photo_is_still_checked(task, kind,
         build_file(detector, network, photo, int8=False, with_ends=False)
 
 
-@pytest.mark.parametrize("task, spoilt", [(Detect, "boxes"), (Instances, "masks")])
+@pytest.mark.parametrize("task, spoilt", [("detect", "boxes"), ("instances", "masks")])
 def test_the_last_steps_of_a_detector_that_finds_nothing_are_still_checked(task, spoilt, monkeypatch):
-    head = {"kind": "anchor_free", "width": 16, "convs": 1, "group_norm": True}
-    detector = task(ModelSpec(architecture="win_tiny", task=task.name, classes=["a", "b"], head=head))
-    network, photo = detector.build(tiny("win_tiny")).eval(), read_image(DEMO_PHOTO)
+    head = {"head_kind": "anchor_free", "head_width": 16, "head_convs": 1, "group_norm": True}
+    detector = Task(ModelSpec(architecture="win_tiny", task=task, classes=["a", "b"], head=head))
+    network, photo = detector.predictor.build(tiny("win_tiny")).eval(), read_image(DEMO_PHOTO)
     network.backbone = StridedStages()
     network.class_logits.bias.data.fill_(-12)
-    honest, place = end_to_end._After.forward, 1 + list(task.output_axes).index(spoilt)
+    honest, place = end_to_end._After.forward, 1 + list(task.export.output_axes).index(spoilt)
 
     def wrong(self, *inputs):
         return honest(self, *inputs[:place], inputs[place] * 0.9, *inputs[place + 1 :])

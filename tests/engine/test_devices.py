@@ -22,8 +22,8 @@ from transom.engine.training.start import Start, random_network
 from transom.engine.training.stepper import Stepper
 from transom.files import read_json
 from transom.models.spec import ModelSpec, pretrained_spec
-from transom.tasks.classify.task import Classify
-from transom.tasks.registry import task_named
+from transom.tasks.classify.task import ClassObjective
+from transom.tasks.task import Task, parts_of
 
 
 @pytest.fixture
@@ -106,24 +106,23 @@ def test_the_passes_of_a_step_stay_on_their_device_and_never_wait_for_it(make, v
         "transom.engine.training.stepper.autocast", lambda *_: torch.enable_grad()
     )  # it has no meta form
     network = random_network(plan.task, plan.recipe.options)
-    stepper = Stepper(plan.task, network, plan.recipe, plan.running, meta)
+    stepper = Stepper(plan.objective, network, plan.recipe, plan.running, meta)
     assert stepper.accumulate(0, iter([plan.micro_batches(meta)[0]]), 1).is_meta
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 
 def test_the_default_instances_recipe_plans_under_7_gib_for_an_8_gib_card(tmp_path):
-    kind, running = task_named("instances"), Running(precision="bf16")
+    kind, running = "instances", Running(precision="bf16")
     values = with_defaults(kind, {"image_size": 800, "long_side": 1344}, False)
     recipe = build_recipe(kind, "win_tiny", values).sized_for(118_000, 1, ())
     samples = [Sample("", shape=(800, 1344), objects=[Instance(0, (0, 0, 200, 200))])]
-    data = DataSet(tmp_path, "instances", "coco", [str(index) for index in range(80)], {"train": samples})
-    settings, head, preprocessing, _ = kind.resolve_settings(recipe.settings, data)
-    spec = ModelSpec(
-        architecture="win_tiny", task=kind.name, classes=data.classes, head=head, preprocessing=preprocessing
-    )
-    shape, share = kind(spec).example_shape(samples, settings), recipe.training.batch_size
-    images = fitting_batch(kind(spec), recipe, running, shape, share, 8 * GIB)
-    need = memory_need(kind(spec), recipe, running, shape)
+    data = DataSet(tmp_path, "outlines", "coco", [str(index) for index in range(80)], {"train": samples})
+    settings, preprocessing, _ = parts_of(kind).objective.resolve(recipe.settings, data)
+    head = settings.model_dump(include=set(parts_of(kind).predictor.head_type.model_fields))
+    spec = ModelSpec(architecture="win_tiny", task=kind, classes=data.classes, head=head, preprocessing=preprocessing)
+    shape, share = Task(spec).objective(settings, None).example_shape(samples), recipe.training.batch_size
+    images = fitting_batch(Task(spec), recipe, running, shape, share, 8 * GIB)
+    need = memory_need(Task(spec), recipe, running, shape)
     assert shape == (800, 1344) and 2 <= images < share
     assert need.fixed + images * need.an_image < 7 * GIB < need.fixed + (images + 2) * need.an_image
     assert need.an_image > 0.7 * GIB  # a backbone keeps about 75 MiB for 224x224 pixels in fp32
@@ -141,17 +140,17 @@ def test_a_run_takes_what_its_device_holds_and_keeps_that_when_resumed(tmp_path,
 
 def with_room_for(images, monkeypatch):
     """Fail in the backward pass, when some gradients are already there."""
-    loss = Classify.loss
+    loss = ClassObjective.loss
 
     def fail(_):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    def cramped(task, network, batch, settings):
+    def cramped(objective, network, backbone, batch):
         if len(batch[0]) > images:
             batch[0].requires_grad_().register_hook(fail)
-        return loss(task, network, batch, settings)
+        return loss(objective, network, backbone, batch)
 
-    monkeypatch.setattr(Classify, "loss", cramped)
+    monkeypatch.setattr(ClassObjective, "loss", cramped)
 
 
 def test_out_of_memory_halves_the_micro_batch_and_repeats_the_step(tmp_path, monkeypatch, capsys):

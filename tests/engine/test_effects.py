@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from tests.engine.helpers import history, on_call
 from tests.helpers import class_folders, mask_folders, train_tiny, weights
 from transom.engine.training.stepper import Stepper
-from transom.tasks.segment.task import Segment
+from transom.tasks.segment.objective import MaskObjective
 
 PLAIN = {"epochs": None, "warmup_share": 0, "weight_decay": 0, "clip": None, "precision": "fp32", "device": "cpu"}
 
@@ -84,17 +84,17 @@ def test_with_ema_the_saved_weights_are_the_moving_average(states, tmp_path):
 
 @pytest.mark.parametrize("spacing", [1, 3])
 def test_class_weights_weigh_each_pixels_loss(spacing, tmp_path, monkeypatch):
-    outputs, loss = [], Segment.loss
+    outputs, loss = [], MaskObjective.loss
 
-    def watched(task, network, batch, settings):
-        with network.register_forward_hook(lambda _, __, out: outputs.append(out[0].detach())):
-            return loss(task, network, batch, settings)
+    def watched(objective, network, backbone, batch):
+        with network.head.register_forward_hook(lambda _, __, out: outputs.append(out.detach())):
+            return loss(objective, network, backbone, batch)
 
-    monkeypatch.setattr(Segment, "loss", watched)
-    calls = on_call(monkeypatch, Segment, "loss")
+    monkeypatch.setattr(MaskObjective, "loss", watched)
+    calls = on_call(monkeypatch, MaskObjective, "loss")
     values = PLAIN | {"steps": 1, "head_width": 16, "auxiliary_weight": 0, "dice_weight": 0, "class_weights": [1, 9, 2]}
     train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", loss_spacing=spacing, **values)
-    ids, logits = calls[0][2][1].long(), F.interpolate(outputs[0], scale_factor=4, mode="bilinear")
+    ids, logits = calls[0][3][1].long(), F.interpolate(outputs[0], scale_factor=4, mode="bilinear")
     centres = torch.arange(ids.shape[1] // spacing) * spacing + spacing // 2
     ids, logits = (x[..., centres, :][..., centres] for x in (ids, logits))
     each = F.cross_entropy(logits, ids, ignore_index=255, reduction="none")

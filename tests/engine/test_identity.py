@@ -10,12 +10,13 @@ from PIL import Image
 import transom
 from tests.engine.helpers import history, interrupt, on_call
 from tests.helpers import class_folders, coco_set, mask_folders, noise, save, snapshot, train_tiny, weights, write
+from tools.pretrain_head import write_head
 from transom.data.dataset import Sample
 from transom.engine.runs import fingerprints as inputs
 from transom.engine.runs.folder import RunFolder
 from transom.engine.training.stepper import Stepper
 from transom.files import read_json
-from transom.tasks.detect.anchor_free.pretrained import SHIPPED, write_head
+from transom.tasks.detect.anchor_free.pretrained import SHIPPED
 
 SMALL_HEAD = {"head_width": 16, "regions": 16, "proposals": 20}
 

@@ -29,7 +29,7 @@ def recipe_of(run):
 def test_cached_features_are_computed_once_and_resuming_stays_exact(make, values, tmp_path, monkeypatch):
     data, values = make(tmp_path / "data"), values | {"epochs": 5, "evaluations": 1, "device": "cpu"}
     with monkeypatch.context() as patch:
-        computed = on_call(patch, frozen.FeatureCache, "_frozen_maps")
+        computed = on_call(patch, frozen.CachedBackbone, "_frozen_maps")
         train_tiny(data, tmp_path / "whole", **values)
     assert recipe_of(tmp_path / "whole")["cached_epochs"] == 2
     assert len(computed) == 2 * 2 * (2 if "device_batch" in values else 1)

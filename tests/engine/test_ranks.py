@@ -47,12 +47,12 @@ from datetime import timedelta
 from transom.cli import main
 from transom.engine.runs import lifecycle
 from transom.engine.training import plan as training_plan
-from transom.tasks.classify.task import Classify
+from transom.tasks.classify.task import ClassObjective
 
-def cramped_loss(task, network, batch, settings, loss=Classify.loss):
+def cramped_loss(objective, network, backbone, batch, loss=ClassObjective.loss):
     if len(batch[0]) > 1:
         raise torch.OutOfMemoryError
-    return loss(task, network, batch, settings)
+    return loss(objective, network, backbone, batch)
 
 def steps_then_impatience(run, take_steps=lifecycle._Run.take_steps):
     take_steps(run)
@@ -62,7 +62,7 @@ def steps_then_impatience(run, take_steps=lifecycle._Run.take_steps):
 
 lifecycle._Run.take_steps = steps_then_impatience
 if os.environ["RANK"] == "1":
-    training_plan.load_for_training, Classify.loss = None, cramped_loss
+    training_plan.load_for_training, ClassObjective.loss = None, cramped_loss
 main(sys.argv[1:])
 """
 

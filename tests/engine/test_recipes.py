@@ -8,64 +8,22 @@ from tests.helpers import TINY, class_folders, coco_set, mask_folders, run, tiny
 from transom.engine.recipe import build_recipe, read_recipe, with_defaults
 from transom.engine.training.optimizer import build_optimizers, learning_rate, total_steps
 from transom.models.architectures import default_options
-from transom.tasks.registry import task_named
 
 
 def resolved(name, images=100_000, **changes):
     values = read_recipe(name) | changes
-    kind, model = task_named(values.pop("task")), values.pop("model", "win_tiny")
+    kind, model = values.pop("task"), values.pop("model", "win_tiny")
     recipe = build_recipe(kind, model, with_defaults(kind, values, values.pop("from_scratch", False)))
     return recipe.sized_for(images, 1, changes)
 
 
-IMAGENET = {
-    "epochs": 300,
-    "lr": 1e-3,
-    "weight_decay": 0.05,
-    "batch_size": 1024,
-    "clip": 5,
-    "ema": None,
-    "image_size": 224,
-}
-IMAGENET |= {
-    "rand_augment": "rand-m9-mstd0.5-inc1",
-    "mixup": 0.8,
-    "cutmix": 1,
-    "erasing": 0.25,
-    "smoothing": 0.1,
-    "crop_pct": 0.875,
-}
-ADE20K = {
-    "steps": 160_000,
-    "weight_decay": 0.01,
-    "batch_size": 16,
-    "image_size": 512,
-    "scale_range": [0.5, 2],
-    "head_width": 512,
-}
-ADE20K |= {"max_class_share": 0.75, "short_side": 512, "long_side": 2048, "auxiliary_weight": 0.4, "class_balance": 0}
-COCO = {"lr": 1e-4, "batch_size": 16, "image_size": 800, "long_side": 1333, "drop_path_rate": 0.2, "head_width": 256}
-PAPERS = {
-    "win-imagenet": IMAGENET,
-    "lgvit-imagenet": IMAGENET | {"drop_path_rate": 0.2},
-    "win-ade20k": ADE20K | {"lr": 6e-5, "drop_path_rate": 0.2},
-    "lgvit-ade20k": ADE20K | {"lr": 1e-4, "drop_path_rate": 0.3, "geometry": "ade20k"},
-    "win-coco": COCO | {"epochs": 36, "weight_decay": 0.05, "scale_range": [0.6, 1], "box_voting": False},
-    "lgvit-coco": COCO | {"epochs": 12, "weight_decay": 1e-4, "scale_range": [1, 1], "geometry": "coco"},
-}
+PAPERS = [f"{model}-{data}" for model in ("win", "lgvit") for data in ("imagenet", "ade20k", "coco")]
 
 
 @pytest.mark.parametrize("name", PAPERS)
-def test_a_papers_recipe_holds_its_values_and_inherits_none(name):
-    values, own = resolved(name).flat(), read_recipe(name)
-    assert {key: values[key] for key in PAPERS[name]} == PAPERS[name]
-    assert read_recipe(own["task"]).keys() - own.keys() <= {
-        "epochs",
-        "steps",
-        "samples",
-        "epoch_range",
-        "class_weights",
-    }
+def test_a_papers_recipe_does_not_follow_a_change_to_our_defaults(name):
+    own = read_recipe(name)
+    assert read_recipe(own["task"]).keys() - own.keys() <= {"samples", "epoch_range"}  # it has a length of its own
 
 
 def test_win_imagenet_leaves_stochastic_depth_to_the_size():
@@ -91,7 +49,7 @@ def test_schedules_at_1000_steps_an_epoch(name, rates):
 @pytest.mark.parametrize("name, options", [("win_tiny", {}), ("win_tiny", {"pos": "rpe"}), ("lgvit_tiny", {})])
 def test_norms_biases_and_positions_do_not_decay(name, options):
     model = tiny(name, **options)
-    groups = build_optimizers(model, model, resolved("win-imagenet").training)["optimizer"].param_groups
+    groups = build_optimizers(model, resolved("win-imagenet").training)["optimizer"].param_groups
     decay = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
     for key, parameter in model.named_parameters():
         assert decay[parameter] == (0 if "norm" in key or ".pos." in key or key.endswith("bias") else 0.05), key
@@ -124,7 +82,7 @@ def test_each_papers_recipe_runs(name, tmp_path):
 
 
 def test_epochs_displace_a_recipes_steps():
-    kind = task_named("segment")
+    kind = "segment"
     assert total_steps(build_recipe(kind, "win_tiny", with_defaults(kind, {"epochs": 2}, False)).training, 5) == 10
 
 

@@ -28,8 +28,8 @@ from tests.helpers import (
 from transom.engine.runs.folder import RunFolder, model_folder
 from transom.engine.training.stepper import Stepper
 from transom.files import read_json
-from transom.tasks.classify.task import Classify
-from transom.tasks.registry import task_named
+from transom.tasks.classify.task import Classifier, ClassObjective
+from transom.tasks.task import parts_of
 
 
 @pytest.mark.parametrize("model", ["win_tiny", "lgvit_tiny"])
@@ -55,7 +55,9 @@ def test_resuming_mid_epoch_is_exact_and_reads_no_skipped_sample(make, values, t
     data, values = make(tmp_path / "data"), values | {"epochs": 2, "device": "cpu"}
     whole = train_tiny(data, tmp_path / "whole", **values)
     interrupt(monkeypatch, 3, data, tmp_path / "broken", **values)
-    examples = on_call(monkeypatch, task_named(read_json(tmp_path / "broken/run.json")["request"]["task"]), "example")
+    examples = on_call(
+        monkeypatch, parts_of(read_json(tmp_path / "broken/run.json")["request"]["task"]).objective, "example"
+    )
     assert train_tiny(data, tmp_path / "broken", **values) == whole | {"resumed_from": 3}
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
     assert len(examples) == values.get("batch_size", 4) * (whole["steps"] - 3) > 0
@@ -123,9 +125,9 @@ def test_a_folder_in_other_use_is_refused(tmp_path):
 
 @pytest.mark.parametrize("bad_steps, stops", [(range(6, 99), True), ([6], False), ([10], False)])
 def test_a_lasting_non_finite_loss_stops_the_run_and_keeps_good_weights(bad_steps, stops, tmp_path, monkeypatch):
-    calls, loss = [], Classify.loss
+    calls, loss = [], ClassObjective.loss
     monkeypatch.setattr(
-        Classify, "loss", lambda *a: loss(*a) * (np.nan if (calls.append(1) or len(calls)) in bad_steps else 1)
+        ClassObjective, "loss", lambda *a: loss(*a) * (np.nan if (calls.append(1) or len(calls)) in bad_steps else 1)
     )
     if stops:
         with pytest.raises(transom.InputError, match="non-finite"):
@@ -219,7 +221,7 @@ def test_a_signal_during_scoring_saves_at_once_and_the_scoring_is_made_up_for(tm
     data, values = class_folders(tmp_path / "data"), {"epochs": 2, "device": "cpu", "threads": 1}
     train_tiny(data, tmp_path / "whole", **values)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        on_call(patch, Classify, "prepare", {10: lambda: signal.raise_signal(signal.SIGTERM)})  # 9 are for step 0
+        on_call(patch, Classifier, "prepare", {10: lambda: signal.raise_signal(signal.SIGTERM)})  # 9 are for step 0
         train_tiny(data, tmp_path / "broken", **values)
     saved = RunFolder(tmp_path / "broken").read_checkpoint()["progress"]
     assert (saved["step"], len(saved["history"])) == (5, 1)

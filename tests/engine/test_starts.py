@@ -28,7 +28,7 @@ def test_a_setting_that_is_no_shape_keeps_the_trained_head(detector, tmp_path, c
 
 @pytest.mark.parametrize(
     "values, reason",
-    [({"head_width": 24}, "its width is 16, not 24"), ({"task": "detect"}, "it is for the task instances")],
+    [({"head_width": 24}, "its head_width is 16, not 24"), ({"task": "detect"}, "it is for the task instances")],
 )
 def test_a_head_that_must_restart_says_so(values, reason, detector, tmp_path, capsys):
     data, source = detector

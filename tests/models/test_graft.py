@@ -6,13 +6,14 @@ import pytest
 import torch
 
 import transom
+from benchmarks.attention import attention_shares
 from tests.engine.helpers import on_call, random_swin
 from tests.helpers import class_folders, noise, save, snapshot, weights
 from transom.data.photos import readable_photos
 from transom.engine.graft.views import centre_crops, varied_batch
 from transom.files import read_json
 from transom.models import pretrained, swin_weights
-from transom.models.attention_probe import attention_shares, recorded_qkv
+from transom.models.attention_probe import recorded_qkv
 from transom.models.graft.copying import copy_swin
 from transom.models.graft.dino import DinoMatch, Readout
 from transom.models.graft.fit import Fit

@@ -6,7 +6,9 @@ import torch
 from transom.api.predicting.model import Model
 from transom.data.labels.objects import encode_mask
 from transom.models.spec import ModelSpec
-from transom.tasks.answers.predictions import LabelMap, Objects, Ranking, Tags
+from transom.tasks.answers.classes import Ranking, Tags
+from transom.tasks.answers.label_map import LabelMap
+from transom.tasks.answers.objects import Objects
 
 CLASSES = ["=1+1", "猫 <b>", "no"]
 
@@ -28,14 +30,14 @@ def _box(mask):
 
 
 class Scripted:
+    batch_size = 4
+
     def __init__(self, name):
         self.name, self.spec = name, ModelSpec(architecture="win_tiny", classes=CLASSES)
+        self.predictor = self
 
     def prepare(self, image):
         return (image[:2] > 200).numpy() & (image[2] < 60).numpy()
-
-    def predict_batch_size(self):
-        return 4
 
     def answer(self, prediction, threshold=None):
         return prediction
@@ -54,7 +56,7 @@ class Scripted:
             return LabelMap(np.select(list(masks), [0, 1], 2).astype(np.uint8))
         boxes = np.array([_box(masks[label]) for label in labels]).reshape(-1, 4)
         rles = [encode_mask(masks[label]) for label in labels] if self.name == "instances" else None
-        return Objects(boxes, np.array(labels, int), np.array(scores), rles)
+        return Objects.of(boxes, np.array(labels, int), np.array(scores), rles)
 
 
 def scripted(name, **_):

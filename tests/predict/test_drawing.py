@@ -7,15 +7,16 @@ from PIL import Image, ImageColor
 from transom.data.labels.objects import encode_mask
 from transom.report import drawing, fonts
 from transom.report.drawing import draw
+from transom.tasks.answers.classes import Ranking, Tags
+from transom.tasks.answers.objects import Objects
 from transom.tasks.answers.palette import class_colour
-from transom.tasks.answers.predictions import Objects, Ranking, Tags
 
 GREY = Image.new("RGB", (640, 480), (90, 90, 90))
 NAMES = ["black bishop", "white queen", "pawn"]
 
 
 def objects(boxes, masks=None):
-    return Objects(np.array(boxes, float), np.arange(len(boxes)) % 3, np.linspace(0.99, 0.4, len(boxes)), masks)
+    return Objects.of(np.array(boxes, float), np.arange(len(boxes)) % 3, np.linspace(0.99, 0.4, len(boxes)), masks)
 
 
 @pytest.fixture

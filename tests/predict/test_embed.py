@@ -21,7 +21,9 @@ def test_a_vector_is_timms_pooled_features_at_length_1(folder):
     model, images = transom.load(folder, precision="fp32"), [noise(), scene(0)[0]]
     network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
     with torch.no_grad():
-        pooled = network(torch.stack([model.task.prepare(torch.tensor(each).permute(2, 0, 1)) for each in images]))
+        pooled = network(
+            torch.stack([model.task.predictor.prepare(torch.tensor(each).permute(2, 0, 1)) for each in images])
+        )
     assert np.allclose(model.embed(images), pooled / pooled.norm(dim=1, keepdim=True), atol=1e-5)
 
 

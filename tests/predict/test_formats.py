@@ -21,12 +21,13 @@ from pycocotools.coco import COCO
 import transom
 from tests.helpers import save
 from tests.predict.scripted import CLASSES, painted
+from transom.data.dataset import Instance
 from transom.data.labels.masks import read_mask
 from transom.data.labels.objects import decode_mask, encode_mask
 from transom.data.loading import load_for_scoring
 from transom.outputs.label_studio import brush_rle
 from transom.outputs.outlines import polygon
-from transom.tasks.answers.predictions import Finding
+from transom.registry import labels_for
 
 pytestmark = pytest.mark.usefixtures("by_task_name")
 
@@ -67,7 +68,7 @@ def brush_pixels(code):
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12), elements=st.booleans(), fill=st.nothing()))
 def test_any_mask_is_one_exact_polygon_and_one_exact_brush(mask):
     assert np.array_equal(brush_pixels(brush_rle(encode_mask(mask)))[3::4], mask.ravel() * 255)
-    assert np.array_equal(filled(polygon(Finding(0, mask=encode_mask(mask))), *mask.shape), mask)
+    assert np.array_equal(filled(polygon(Instance(0, mask=encode_mask(mask))), *mask.shape), mask)
 
 
 def test_brush_code_splits_long_runs():
@@ -83,7 +84,7 @@ def test_pre_labels_are_read_back_to_the_pixel(task, formats, photos, tmp_path):
     checked = transom.check(tmp_path / "out")
     assert (checked["task"], checked["classes"]) == (task, CLASSES)
     assert bool(checked["unused"]) == (" " in formats)  # of several formats, only one is read
-    data, split = load_for_scoring(tmp_path / "out", task, "train", [])
+    data, split = load_for_scoring(tmp_path / "out", labels_for(task), "train", [])
     samples = {Path(sample.file).stem: sample for sample in data.splits[split]}
     for name, result in zip(NAMES, results, strict=True):
         assert np.array_equal(samples[name].image().permute(1, 2, 0), result.picture())
@@ -97,7 +98,7 @@ def test_pre_labels_are_read_back_to_the_pixel(task, formats, photos, tmp_path):
 @pytest.mark.parametrize("format", ["coco", "yolo", "labelme"])
 def test_a_segmenters_pre_labels_are_read_back_to_the_pixel(format, photos, tmp_path):
     results = transom.predict("segment", photos, out=tmp_path / "out", format=format)
-    data, split = load_for_scoring(tmp_path / "out", "segment", "train", [])
+    data, split = load_for_scoring(tmp_path / "out", "masks", "train", [])
     samples = {Path(sample.file).stem: sample for sample in data.splits[split]}
     for name, result in zip(NAMES, results, strict=True):
         ids = read_mask(samples[name], data.mask_codes, data.colour_masks)
@@ -107,7 +108,7 @@ def test_a_segmenters_pre_labels_are_read_back_to_the_pixel(format, photos, tmp_
 @pytest.mark.parametrize("task, labels", [("classify", {0}), ("tag", {0, 1})])
 def test_flags_are_read_back(task, labels, photos, tmp_path):
     transom.predict(task, photos, out=tmp_path / "out", format="labelme")
-    data, split = load_for_scoring(tmp_path / "out", task, "train", [])
+    data, split = load_for_scoring(tmp_path / "out", labels_for(task), "train", [])
     first = next(sample for sample in data.splits[split] if Path(sample.file).stem == "1")
     assert {data.classes[label] for label in first.tags or [first.label]} == {CLASSES[label] for label in labels}
 

@@ -89,8 +89,8 @@ def test_a_result_does_not_depend_on_its_batch(precision, folder):
     if precision == "int8" and not cpu_has_int8():
         pytest.skip("int8 needs AVX2")
     model, image, batches = transom.load(folder, precision=precision), noise(), []
-    predict = model.task.predict
-    model.task.predict = lambda run, prepared: batches.append(len(prepared)) or predict(run, prepared)
+    predict = model.task.predictor.predict
+    model.task.predictor.predict = lambda run, prepared: batches.append(len(prepared)) or predict(run, prepared)
     extremes = [np.zeros((300, 20, 3), np.uint8), np.full((9, 9, 3), 255, np.uint8)]
     among = model.predict([image, *extremes] * 3)[::3] + model.predict([image] * 9)[:1]
     assert batches == [3] * 6

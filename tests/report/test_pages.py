@@ -8,7 +8,7 @@ from transom.data.dataset import Sample
 from transom.engine.training.trainer import Progress
 from transom.report.plots import line_plot
 from transom.report.training import write_report
-from transom.tasks.base import Scores
+from transom.tasks.parts import Scores
 
 
 def assert_self_contained(page):
@@ -30,7 +30,7 @@ def test_an_unfinished_runs_page_needs_no_model_and_no_image(evaluated, trained,
     if evaluated:
         progress.history = [{"step": 5, "epoch": 1.0, "top1": 62.5}]
         progress.best_step, progress.best = 5, asdict(Scores({"top1": 62.5}, {"red": {"top1": 50.0}}, [0]))
-    write_report(tmp_path / "report.html", task, None, [Sample("gone.png")], None, progress, {"lr": 0.1})
+    write_report(tmp_path / "report.html", task.evaluator(None), None, [Sample("gone.png")], progress, {"lr": 0.1})
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "at step 7, before the run finished" in page and ("<b>62.5</b>" in page) == evaluated
 

@@ -4,11 +4,13 @@ from torchvision.ops import box_iou
 
 import transom
 from tests.helpers import coco_set, tiny, weights
+from tools.pretrain_head import write_head
 from transom.models.weights import read_tensors
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.assignment import assign
-from transom.tasks.detect.anchor_free.network import AnchorFree, AnchorFreeWithMasks, Cells
-from transom.tasks.detect.anchor_free.pretrained import SHIPPED, start_from, write_head
+from transom.tasks.detect.anchor_free.network import AnchorFree, AnchorFreeWithMasks, CellOutputs
+from transom.tasks.detect.anchor_free.pretrained import SHIPPED, start_from
+from transom.tasks.detect.settings import MaskHead
 
 POINTS = B.cell_centres(torch.zeros(1, 1, 10, 12), 8)
 
@@ -53,16 +55,20 @@ def test_a_speck_between_the_cells_gets_one_and_a_crowd_is_ignored():
 @pytest.mark.parametrize("box", [[98.0, 97, 103, 104], [10.0, 60, 150, 333], [-900.0, -1000, 1200, 1100]])
 def test_the_bins_that_minimise_the_loss_give_the_box(box):
     bins, box = torch.zeros(1, 1, 4, 16, requires_grad=True), torch.tensor([[box]])
-    cells = Cells(torch.zeros(1, 1, 1), bins, torch.tensor([[100.0, 100]]), torch.tensor([[32.0]]))
+    cells = CellOutputs(torch.zeros(1, 1, 1), bins, torch.tensor([[100.0, 100]]), torch.tensor([[32.0]]))
     (slope,) = torch.autograd.grad(cells.bin_loss(box).sum(), bins)
     wanted = (1 / 16 - 4 * slope).clamp(min=1e-12)  # the slope of a cross-entropy is the softmax less its target
     torch.testing.assert_close(cells._replace(bins=wanted.log()).boxes(), box, atol=0.05, rtol=0)
 
 
 def test_known_classes_start_from_their_rows_and_others_from_the_mean(tmp_path):
-    source = AnchorFreeWithMasks(tiny("win_tiny"), 3, 16, 2, True, 100, 32, False)
+    source = AnchorFreeWithMasks(
+        tiny("win_tiny"),
+        3,
+        MaskHead(head_width=16, head_convs=2, group_norm=True, detections=100, regions=32, box_voting=False),
+    )
     write_head(path := tmp_path / "head.safetensors", source.state_dict(), ["person", "traffic light", "bus"], "")
-    network = AnchorFree(tiny("lgvit_tiny"), 4, 16, 2, True, 100)
+    network = AnchorFree(tiny("lgvit_tiny"), 4, MaskHead(head_width=16, head_convs=2, group_norm=True, detections=100))
     start_from(network, ["Traffic_Lights", "raccoon", "pedestrian", "bus"], str(path))
     rows = source.class_logits.weight
     torch.testing.assert_close(
@@ -72,7 +78,7 @@ def test_known_classes_start_from_their_rows_and_others_from_the_mean(tmp_path):
 
 
 def test_a_head_of_another_shape_starts_at_random_and_says_so(capsys):
-    network = AnchorFree(tiny("win_tiny"), 2, 16, 2, True, 100)
+    network = AnchorFree(tiny("win_tiny"), 2, MaskHead(head_width=16, head_convs=2, group_norm=True, detections=100))
     before = {name: x.clone() for name, x in network.state_dict().items()}
     start_from(network, ["a", "b"], "coco")
     torch.testing.assert_close(network.state_dict(), before, atol=0, rtol=0)

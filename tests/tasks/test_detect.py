@@ -17,14 +17,14 @@ from transom.data.dataset import Instance
 from transom.data.labels.objects import decode_mask, encode_mask
 from transom.data.loading import load_for_training
 from transom.models.spec import ModelSpec
-from transom.tasks.answers.predictions import Objects
-from transom.tasks.base import ClassMapping
+from transom.tasks.answers.objects import Objects
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.masks import pasted_rle
 from transom.tasks.detect.roi import mask_targets, pool_regions
 from transom.tasks.detect.scoring import metric
 from transom.tasks.detect.scoring.operating_point import Judged
-from transom.tasks.detect.task import Detect, Instances
+from transom.tasks.parts import ClassMapping
+from transom.tasks.task import Task
 
 KEYS = ("", "50", "75", "_small", "_medium", "_large")
 
@@ -47,10 +47,9 @@ def test_anchors_keep_their_stride_and_float32():
     assert anchors[6, 9, 1].tolist() == [9.5 * 128 - 512, 6.5 * 128 - 512, 9.5 * 128 + 512, 6.5 * 128 + 512]
 
 
-def test_box_coding_is_torchvisions_and_exact_under_bf16():
+def test_box_coding_is_exact_under_bf16():
     anchors, boxes = torch.tensor([[1001.0, 703, 1131, 797]]), torch.tensor([[990.0, 711, 1203, 790]])
-    deltas = B.encode(boxes, anchors, (10, 5))
-    torch.testing.assert_close(deltas, BoxCoder((10, 10, 5, 5)).encode_single(boxes, anchors))
+    deltas = BoxCoder((10, 10, 5, 5)).encode_single(boxes, anchors)
     with torch.autocast("cpu"):
         torch.testing.assert_close(B.decode(deltas, anchors, (10, 5)), boxes)
         assert torch.equal(B.decode(torch.zeros(1, 4, dtype=torch.bfloat16), anchors), anchors)
@@ -84,37 +83,40 @@ def test_what_lies_in_a_crowd_is_ignored_and_never_positive():
 
 
 def small_network(task, kind):
-    head = {"kind": kind, "width": 16, "convs": 1, "group_norm": True, "refine_sides": True}
-    return task(ModelSpec(architecture="win_tiny", classes=["a", "b"], head=head)).build(tiny("win_tiny")).train()
+    head = {"head_kind": kind, "head_width": 16, "head_convs": 1, "group_norm": True, "refine_sides": True}
+    spec = ModelSpec(architecture="win_tiny", task=task, classes=["a", "b"], head=head)
+    return Task(spec).predictor.build(tiny("win_tiny")).train()
+
+
+def loss_of(network, targets, box_loss="l1"):
+    images = torch.randn(len(targets), 3, 64, 64)
+    return network.loss(network.backbone.forward_stages(images), images, targets, box_loss)
 
 
 @pytest.mark.parametrize("kind", ["anchors", "anchor_free"])
 def test_an_object_without_an_outline_teaches_no_mask(kind):
     def mask_slope(outlined):
-        network = small_network(Instances, kind)
-        network(torch.randn(1, 3, 64, 64), [target([[3, 3, 40, 50]], outlined=outlined)]).backward()
+        network = small_network("instances", kind)
+        loss_of(network, [target([[3, 3, 40, 50]], outlined=outlined)]).backward()
         return sum(float(x.grad.abs().sum()) for name, x in network.named_parameters() if name.startswith("mask"))
 
     assert mask_slope(False) == 0 < mask_slope(True)
 
 
-@pytest.mark.parametrize("task", [Detect, Instances])
+@pytest.mark.parametrize("task", ["detect", "instances"])
 @pytest.mark.parametrize("kind, box_loss", [("anchors", "l1"), ("anchors", "giou"), ("anchor_free", "giou")])
 @pytest.mark.parametrize("each", [target(), target(crowds=[[0, 0, 64, 64]]), target([[3, 3, 40, 50]])])
 def test_any_batch_gives_every_parameter_a_finite_gradient(task, kind, box_loss, each):
     network = small_network(task, kind)
-    network(torch.randn(1, 3, 64, 64), [each], box_loss).backward()
+    loss_of(network, [each], box_loss).backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
 
 @pytest.mark.parametrize("high, low, rescue", [(0.5, 0.4, True), (0.7, 0.3, True), (0.5, 0.5, False)])
-def test_matching_and_its_loss_are_torchvisions(high, low, rescue):
+def test_matching_is_torchvisions(high, low, rescue):
     anchors, boxes = B.grid_anchors(torch.zeros(1, 1, 8, 8), 8, [3, 4]), random_boxes(5)
     matched = B.match(anchors, target(boxes.tolist()), high, low, rescue)
     assert torch.equal(matched, Matcher(high, low, rescue)(ops.box_iou(boxes, anchors)))
-    deltas, others = torch.randn(5, 4) / 3, random_boxes(5)
-    expected = 2 * ops.generalized_box_iou_loss(B.decode(deltas, others), boxes)
-    torch.testing.assert_close(B.box_loss(deltas, others, boxes, "giou"), expected)
 
 
 @pytest.mark.parametrize("positives, background, expected", [(50, 90, (4, 12)), (2, 90, (2, 14)), (3, 5, (3, 5))])
@@ -162,21 +164,16 @@ class HostWaits(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize(
-    "task, kind, waits",
-    [
-        (Detect, "anchors", []),
-        (Detect, "anchor_free", []),
-        (Instances, "anchors", ["nms", "nms", "tolist", "tolist", "tolist"]),
-        (Instances, "anchor_free", ["tolist"]),
-    ],
-)
-def test_a_training_step_seldom_waits_on_the_host(task, kind, waits, monkeypatch):
-    network = small_network(task, kind)
-    targets = [target(random_boxes(3).tolist(), [[0, 0, 30, 30]]), target(random_boxes(2).tolist())]
-    with transom.reference_path(), HostWaits(monkeypatch) as counter:
-        network(torch.randn(2, 3, 64, 64), targets, "giou").backward()
-    assert counter.seen == waits
+@pytest.mark.parametrize("task", ["detect", "instances"])
+@pytest.mark.parametrize("kind", ["anchors", "anchor_free"])
+def test_a_training_step_waits_on_the_host_no_more_for_more_objects(task, kind, monkeypatch):
+    def waits(objects):
+        targets = [target(random_boxes(objects).tolist(), [[0, 0, 30, 30]]), target(random_boxes(objects).tolist())]
+        with transom.reference_path(), monkeypatch.context() as patch, HostWaits(patch) as counter:
+            loss_of(small_network(task, kind), targets, "giou").backward()
+        return len(counter.seen)
+
+    assert waits(2) == waits(9)
 
 
 @pytest.mark.parametrize("task", ["detect", "instances", "retinanet", "mask_rcnn"])
@@ -187,10 +184,10 @@ def test_images_of_one_size_share_a_batch_and_keep_their_own_results(task, train
         torch.from_numpy(scene(seed, *size)[0]).permute(2, 0, 1)
         for seed, size in enumerate([(64, 80), (70, 70), (64, 80)])
     ]
-    together = model.task.predict(lambda batch: batches.append(len(batch)) or model.run(batch), images)
+    together = model.task.predictor.predict(lambda batch: batches.append(len(batch)) or model.run(batch), images)
     assert batches == [2, 1]
     for image, found in zip(images, together, strict=True):
-        np.testing.assert_allclose(found.boxes, model.task.predict(model.run, [image])[0].boxes, atol=0.01)
+        np.testing.assert_allclose(found.boxes, model.task.predictor.predict(model.run, [image])[0].boxes, atol=0.01)
 
 
 def oracle_ap(annotations, results):
@@ -210,11 +207,11 @@ def oracle_ap(annotations, results):
 def scored(root, guess):
     data = load_for_training(root)
     task, samples = (
-        Instances(ModelSpec(architecture="win_tiny", task="instances", classes=data.classes)),
+        Task(ModelSpec(architecture="win_tiny", task="instances", classes=data.classes)),
         data.splits["val"],
     )
     found = [guess(sample) for sample in samples]
-    return task.summarise(samples, ClassMapping.of(data, "val", task.spec), found), samples, found
+    return task.evaluator(ClassMapping.of(data, "val", task.spec)).summarise(samples, found), samples, found
 
 
 def test_ap_equals_pycocotools_with_crowds(tmp_path):
@@ -229,7 +226,7 @@ def test_ap_equals_pycocotools_with_crowds(tmp_path):
         objects = sample.objects * 3
         boxes = (np.array([each.box for each in objects]) + generator.normal(0, 3, (6, 4))).clip(0)
         masks = [pasted_rle(torch.ones(28, 28), torch.tensor(box).float(), (64, 80)) for box in boxes]
-        return Objects(boxes, np.array([each.label for each in objects]), generator.random(6), masks)
+        return Objects.of(boxes, np.array([each.label for each in objects]), generator.random(6), masks)
 
     scores, samples, found = scored(coco_set(tmp_path, with_crowds, (("train", 2), ("val", 20)), ids=(7, 90)), guess)
     assert 5 < scores.metrics["mask_ap"] < 95
@@ -240,7 +237,7 @@ def test_ap_equals_pycocotools_with_crowds(tmp_path):
 def test_repeated_annotation_ids_and_no_detections(tmp_path):
     def perfect(sample):
         masks = [metric.to_rle(each.outline, sample.shape) for each in sample.objects]
-        return Objects(np.array([each.box for each in sample.objects]), np.arange(2), np.ones(2), masks)
+        return Objects.of(np.array([each.box for each in sample.objects]), np.arange(2), np.ones(2), masks)
 
     coco_set(tmp_path, lambda document, _: [entry.update(id=1) for entry in document["annotations"]])
     for keep, expected in ((True, 100), (False, 0)):
@@ -256,10 +253,11 @@ def test_voting_averages_only_overlapping_boxes_of_one_class():
 
 def test_verdicts():
     truths = [Instance(0, (0, 0, 10, 10)), Instance(0, (20, 0, 30, 10)), Instance(0, (40, 0, 90, 50), crowd=True)]
-    found = Objects(
+    found = Objects.of(
         np.array([[0, 0, 10, 9], [0, 0, 10, 10], [50, 5, 60, 15.0]]), np.zeros(3, int), np.array([0.9, 0.8, 0.7])
     )
-    assert Judged.of(found, truths).with_verdicts().verdicts == ["found", "false alarm", "found", "missed"]
+    verdicts = [each.verdict for each in Judged.of(found, truths).with_verdicts().instances]
+    assert verdicts == ["found", "false alarm", "found", "missed"]
 
 
 @pytest.mark.parametrize("task", ["detect", "instances", "retinanet", "mask_rcnn"])

@@ -11,24 +11,23 @@ import transom
 from tests.helpers import scene, write
 from transom.data.dataset import Instance, Sample
 from transom.models.spec import Calibration, ModelSpec
-from transom.tasks.answers.predictions import Objects
-from transom.tasks.base import ClassMapping
-from transom.tasks.classify.task import Classify
+from transom.tasks.answers.objects import Objects
 from transom.tasks.detect.defaults import classes_overlap
-from transom.tasks.detect.task import Detect
+from transom.tasks.parts import ClassMapping
+from transom.tasks.task import Task
 
 
 def detector(**calibration):
     spec = ModelSpec(
         architecture="win_tiny", task="detect", classes=list("abcd"), calibration=Calibration(**calibration)
     )
-    return Detect(spec)
+    return Task(spec)
 
 
 def objects(*rows):
     """Each row is a label, a score and a box."""
     labels, scores, boxes = zip(*rows, strict=True)
-    return Objects(np.array(boxes, np.float32), np.array(labels), np.array(scores, np.float32))
+    return Objects.of(np.array(boxes, np.float32), np.array(labels), np.array(scores, np.float32))
 
 
 def sample_of(*annotations):
@@ -92,10 +91,10 @@ def oracle_rates(samples, found, threshold):
 
 def test_the_stored_threshold_has_the_best_f1_as_pycocotools_matches():
     samples, found = noisy_detections()
-    task, _ = detector().calibrated(samples, MAPPING, found)
-    scores = task.summarise(samples, MAPPING, found)
+    task, _ = detector().evaluator(MAPPING).calibrated(samples, found)
+    scores = task.summarise(samples, found)
     assert scores.metrics["threshold"] == task.spec.calibration.threshold != 0.3
-    expected = oracle_rates(samples, found, task.threshold)
+    expected = oracle_rates(samples, found, task.predictor.threshold)
     assert {key: scores.metrics[key] for key in expected} == pytest.approx(expected)
     curve = dict(zip(scores.by_threshold["threshold"], scores.by_threshold["f1"], strict=True))
     for threshold in (0.1, 0.3, 0.5, 0.7, 0.9):
@@ -105,33 +104,33 @@ def test_the_stored_threshold_has_the_best_f1_as_pycocotools_matches():
 
 def test_a_clear_gap_in_the_scores_gets_a_threshold_in_its_middle():
     found = objects((0, 0.9, A), (0, 0.3, B))
-    assert detector().calibrated([sample_of(Instance(0, A))], MAPPING, [found])[0].threshold == pytest.approx(
-        0.6, abs=0.02
-    )
+    assert detector().evaluator(MAPPING).calibrated([sample_of(Instance(0, A))], [found])[
+        0
+    ].predictor.threshold == pytest.approx(0.6, abs=0.02)
 
 
 def test_the_confusion_matrix_has_wrong_classes_misses_and_false_alarms():
     sample = sample_of(Instance(0, A), Instance(1, B), Instance(2, C))
     found = objects((0, 0.9, A), (3, 0.8, B), (0, 0.7, (0, 100, 20, 120)), (2, 0.1, C))
-    scores = detector().summarise([sample], MAPPING, [found])
+    scores = detector().evaluator(MAPPING).summarise([sample], [found])
     assert scores.confusion["labels"] == ["a", "b", "c", "d", "(nothing)"]
     assert np.argwhere(scores.confusion["counts"]).tolist() == [[0, 0], [1, 3], [2, 4], [4, 0]]
     assert [scores.metrics[key] for key in ("precision", "recall", "f1")] == pytest.approx([100 / 3] * 3)
-    review = detector().review(sample, MAPPING, found)
+    review = detector().evaluator(MAPPING).review(sample, found)
     assert review.row == {"found": 1, "missed": 2, "false_alarms": 2}
     assert (review.doubt, review.reason) == (pytest.approx(0.8), "an object labelled b looks like d (80%)")
 
 
 def test_an_unlabelled_object_is_a_stronger_doubt_than_a_second_box_on_a_labelled_one():
     found = objects((0, 0.95, A), (0, 0.9, (0, 0, 20, 8)), (0, 0.6, B))
-    assert detector().review(sample_of(Instance(0, A)), MAPPING, found).doubt == pytest.approx(0.6)
+    assert detector().evaluator(MAPPING).review(sample_of(Instance(0, A)), found).doubt == pytest.approx(0.6)
 
 
 def test_one_object_gets_one_answer_unless_the_training_data_overlaps():
     found = objects((2, 0.9, A), (0, 0.8, (0, 0, 20, 21)), (1, 0.7, A), (3, 0.6, A), (3, 0.5, B), (3, 0.35, C))
-    assert detector(threshold=0.4, classes_overlap=False).answer(found).labels.tolist() == [2, 3]
-    assert detector(threshold=0.4, classes_overlap=False).answer(found, 0.95).labels.tolist() == []
-    assert len(detector().answer(found).labels) == 6  # a model that stored neither
+    assert detector(threshold=0.4, classes_overlap=False).predictor.answer(found).labels.tolist() == [2, 3]
+    assert detector(threshold=0.4, classes_overlap=False).predictor.answer(found, 0.95).labels.tolist() == []
+    assert len(detector().predictor.answer(found).labels) == 6  # a model that stored neither
     assert not classes_overlap([sample_of(Instance(0, A), Instance(1, B), Instance(1, B))])
     assert classes_overlap([sample_of(Instance(0, A), Instance(1, (0, 0, 20, 22)))])
 
@@ -152,24 +151,28 @@ def test_training_stores_the_operating_point_and_predict_uses_it(trained, tmp_pa
 def test_the_temperature_undoes_a_known_miscalibration(classes, sharpness):
     logits = 3 * torch.randn(3000, classes)
     samples = [Sample("a.png", int(label)) for label in torch.multinomial(logits.softmax(1), 1)]
-    task = Classify(ModelSpec(architecture="win_tiny", classes=list(map(str, range(classes)))))
+    task = Task(ModelSpec(architecture="win_tiny", classes=list(map(str, range(classes)))))
     mapping = ClassMapping(list(range(classes)), {}, False)
 
     def rankings(task):
-        return task.predict(lambda rows: {"logits": rows * sharpness}, list(logits))
+        return task.predictor.predict(lambda rows: {"logits": rows * sharpness}, list(logits))
 
-    fitted, measures = task.calibrated(samples, mapping, rankings(task))
+    fitted, measures = task.evaluator(mapping).calibrated(samples, rankings(task))
     assert fitted.spec.calibration.temperature == pytest.approx(sharpness, rel=0.1)
     before, foretold, after = (
-        each.summarise(samples, mapping, found).metrics["ece"]
-        for each, found in ((task, rankings(task)), (fitted, measures), (fitted, rankings(fitted)))
+        each.summarise(samples, found).metrics["ece"]
+        for each, found in ((task.evaluator(mapping), rankings(task)), (fitted, measures), (fitted, rankings(fitted)))
     )
     assert before > 10 and after < 3 and foretold == pytest.approx(after, abs=1)
 
 
 def test_a_few_right_answers_do_not_prove_certainty_and_a_threshold_makes_unsure():
-    task = Classify(ModelSpec(architecture="win_tiny", classes=["a", "b"]))
-    found = task.predict(lambda rows: {"logits": rows}, [torch.tensor([1.0, 0])] * 8)
-    fitted, measures = task.calibrated([Sample("a.png", 0)] * 8, MAPPING, found)
+    task = Task(ModelSpec(architecture="win_tiny", classes=["a", "b"]))
+    found = task.predictor.predict(lambda rows: {"logits": rows}, [torch.tensor([1.0, 0])] * 8)
+    fitted, measures = task.evaluator(MAPPING).calibrated([Sample("a.png", 0)] * 8, found)
     assert measures[0].scores[0] == pytest.approx(0.9, abs=0.01)
-    assert [fitted.answer(measures[0], threshold).unsure for threshold in (None, 0.8, 0.95)] == [False, False, True]
+    assert [fitted.predictor.answer(measures[0], threshold).unsure for threshold in (None, 0.8, 0.95)] == [
+        False,
+        False,
+        True,
+    ]

@@ -5,6 +5,7 @@ from tests.helpers import tiny
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.network import AnchorFree
 from transom.tasks.detect.anchor_free.refiner import SideRefiner, jittered, moved, reach_of, side_loss, strips
+from transom.tasks.detect.settings import MaskHead
 
 BOXES = torch.tensor([[40.0, 50, 90, 170], [100, 30, 200, 60]])
 
@@ -37,7 +38,11 @@ def test_a_specks_sides_never_cross():
 @torch.no_grad()
 def test_a_new_refiner_moves_nothing():
     network, images = (
-        AnchorFree(tiny("win_tiny"), 1, 16, 2, True, 20, refine_sides=True).eval(),
+        AnchorFree(
+            tiny("win_tiny"),
+            1,
+            MaskHead(head_width=16, head_convs=2, group_norm=True, detections=20, refine_sides=True),
+        ).eval(),
         torch.randn(1, 3, 70, 90),
     )
     network.class_logits.bias.zero_()
@@ -73,7 +78,9 @@ def test_it_learns_to_find_the_sides_of_new_rectangles():
 
 @torch.no_grad()
 def test_boxes_that_meet_or_leave_the_image_are_dropped(monkeypatch):
-    network = AnchorFree(tiny("win_tiny"), 1, 16, 2, True, 4, refine_sides=True).eval()
+    network = AnchorFree(
+        tiny("win_tiny"), 1, MaskHead(head_width=16, head_convs=2, group_norm=True, detections=4, refine_sides=True)
+    ).eval()
     network.class_logits.bias.zero_()
     places = torch.tensor([[5.0, 5, 40, 40], [6, 5, 40, 41], [-3, 10, -1, 12], [30, 30, 99, 60], [0, 0, 0, 0]])
     monkeypatch.setattr("transom.tasks.detect.anchor_free.refiner.moved", lambda boxes, logits: places)

@@ -14,29 +14,29 @@ import transom
 from tests.helpers import mask_folders, noise, scene, tiny
 from transom.data.dataset import DataSet, Instance, Sample
 from transom.data.loading import load_for_training
-from transom.engine.recipe import read_recipe
+from transom.engine.recipe import read_recipe, settings_from
 from transom.models.spec import ModelSpec, Preprocessing
-from transom.tasks.answers.predictions import Objects
-from transom.tasks.base import COUNTS, ClassMapping
-from transom.tasks.detect.task import Detect, Instances
+from transom.tasks.answers.objects import Objects
 from transom.tasks.detect.tiling import detect_in_tiles
 from transom.tasks.detect.transforms import augment
+from transom.tasks.parts import COUNTS, ClassMapping
 from transom.tasks.pixels import centre_crop, normalise, scale_for, scaled, seed_everything
 from transom.tasks.scale import measure_sizes, scale_notice, working_shape
-from transom.tasks.segment.task import Segment
+from transom.tasks.task import Task, parts_of
 
 
 def resolved(kind, data, recipe=None, **values):
-    known = read_recipe(kind.name) | (read_recipe(recipe) if recipe else {}) | values
-    settings = kind.settings_type(**{key: known[key] for key in kind.settings_type.model_fields if key in known})
-    first = kind.resolve_settings(settings, data)
-    assert kind.resolve_settings(first.settings, data) == first
+    known = read_recipe(kind) | (read_recipe(recipe) if recipe else {}) | values
+    objective = parts_of(kind).objective
+    first = objective.resolve(settings_from(objective.settings_type, known), data)
+    assert objective.resolve(first.settings, data) == first
     return first
 
 
 def task_for(kind, found):
-    fields = {"head": found.head, "preprocessing": found.preprocessing}
-    return kind(ModelSpec(architecture="win_tiny", task=kind.name, classes=["a"], **fields))
+    head = found.settings.model_dump(include=set(parts_of(kind).predictor.head_type.model_fields))
+    fields = {"head": head, "preprocessing": found.preprocessing}
+    return Task(ModelSpec(architecture="win_tiny", task=kind, classes=["a"], **fields))
 
 
 def square(x, y, side):
@@ -68,44 +68,50 @@ def test_the_centre_crop_is_timms(shape, mode):
     )
 
 
-@pytest.mark.parametrize("kind", [Detect, Instances])
+@pytest.mark.parametrize("kind", ["detect", "instances"])
 @pytest.mark.parametrize("head_kind", ["anchor_free", "anchors"])
 def test_two_hundred_objects_are_all_reported_and_scored(kind, head_kind):
     data = grid_set((600, 600), 38, 200)
     found = resolved(kind, data, head_kind=head_kind, head_width=16)
     assert found.head["detections"] == 300 and found.head.get("proposals", 900) == 900
     task = task_for(kind, found)
-    network = task.build(tiny("win_tiny")).eval()
+    network = task.predictor.build(tiny("win_tiny")).eval()
     for name, parameter in network.named_parameters():
         if name.endswith(("cls_logits.bias", "class_logits.bias")):
             parameter.data.zero_()
     with torch.no_grad():
         assert 200 < len(network(torch.randn(1, 3, 320, 320))[0]) <= 300
     samples = data.splits["train"]
-    perfect = Objects(np.array([each.box for each in samples[0].objects], np.float32), np.zeros(200, int), np.ones(200))
-    scores = task_for(Detect, resolved(Detect, data)).summarise(samples, ClassMapping([0], {}, False), [perfect] * 3)
+    perfect = Objects.of(
+        np.array([each.box for each in samples[0].objects], np.float32), np.zeros(200, int), np.ones(200)
+    )
+    scores = (
+        task_for("detect", resolved("detect", data))
+        .evaluator(ClassMapping([0], {}, False))
+        .summarise(samples, [perfect] * 3)
+    )
     assert (scores.metrics["box_ap"], scores.metrics["recall"]) == pytest.approx((100, 100))
 
 
-@pytest.mark.parametrize("kind, recipe", [(Detect, "lgvit-coco"), (Instances, "win-coco")])
+@pytest.mark.parametrize("kind, recipe", [("detect", "lgvit-coco"), ("instances", "win-coco")])
 def test_the_papers_recipes_keep_their_limit_anchors_and_whole_images(kind, recipe):
     found = resolved(kind, grid_set((3000, 4000), 12, 200), recipe)
     assert (found.head["detections"], found.head["anchor_size"], found.preprocessing.tile) == (100, 32, None)
 
 
 def test_only_small_objects_in_large_images_get_crops_and_tiles():
-    small = resolved(Detect, grid_set((3000, 4000), 12, 30))
+    small = resolved("detect", grid_set((3000, 4000), 12, 30))
     assert small.preprocessing.size is None and small.preprocessing.scale * 12 == pytest.approx(16, abs=0.1)
     assert small.preprocessing.tile == 2 * small.settings.image_size == 640 and small.head["anchor_size"] < 16
     for shape, side in (((3000, 4000), 400), ((480, 640), 20), ((64, 80), 12)):
-        assert resolved(Detect, grid_set(shape, side, 9)).preprocessing.tile is None
+        assert resolved("detect", grid_set(shape, side, 9)).preprocessing.tile is None
 
 
 @pytest.mark.parametrize("shape, side", [((1500, 2000), 12), ((200, 300), 50)])
 @pytest.mark.parametrize("flip", [0, 1])
 def test_boxes_and_masks_stay_on_their_objects_in_crops_and_flips(shape, side, flip):
     data = grid_set(shape, side, 7)
-    found = resolved(Instances, data, flip=flip, photometric=0)
+    found = resolved("instances", data, flip=flip, photometric=0)
     image, objects = torch.zeros(3, *shape, dtype=torch.uint8), data.splits["train"][0].objects
     for x0, y0, x1, y1 in (each.box for each in objects):
         image[:, y0:y1, x0:x1] = 255
@@ -149,7 +155,7 @@ def test_an_image_of_one_tile_keeps_what_its_detector_kept():
 
 
 def test_a_tiled_detector_answers_in_the_images_own_pixels():
-    task = task_for(Detect, resolved(Detect, grid_set((1500, 2000), 12, 30)))
+    task = task_for("detect", resolved("detect", grid_set((1500, 2000), 12, 30)))
     image = torch.zeros(3, 1500, 2000, dtype=torch.uint8)
     image[:, 1200:1212, 1701:1713] = 255
 
@@ -159,7 +165,9 @@ def test_a_tiled_detector_answers_in_the_images_own_pixels():
         joined = {name: torch.cat([each[name] for each in found]) for name in found[0]}
         return joined | {COUNTS: torch.tensor([len(each["boxes"]) for each in found])}
 
-    np.testing.assert_allclose(task.predict(run, [task.prepare(image)])[0].boxes, [[1701, 1200, 1713, 1212]], atol=1)
+    np.testing.assert_allclose(
+        task.predictor.predict(run, [task.predictor.prepare(image)])[0].boxes, [[1701, 1200, 1713, 1212]], atol=1
+    )
 
 
 @pytest.mark.parametrize("widths, scale", [((2, 2), 2), ((5, 6), 1.5)])
@@ -169,9 +177,9 @@ def test_thin_classes_are_segmented_at_a_larger_size(widths, scale, tmp_path):
         return (across < np.array(widths)[line % 2]).astype(np.uint8)
 
     lines = mask_folders(tmp_path / "lines", encode=slanted_lines)
-    assert resolved(Segment, load_for_training(lines)).preprocessing.scale == scale
-    assert resolved(Segment, load_for_training(lines), scale=1).preprocessing.scale == 1
-    assert resolved(Segment, load_for_training(mask_folders(tmp_path / "blocks"))).preprocessing.scale == 1
+    assert resolved("segment", load_for_training(lines)).preprocessing.scale == scale
+    assert resolved("segment", load_for_training(lines), scale=1).preprocessing.scale == 1
+    assert resolved("segment", load_for_training(mask_folders(tmp_path / "blocks"))).preprocessing.scale == 1
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -14,20 +16,20 @@ from transom.data.labels.masks import read_mask
 from transom.data.loading import load_for_training
 from transom.engine.recipe import build_recipe, with_defaults
 from transom.models.spec import ModelSpec, Preprocessing
-from transom.tasks.answers.predictions import LabelMap
-from transom.tasks.base import ClassMapping
+from transom.tasks.answers.label_map import LabelMap
+from transom.tasks.parts import ClassMapping
 from transom.tasks.pixels import seed_everything
 from transom.tasks.segment import tiling
 from transom.tasks.segment.losses import dice, spaced
-from transom.tasks.segment.task import Segment
 from transom.tasks.segment.transforms import augment
 from transom.tasks.segment.upernet import UPerHead, to_pixels
+from transom.tasks.task import Task, parts_of
 
 
 def segmenter(classes=("ground", "red", "green"), tile=None, **options):
-    spec = ModelSpec(architecture="win_tiny", task="segment", classes=list(classes), head={"width": 16})
+    spec = ModelSpec(architecture="win_tiny", task="segment", classes=list(classes), head={"head_width": 16})
     spec.preprocessing = Preprocessing(size=None, tile=tile, interpolation="bilinear")
-    return Segment(spec, **options)
+    return Task(spec, **options)
 
 
 @pytest.mark.parametrize("size", [(33, 47), (225, 260)])
@@ -61,11 +63,11 @@ def test_miou_equals_an_outside_one_and_leaves_out_absent_classes(tmp_path):
     )
     data = load_for_training(tmp_path)
     task, samples = segmenter(data.classes), data.splits["val"]
-    mapping = ClassMapping.of(data, "val", task.spec)
+    evaluator = task.evaluator(ClassMapping.of(data, "val", task.spec))
     truth = np.stack([read_mask(sample, data.mask_codes, False) for sample in samples])
     guess = np.roll(truth, 3, 2).clip(max=4)
-    scores = task.summarise(
-        samples, mapping, [task.measure(s, mapping, LabelMap(g)) for s, g in zip(samples, guess, strict=True)]
+    scores = evaluator.summarise(
+        samples, [evaluator.measure(s, LabelMap(g)) for s, g in zip(samples, guess, strict=True)]
     )
     stats = metrics.get_stats(torch.tensor(guess).long(), torch.tensor(truth).long(), "multiclass", 255, num_classes=5)
     expected = metrics.iou_score(*(part.sum(0) for part in stats), zero_division=float("nan"))
@@ -77,10 +79,12 @@ def test_miou_equals_an_outside_one_and_leaves_out_absent_classes(tmp_path):
 def test_one_all_ignored_crop_trains():
     task = segmenter()
     network, settings = (
-        task.build(tiny("win_tiny")).train(),
-        build_recipe(Segment, "win_tiny", with_defaults(Segment, {}, False)).settings,
+        task.predictor.build(tiny("win_tiny")).train(),
+        build_recipe("segment", "win_tiny", with_defaults("segment", {}, False)).settings,
     )
-    loss = task.loss(network, [torch.randn(1, 3, 32, 32), torch.full((1, 32, 32), 255)], settings)
+    loss = task.objective(settings, None).loss(
+        network, network.backbone, [torch.randn(1, 3, 32, 32), torch.full((1, 32, 32), 255)]
+    )
     loss.backward()
     assert loss == 0 and all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
@@ -92,11 +96,12 @@ def test_balancing_the_classes_leaves_their_odds_alone_and_a_users_weights_do_no
 
     def gradient_at_the_shares(**values):
         values |= {"dice_weight": 0, "loss_spacing": 1, "class_balance": 1}
-        asked = build_recipe(Segment, "win_tiny", with_defaults(Segment, values, False)).settings
+        asked = build_recipe("segment", "win_tiny", with_defaults("segment", values, False)).settings
         logits = shares.log().requires_grad_()
         maps = logits[None, :, None, None].expand(1, 3, 5, 5), torch.zeros(1, 3, 2, 2)
-        settings = Segment.resolve_settings(asked, data).settings
-        segmenter().loss(lambda images, auxiliary: maps, [torch.zeros(1, 3, 20, 20), ids], settings).backward()
+        settings = parts_of("segment").objective.resolve(asked, data).settings
+        network = SimpleNamespace(both_heads=lambda _: maps, forward_stages=lambda _: [])
+        segmenter().objective(settings, None).loss(network, network, [torch.zeros(1, 3, 20, 20), ids]).backward()
         return settings, logits.grad
 
     settings, gradient = gradient_at_the_shares()
@@ -124,7 +129,7 @@ def test_rare_crops_find_a_speck_and_stay_aligned():
     image, mask = torch.zeros(3, 500, 700, dtype=torch.uint8), np.zeros((500, 700), np.uint8)
     image[:, 490:, 300:310], mask[490:, 300:310] = 255, 1
     values = {"rare_crops": 1, "image_size": 64, "photometric": 0, "scale_range": [1, 1]}
-    settings = build_recipe(Segment, "win_tiny", with_defaults(Segment, values, False)).settings
+    settings = build_recipe("segment", "win_tiny", with_defaults("segment", values, False)).settings
     seed_everything(0)
     crops = [augment(image, mask, settings, Preprocessing(size=None)) for _ in range(20)]
     assert sum(bool(ids.any()) for _, ids in crops) >= 17
@@ -173,7 +178,7 @@ def test_multi_scale_and_flip_run_twelve_views_and_keep_the_picture():
         shapes.append(batch.shape[3])
         return {"coarse_logits": local_logits(batch)}
 
-    (found,) = segmenter(multi_scale=True, flip=True).predict(run, [image])
+    (found,) = segmenter(multi_scale=True, flip=True).predictor.predict(run, [image])
     assert shapes == [width for width in (48, 72, 96, 120, 144, 168) for _ in range(2)]
     assert (found.ids[:, :30] == 0).all() and (found.ids[:, 34:] == 2).all()
 

@@ -11,18 +11,18 @@ import transom
 from tests.helpers import COLOURS, striped_set, tags_of
 from transom.data.dataset import Sample
 from transom.models.spec import Calibration, ModelSpec
-from transom.tasks.answers.predictions import Tags
-from transom.tasks.base import ClassMapping
+from transom.tasks.answers.classes import Tags
+from transom.tasks.parts import ClassMapping
 from transom.tasks.tag.metric import best_thresholds
 from transom.tasks.tag.probe import fit_tags
-from transom.tasks.tag.task import Tag
+from transom.tasks.task import Task
 
 NAMES = list(COLOURS)
 
 
 def tagger(thresholds=()):
     calibration = Calibration(class_thresholds=thresholds)
-    return Tag(ModelSpec(architecture="win_tiny", task="tag", classes=NAMES, calibration=calibration))
+    return Task(ModelSpec(architecture="win_tiny", task="tag", classes=NAMES, calibration=calibration))
 
 
 @given(st.integers(0, 2**32), st.integers(2, 40), st.sampled_from([1, 2, 6]))
@@ -32,7 +32,7 @@ def test_the_metrics_are_scikit_learns(seed, images, decimals):
     truth[0, 1] = True
     # The data lists its classes in another order than the model.
     samples = [Sample("", tags=tuple(np.flatnonzero(row[::-1]))) for row in truth]
-    found = tagger([0.2, 0.5, 0.7]).summarise(samples, ClassMapping([2, 1, 0], {}, False), list(scores))
+    found = tagger([0.2, 0.5, 0.7]).evaluator(ClassMapping([2, 1, 0], {}, False)).summarise(samples, list(scores))
     present, reported = np.flatnonzero(truth.any(0)), scores >= [0.2, 0.5, 0.7]
     each = [100 * average_precision_score(truth[:, label], scores[:, label]) for label in present]
     assert [row["ap"] for row in found.per_class.values() if row["ap"] is not None] == pytest.approx(each)
@@ -56,14 +56,17 @@ def test_a_common_tag_gets_its_own_threshold_and_a_rare_one_the_shared():
 
 def test_each_tag_is_reported_from_its_own_threshold():
     task, prediction = tagger([0.1, 0.9, 0.5]), Tags([1, 2, 0], [0.8, 0.5, 0.2])
-    assert task.answer(prediction) == Tags([2, 0], [0.5, 0.2])
-    assert task.answer(prediction, 0.6) == Tags([1], [0.8]) and task.answer(prediction, 0) == prediction
-    assert tagger().answer(prediction).labels == [1, 2]
+    assert task.predictor.answer(prediction) == Tags([2, 0], [0.5, 0.2])
+    assert (
+        task.predictor.answer(prediction, 0.6) == Tags([1], [0.8])
+        and task.predictor.answer(prediction, 0) == prediction
+    )
+    assert tagger().predictor.answer(prediction).labels == [1, 2]
     with pytest.raises(transom.InputError, match="each of the 3 classes"):
         tagger([0.5])
     ours = {"logits": torch.tensor([[0.2, 0.8, 0.6]]).logit()}
-    assert task.final_outputs(ours, (1, 1))["tags"].tolist() == [0, 2]
-    assert task.same_answers(ours, {"logits": torch.tensor([[0.3, 0.1, 0.4]]).logit()}).tolist() == [True, False]
+    assert task.export.final_outputs(ours, (1, 1))["tags"].tolist() == [0, 2]
+    assert task.export.same_answers(ours, {"logits": torch.tensor([[0.3, 0.1, 0.4]]).logit()}).tolist() == [True, False]
 
 
 @pytest.mark.parametrize("spread", [0.01, 1])

@@ -17,7 +17,7 @@ from transom.engine.measure import Contender, count_macs, kept_mib, matmul_rate,
 from transom.errors import InputError, require_extra
 from transom.fast import DTYPES, autocast, compile_kernels, for_inference, resolve_precision
 from transom.models.architectures import build_backbone
-from transom.tasks.registry import task_named
+from transom.tasks.task import Task
 
 SWIN, CONVNEXT = "timm swin_tiny", "timm convnext_tiny"
 
@@ -96,7 +96,7 @@ def bench(
         if train:
             raise InputError("an ONNX file cannot be trained; leave out --train")
         spec, run = open_onnx(Path(model), str(where))
-        batches = [images.cpu()] if task_named(spec.task).batches_in_export else images.cpu().split(1)
+        batches = [images.cpu()] if Task(spec).export.takes_batches else images.cpu().split(1)
         jobs[name] = lambda: [run(batch) for batch in batches]
     else:
         spec = spec_for(model)

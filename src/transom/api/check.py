@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from transom.api.overrides import Overrides, parse_overrides
-from transom.data.dataset import DataSet
+from transom.data.dataset import DataSet, class_keys
 from transom.data.loading import load_for_training
 from transom.errors import check_choice
-from transom.tasks.base import class_keys
-from transom.tasks.registry import task_named
+from transom.registry import labels_for, task_for
 
 
 def _describe_split(data: DataSet, split: str) -> dict[str, Any]:
@@ -38,12 +37,11 @@ def check(
     settings = parse_overrides(set)
     for key in settings:
         check_choice("setting for check", key, ["bands"])
-    task = task and task_named(task).name
     dataset = load_for_training(
-        data, task, seed, thorough=True, images=images, labels=labels, column=column, **settings
+        data, labels_for(task), seed, thorough=True, images=images, labels=labels, column=column, **settings
     )
     return {
-        "task": dataset.task,
+        "task": task or task_for(dataset.kind),
         "format": dataset.format,
         "read": dataset.read | {"splits": dataset.split_source},
         "classes": dataset.classes,

@@ -4,7 +4,7 @@ import json
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from transom.api.predicting.model import load
 from transom.console import log
@@ -15,9 +15,11 @@ from transom.engine.evaluation import measure_samples
 from transom.errors import InputError
 from transom.files import OwnFiles
 from transom.models.spec import ModelSpec
+from transom.registry import listed
 from transom.report.evaluation import FILES, write_evaluation
 from transom.report.folder import output_folder
-from transom.tasks.base import ClassMapping, Scores
+from transom.tasks.detect.scoring.evaluator import BoxEvaluator
+from transom.tasks.parts import ClassMapping, Scores
 
 
 def scores_as_result(scores: Scores, images: int) -> dict[str, Any]:
@@ -26,7 +28,9 @@ def scores_as_result(scores: Scores, images: int) -> dict[str, Any]:
 
 def _load_data(data: str | Path, spec: ModelSpec, split: str | None, flags: dict[str, Any]) -> tuple[DataSet, str]:
     """A flag that is not given takes the value that training had, unless this data is laid out otherwise."""
-    read = partial(load_for_scoring, data, spec.task, split, spec.held_out, pixels=spec.preprocessing, **flags)
+    read = partial(
+        load_for_scoring, data, listed(spec.task).labels, split, spec.held_out, pixels=spec.preprocessing, **flags
+    )
     root = Path(data).absolute()
     stored: dict[str, Any] = {
         key: value
@@ -67,24 +71,25 @@ def evaluate(
     loaded = load(model, device=device, precision=precision, multi_scale=multi_scale, flip=flip)
     task, written = loaded.task, {}
     if results is not None:
-        if not task.has_results_file:
+        if not issubclass(task.parts.evaluator, BoxEvaluator):
             raise InputError(f"a COCO results file holds objects, and this model's task is {task.name}")
         results_folder = OwnFiles(Path(results).parent, "eval")
         results_folder.check(Path(results))
     dataset, split = _load_data(data, task.spec, split, {"images": images, "labels": labels, "column": column})
     announce_problems(dataset)
-    samples, mapping = dataset.splits[split], ClassMapping.of(dataset, split, task.spec)
+    samples, evaluator = dataset.splits[split], task.evaluator(ClassMapping.of(dataset, split, task.spec))
     with ExitStack() as held:
         if out is not None:
             files = held.enter_context(output_folder(Path(out), "eval"))
             for name in FILES.values():
                 files.check(files.folder / name)
-        measures = measure_samples(task, loaded.run, samples, mapping, loaded.device)
-        scores = task.summarise(samples, mapping, measures)
+        measures = measure_samples(evaluator, loaded.run, samples, loaded.device)
+        scores = evaluator.summarise(samples, measures)
         if results is not None:
-            results_folder.write(Path(results), json.dumps(task.results_file(dataset, split, measures)).encode())
+            entries = cast(BoxEvaluator, evaluator).results_file(dataset, split, measures)
+            results_folder.write(Path(results), json.dumps(entries).encode())
         if out is not None:
             title = text_name(f"{Path(model).absolute().name} on {Path(data).resolve().name}, {split}")
-            written = write_evaluation(files, task, loaded.run, samples, mapping, measures, scores, title)
+            written = write_evaluation(files, evaluator, loaded.run, samples, measures, scores, title)
     details = {"by_threshold": scores.by_threshold, "confusion": scores.confusion, "reliability": scores.reliability}
     return scores_as_result(scores, len(samples)) | {key: value for key, value in details.items() if value} | written

@@ -12,7 +12,7 @@ from transom.api.predicting.inputs import list_images
 from transom.api.predicting.model import Model
 from transom.api.sources import open_network
 from transom.data.listing import text_name
-from transom.data.media.images import image_from
+from transom.data.media.images import encoded, image_from
 from transom.engine.devices import pick_device
 from transom.errors import InputError, unknown
 from transom.fast import autocast
@@ -21,7 +21,7 @@ from transom.models.spec import ModelSpec
 from transom.report.explain import Explanation, explain_image
 from transom.report.folder import output_folder
 from transom.report.gradcam import class_heat, predicted_class
-from transom.report.pages import encoded, render
+from transom.report.pages import render
 
 PAGE = "explain.html"
 

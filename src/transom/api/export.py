@@ -12,7 +12,9 @@ from transom.data.media.images import read_image
 from transom.engine.evaluation import measure_samples
 from transom.errors import FileError, InputError, require_extra
 from transom.files import write_atomically
-from transom.tasks.base import ClassMapping, Task
+from transom.registry import listed
+from transom.tasks.parts import ClassMapping
+from transom.tasks.task import Task
 
 _FIXED_SIDES = (32, 4096)
 
@@ -22,7 +24,7 @@ def _at_fixed_size(task: Task, size: Size) -> Task:
     if not _FIXED_SIDES[0] <= min(shape) <= max(shape) <= _FIXED_SIDES[1]:
         raise InputError(f"--size takes sides from {_FIXED_SIDES[0]} to {_FIXED_SIDES[1]}, not {size!r}")
     preprocessing = task.spec.preprocessing.model_copy(update={"fixed_shape": shape, "tile": None})
-    return type(task)(task.spec.model_copy(update={"preprocessing": preprocessing}))
+    return Task(task.spec.model_copy(update={"preprocessing": preprocessing}))
 
 
 def export(
@@ -48,7 +50,7 @@ def export(
     exported, spec = task if size is None else _at_fixed_size(task, size), task.spec
     if data is not None:
         dataset, split = load_for_scoring(
-            data, task.name, None, spec.held_out, **spec.data_flags, pixels=spec.preprocessing
+            data, listed(task.name).labels, None, spec.held_out, **spec.data_flags, pixels=spec.preprocessing
         )
         announce_problems(dataset)
         samples, mapping = dataset.splits[split], ClassMapping.of(dataset, split, spec)
@@ -57,7 +59,8 @@ def export(
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, content)
     if data is not None:
-        for name, kind, runner in (("model", task, task.runner(network)), ("file", exported, run)):
-            scores = kind.summarise(samples, mapping, measure_samples(kind, runner, samples, mapping))
+        for name, kind, runner in (("model", task, task.predictor.runner(network)), ("file", exported, run)):
+            evaluator = kind.evaluator(mapping)
+            scores = evaluator.summarise(samples, measure_samples(evaluator, runner, samples))
             result[f"{name}_{task.score_key}"] = scores.metrics[task.score_key]
     return {"file": str(out), "task": task.name, **result, "megabytes": len(content) / 1e6}

@@ -7,9 +7,10 @@ from typing import Any
 
 from transom.api.overrides import Overrides, parse_overrides
 from transom.api.sources import blank_network, find_folder, is_onnx, spec_for
+from transom.backbones.protocol import backbone_of
 from transom.engine.measure import count_macs
 from transom.errors import InputError, require_extra
-from transom.tasks.registry import task_named
+from transom.tasks.task import parts_of
 
 Size = str | int | tuple[int, int]
 _LONGEST_SIDE = 100_000
@@ -42,15 +43,15 @@ def info(
         spec, stored = spec_for(model), find_folder(model) is not None
     if task not in (None, spec.task):
         spec.task, spec.head, stored = str(task), {}, False
-    usual_classes, usual_size = task_named(spec.task).paper_setting
+    usual_classes, usual_size = parts_of(spec.task).predictor.paper_setting
     if classes is not None and classes < 1:
         raise InputError(f"--classes must be at least 1, not {classes}")
     if classes or not stored:
         spec.classes = [str(index) for index in range(classes or usual_classes)]
     height, width = parse_size(size or (stored and spec.preprocessing.size) or usual_size)
     kind, network = blank_network(spec, **parse_overrides(set))
-    backbone = kind.backbone_of(network)
-    macs = count_macs(partial(kind.run_counted_layers, network.eval()), (1, backbone.in_chans, height, width))
+    backbone = backbone_of(network)
+    macs = count_macs(partial(kind.predictor.run_counted_layers, network.eval()), (1, backbone.in_chans, height, width))
     return {
         "model": spec.architecture,
         "task": spec.task,

@@ -12,8 +12,7 @@ from transom.models.architectures import ARCHITECTURES, build_backbone
 from transom.models.pretrained import pretrained_backbone
 from transom.models.spec import ModelSpec, pretrained_spec
 from transom.models.weights import Undrawn, load_whole
-from transom.tasks.base import Task
-from transom.tasks.registry import task_named
+from transom.tasks.task import Task
 
 
 def is_onnx(model: str | Path) -> bool:
@@ -41,9 +40,9 @@ def spec_for(model: str | Path) -> ModelSpec:
 
 def blank_network(spec: ModelSpec, **options: Any) -> tuple[Task, nn.Module]:
     """The task, and its network with random weights."""
-    task = task_named(spec.task)(spec)
+    task = Task(spec)
     backbone = build_backbone(spec.architecture, **{"num_classes": len(spec.classes), **spec.options, **options})
-    return task, task.build(backbone)
+    return task, task.predictor.build(backbone)
 
 
 def open_network(model: str | Path) -> tuple[Task, nn.Module]:
@@ -52,7 +51,7 @@ def open_network(model: str | Path) -> tuple[Task, nn.Module]:
     if spec.options.get("in_chans", 3) != 3 or not spec.classes:
         raise FileError(model, "only models with RGB input and a head work on images; open it with create_model")
     if path is None:
-        return task_named(spec.task)(spec), pretrained_backbone(spec.architecture).eval()
+        return Task(spec), pretrained_backbone(spec.architecture).eval()
     with Undrawn():
         task, network = blank_network(spec)
     load_whole(network, folder.read_weights(path), path / folder.WEIGHTS)

@@ -19,7 +19,7 @@ from transom.engine.training.start import Start
 from transom.engine.training.trainer import Trainer
 from transom.errors import InputError
 from transom.report.training import write_report
-from transom.tasks.base import Settings
+from transom.tasks.parts import Settings
 
 
 class _Subject(Settings, coerce_numbers_to_str=True):

@@ -5,13 +5,16 @@ from typing import Any
 
 import torch
 from timm.layers import ClassifierHead
+from timm.models import group_parameters
 from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from transom.backbones.layers import convolve
 from transom.backbones.limits import check_pyramid
+from transom.backbones.protocol import Backbone
 from transom.errors import InputError
+from transom.ops.grad_cam import pooled_heat, recorded_outputs
 from transom.ops.tracing import any_size, one_map_size, packed
 from transom.ops.windows import pad_to_multiple
 
@@ -48,10 +51,11 @@ class Stage(nn.Module):
         return checkpoint(block, x, use_reentrant=False)
 
 
-class Pyramid(nn.Module):
+class Pyramid(Backbone):
     """Stem, four stages at strides 4 to 32, and a classifier. Maps are (B, H, W, C) throughout."""
 
     output_fmt = "NHWC"
+    resumes_after = (1, 2, 3, 4)
     pretrained_cfg: dict[str, Any]
 
     def __init__(
@@ -91,13 +95,46 @@ class Pyramid(nn.Module):
         self.apply(_initialise)
 
     def forward_stages(self, images: Tensor, count: int = 4) -> list[Tensor]:
-        """(B, in_chans, H, W) -> the first `count` stages' maps, each (B, H', W', C')."""
         maps = []
         with any_size():
             x = self.patch_embed(images)
             for stage in list(self.layers)[:count]:
                 maps.append(x := stage(x))
         return maps
+
+    def finish_stages(self, maps: list[Tensor]) -> list[Tensor]:
+        maps = list(maps)
+        for stage in list(self.layers)[len(maps) :]:
+            maps.append(stage(maps[-1]))
+        return maps
+
+    def classify(self, maps: list[Tensor]) -> Tensor:
+        return self.forward_head(self.norm(maps[-1]))
+
+    def pooled(self, images: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(images), pre_logits=True)
+
+    def class_heat(self, images: Tensor, label: int) -> Tensor:
+        with recorded_outputs(self.norm) as maps:
+            score = self(images)[0, label]
+        return pooled_heat(score, maps[0])
+
+    def drop_classifier(self) -> None:
+        self.prune_intermediate_layers([3], prune_norm=True)
+
+    def early_layers(self, stages: int) -> list[nn.Module]:
+        return [self.patch_embed, *list(self.layers)[:stages]] if stages else []
+
+    def parameter_depths(self) -> dict[nn.Parameter, int]:
+        place = group_parameters(self, self.group_matcher(), reverse=True)
+        top = max(index for name, index in place.items() if name.startswith("layers."))
+        own = ((name, each) for name, each in self.named_parameters() if not name.startswith("head."))
+        return {each: max(0, top - place[name]) for name, each in own}
+
+    def undecayed_parameters(self) -> set[nn.Parameter]:
+        return set(map(self.get_parameter, self.no_weight_decay()))
+
+    # timm's interface
 
     def forward_features(self, images: Tensor) -> Tensor:
         return self.norm(self.forward_stages(images)[-1])

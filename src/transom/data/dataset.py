@@ -1,7 +1,7 @@
 """What every reader gives: classes, and samples by split."""
 
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from torch import Tensor
 from transom.data.media.colours import FULL_RANGE
 from transom.data.media.images import ImageSource, PixelSettings, read_image
 from transom.errors import FileError
+from transom.registry import LabelKind
 
 IGNORE = 255
 
@@ -21,14 +22,27 @@ def same_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold() if len(name) > 1 else name
 
 
+def class_keys(names: Sequence[str]) -> list[str]:
+    """Names as dictionary keys: one that repeats gets its index."""
+    seen: set[str] = set()
+    keys = []
+    for index, name in enumerate(names):
+        keys.append(f"{name} ({index})" if name in seen else name)
+        seen.add(name)
+    return keys
+
+
 class Instance(NamedTuple):
-    """One object, in the upright image's pixels once the data set is loaded."""
+    """One object, as a reader gives it or a model finds it. Once loaded, it is in the upright image's pixels."""
 
     label: int
-    box: tuple[float, float, float, float]  # x0, y0, x1, y1
+    box: tuple[float, float, float, float] = (0, 0, 0, 0)  # x0, y0, x1, y1; a label of the whole image has none
     outline: Any = None  # COCO's polygons or RLE
     crowd: bool = False  # neither a target nor a mistake: COCO's crowds and VOC's difficult objects
     area: float | None = None
+    score: float | None = None  # a model's
+    id: int | None = None  # its track's
+    verdict: str | None = None  # in a report: "found", "missed" or "false alarm"
 
 
 @dataclass(slots=True)
@@ -82,7 +96,7 @@ class Problem(NamedTuple):
 @dataclass
 class DataSet:
     root: Path
-    task: str
+    kind: LabelKind
     format: str
     classes: list[str]
     splits: dict[str, list[Sample]]  # data that names no split is all "train"

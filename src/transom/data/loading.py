@@ -12,12 +12,13 @@ from transom.data.discover.account import choose
 from transom.data.discover.names import SPLITS, some, split_name
 from transom.data.discover.survey import Survey
 from transom.data.labels.assemble import merge_spellings
-from transom.data.labels.views import fit_to_task
+from transom.data.labels.views import turn_into
 from transom.data.media.images import PixelSettings
 from transom.data.media.scan import scan
 from transom.data.splits.copies import Likeness
 from transom.data.splits.holdout import hold_out, hold_out_again
 from transom.errors import FileError, InputError, unknown
+from transom.registry import LabelKind
 
 COMPARE_UP_TO = 20_000  # images that are decoded, to keep near copies on one side of a made split
 _PROBLEMS_SHOWN = 50
@@ -37,14 +38,14 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _read(path: str | Path, task: str | None, images: Place, labels: Place, column: str | None) -> DataSet:
+def _read(path: str | Path, kind: LabelKind | None, images: Place, labels: Place, column: str | None) -> DataSet:
     """Survey, claim, account."""
-    survey = Survey(Path(path), task, images, labels, column)
+    survey = Survey(Path(path), kind, images, labels, column)
     claim, data, suspects = choose(survey)
     data.splits = {split: data.splits[split] for split in SPLITS if split in data.splits}
     findings.record_reading(survey, claim, data, suspects)
     merge_spellings(data)
-    fit_to_task(data, task)
+    turn_into(data, kind)
     return data
 
 
@@ -105,7 +106,7 @@ def _check_classes(data: DataSet) -> None:
 @_without_collection()
 def load_for_training(
     path: str | Path,
-    task: str | None = None,
+    kind: LabelKind | None = None,
     seed: int = 0,
     thorough: bool = False,
     *,
@@ -120,7 +121,7 @@ def load_for_training(
     `thorough` decodes every image, in every split. `held_out` is what the starting model's training set aside.
     """
     bands = _checked_bands(bands)
-    data = _read(path, task, images, labels, column)
+    data = _read(path, kind, images, labels, column)
     data.bands = bands
     if (labels or images) and len(data.splits) == 1:
         _as_training_data(data)
@@ -150,7 +151,7 @@ def load_for_training(
 @_without_collection()
 def load_for_scoring(
     path: str | Path,
-    task: str,
+    kind: LabelKind,
     split: str | None,
     held_out: Collection[str],
     *,
@@ -160,7 +161,7 @@ def load_for_scoring(
     pixels: PixelSettings | None = None,
 ) -> tuple[DataSet, str]:
     """Data with the split to score, and that split's name. `held_out` is what the model's training set aside."""
-    data = _read(path, task, images, labels, column)
+    data = _read(path, kind, images, labels, column)
     data.bands = pixels.bands if pixels else None
     wanted = split and (split_name(split) or split)
     if held_out and (labels or images) and len(data.splits) == 1 and wanted not in data.splits:

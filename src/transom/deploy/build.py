@@ -10,7 +10,8 @@ from transom.deploy import end_to_end, graph, verify
 from transom.deploy.metadata import describe
 from transom.deploy.runtime import open_session, runner_of
 from transom.errors import InputError
-from transom.tasks.base import Runner, Task
+from transom.tasks.parts import Runner
+from transom.tasks.task import Task
 
 
 def _runner(model: onnx.ModelProto, int8: bool) -> Runner:
@@ -21,7 +22,7 @@ def build_file(
     task: Task, network: nn.Module, photo: Tensor, int8: bool, with_ends: bool
 ) -> tuple[bytes, Runner, dict[str, Any]]:
     """The file, a runner of its network, and what the checks on `photo` (3, H, W) found."""
-    model, expected = graph.network_graph(task, network), Task.runner(task, network)  # with every exported output
+    model, expected = graph.network_graph(task, network), task.export.runner(network)
     difference, _ = verify.compare_networks(task, expected, run := _runner(model, False), photo)
     difference = float(np.maximum(difference, verify.compare_prompted(task, network, model, photo)))  # NaN stays
     if not difference <= verify.TOLERANCE:

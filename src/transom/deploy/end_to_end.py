@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from transom.deploy.runtime import INPUT, NETWORK, PICTURE
 from transom.deploy.tracing import trace
-from transom.tasks.base import Task
+from transom.tasks.task import Task
 
 _TRACED_PICTURE = (301, 419, 3)
 _PICTURE_AXES = {PICTURE: {0: "height", 1: "width"}}
@@ -23,7 +23,7 @@ class _Before(nn.Module):
 
     def forward(self, picture: Tensor) -> Tensor:
         """(H, W, 3) -> (1, 3, H', W')."""
-        return self.task.network_input(picture.permute(2, 0, 1))[None]
+        return self.task.predictor.network_input(picture.permute(2, 0, 1))[None]
 
 
 class _After(nn.Module):
@@ -32,9 +32,9 @@ class _After(nn.Module):
         self.task = task
 
     def forward(self, picture: Tensor, *outputs: Tensor) -> tuple[Tensor, ...]:
-        named = dict(zip(self.task.output_axes, outputs, strict=True))
-        answers = self.task.final_outputs(named, (picture.shape[0], picture.shape[1]))
-        return tuple(answers[name] for name in self.task.answer_axes)
+        named = dict(zip(self.task.export.output_axes, outputs, strict=True))
+        answers = self.task.export.final_outputs(named, (picture.shape[0], picture.shape[1]))
+        return tuple(answers[name] for name in self.task.export.answer_axes)
 
 
 class Ends(NamedTuple):
@@ -56,12 +56,12 @@ def trace_ends(task: Task, network: onnx.ModelProto) -> Ends:
     picture = torch.zeros(_TRACED_PICTURE, dtype=torch.uint8)
     axes = {
         NETWORK + name: {axis: title for axis, title in free.items() if title != "batch"}
-        for name, free in task.output_axes.items()
+        for name, free in task.export.output_axes.items()
     }
     outputs = [_example_output(value, axes[NETWORK + value.name]) for value in network.graph.output]
     return Ends(
         trace(_Before(task), [picture], _PICTURE_AXES, {NETWORK + INPUT: {}}),
-        trace(_After(task), [picture, *outputs], _PICTURE_AXES | axes, task.answer_axes),
+        trace(_After(task), [picture, *outputs], _PICTURE_AXES | axes, task.export.answer_axes),
     )
 
 

@@ -11,17 +11,19 @@ from torch import nn
 
 from transom.deploy.runtime import INPUT
 from transom.deploy.tracing import quiet, trace
-from transom.tasks.base import Task
+from transom.tasks.task import Task
 
 TRACED_SIZE = (283, 315)  # several windows at every stage, and no two sizes that agree by chance
 
 
 def network_graph(task: Task, network: nn.Module) -> onnx.ModelProto:
     if shape := task.spec.preprocessing.fixed_shape:
-        return _folded(trace(task.exported(network), [torch.zeros(1, 3, *shape)], {INPUT: {}}, task.output_axes))
-    axes = {2: "height", 3: "width"} | ({0: "batch"} if task.batches_in_export else {})
-    example = torch.zeros(2 if task.batches_in_export else 1, 3, *TRACED_SIZE)
-    return trace(task.exported(network), [example], {INPUT: axes}, task.output_axes)
+        return _folded(
+            trace(task.export.module(network), [torch.zeros(1, 3, *shape)], {INPUT: {}}, task.export.output_axes)
+        )
+    axes = {2: "height", 3: "width"} | ({0: "batch"} if task.export.takes_batches else {})
+    example = torch.zeros(2 if task.export.takes_batches else 1, 3, *TRACED_SIZE)
+    return trace(task.export.module(network), [example], {INPUT: axes}, task.export.output_axes)
 
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from transom.deploy.runtime import CONFIG_KEY, PRECISION_KEY
 from transom.models.folder import config_of
-from transom.tasks.base import Task
+from transom.tasks.task import Task
 
 _PIXEL_KEYS = {"interpolation", "mean", "std", "black_level", "white_level", "bands", "fixed_shape"}
 
@@ -16,8 +16,8 @@ _PIXEL_KEYS = {"interpolation", "mean", "std", "black_level", "white_level", "ba
 def describe(model: onnx.ModelProto, task: Task, precision: str, end_to_end: bool) -> None:
     """Store what applies to this task, and nothing about the data that it was trained on but its classes and sizes."""
     spec = task.spec
-    preprocessing = spec.preprocessing.model_dump(mode="json", include=task.preprocessing_keys | _PIXEL_KEYS)
-    calibration = spec.calibration.model_dump(mode="json", include=task.calibration_keys)
+    preprocessing = spec.preprocessing.model_dump(mode="json", include=task.export.preprocessing_keys | _PIXEL_KEYS)
+    calibration = spec.calibration.model_dump(mode="json", include=task.export.calibration_keys)
     config = {
         key: value for key, value in config_of(spec).items() if key not in ("pretrained_cfg", "held_out", "data_flags")
     }

@@ -11,7 +11,7 @@ from torch import Tensor
 from transom.errors import FileError, InputError
 from transom.models.folder import spec_of
 from transom.models.spec import ModelSpec
-from transom.tasks.base import COUNTS, Outputs, Runner
+from transom.tasks.parts import COUNTS, Outputs, Runner
 
 INPUT, PICTURE = "images", "image"  # of the network, and of an end-to-end file
 NETWORK = "network/"  # starts the network's names inside an end-to-end file

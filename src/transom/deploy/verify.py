@@ -11,8 +11,9 @@ from torch.func import functional_call
 
 from transom.deploy.end_to_end import Ends
 from transom.deploy.runtime import INPUT, NETWORK, PICTURE, open_session, run_named, run_session
-from transom.tasks.base import Outputs, Runner, Task
+from transom.tasks.parts import Outputs, Runner
 from transom.tasks.pixels import Shape, normalise, resize
+from transom.tasks.task import Task
 
 CHECKED_SIZES = ((33, 47), (225, 223), (448, 448), (96, 513))
 TOLERANCE = 1e-3
@@ -31,7 +32,9 @@ def trial_batches(task: Task, photo: Tensor) -> Iterator[Tensor]:
     for index, size in enumerate([fixed] if fixed else CHECKED_SIZES):
         image = _trial_image(task, photo, size)
         yield (
-            torch.stack([image, image.flip(2), image.flip(1)]) if task.batches_in_export and index < 2 else image[None]
+            torch.stack([image, image.flip(2), image.flip(1)])
+            if task.export.takes_batches and index < 2
+            else image[None]
         )
 
 
@@ -40,9 +43,11 @@ def compare_networks(task: Task, expected: Runner, actual: Runner, photo: Tensor
     """The largest difference in an output, and the percentage of answers that stay the same, if there are any."""
     differences, same = [], []
     for batch in trial_batches(task, photo):
-        ours, theirs = ({name: found[name] for name in task.output_axes} for found in (expected(batch), actual(batch)))
-        differences.append(task.output_difference(ours, theirs))
-        same.append(task.same_answers(ours, theirs))
+        ours, theirs = (
+            {name: found[name] for name in task.export.output_axes} for found in (expected(batch), actual(batch))
+        )
+        differences.append(task.export.difference(ours, theirs))
+        same.append(task.export.same_answers(ours, theirs))
     answers = torch.cat(same).float()
     return float(torch.tensor(differences).max()), 100 * float(answers.mean()) if len(answers) else None
 
@@ -52,13 +57,13 @@ def compare_prompted(task: Task, network: nn.Module, model: onnx.ModelProto, pho
     """A good detector finds nothing in a photo of other things, and then any graph would pass. So copies of both are
     made to answer. The difference is 0 where the network answers by itself."""
     images = _trial_image(task, photo, task.spec.preprocessing.fixed_shape or CHECKED_SIZES[1])[None]
-    if not (values := task.prompted(network, images)):
+    if not (values := task.export.prompted(network, images)):
         return 0.0
     model = copy.deepcopy(model)
     for each in (each for each in model.graph.initializer if each.name in values):
         each.CopyFrom(numpy_helper.from_array(values[each.name].numpy(), each.name))
-    ours = dict(zip(task.output_axes, functional_call(network, values, images), strict=True))
-    return task.output_difference(ours, run_session(open_session(model.SerializeToString()), images))
+    ours = dict(zip(task.export.output_axes, functional_call(network, values, images), strict=True))
+    return task.export.difference(ours, run_session(open_session(model.SerializeToString()), images))
 
 
 def _agreement(ours: Tensor, theirs: Tensor, tolerance: float) -> float:
@@ -68,7 +73,7 @@ def _agreement(ours: Tensor, theirs: Tensor, tolerance: float) -> float:
 
 
 def _answer_agreements(task: Task, ours: Outputs, theirs: Outputs) -> list[float]:
-    return [_agreement(ours[name], theirs[name], 10 * TOLERANCE) for name in task.answer_axes]
+    return [_agreement(ours[name], theirs[name], 10 * TOLERANCE) for name in task.export.answer_axes]
 
 
 @torch.no_grad()
@@ -80,9 +85,13 @@ def compare_ends(task: Task, ends: Ends, network: Runner, joined: onnx.ModelProt
         image = resize(photo, size, preprocessing)
         picture = image.permute(1, 2, 0)
         images = run_session(before, picture)[INPUT]
-        agreements.append(_agreement(task.network_input(image), images[0], _GREY_LEVELS / 255 / min(preprocessing.std)))
-        agreements += _answer_agreements(task, task.final_outputs(network(images), size), run_session(whole, picture))
-        if made_up := task.made_up_outputs(size):
+        agreements.append(
+            _agreement(task.predictor.network_input(image), images[0], _GREY_LEVELS / 255 / min(preprocessing.std))
+        )
+        agreements += _answer_agreements(
+            task, task.export.final_outputs(network(images), size), run_session(whole, picture)
+        )
+        if made_up := task.export.made_up_outputs(size):
             theirs = run_named(after, {PICTURE: picture} | {NETWORK + name: x for name, x in made_up.items()})
-            agreements += _answer_agreements(task, task.final_outputs(made_up, size), theirs)
+            agreements += _answer_agreements(task, task.export.final_outputs(made_up, size), theirs)
     return min(agreements)

@@ -10,21 +10,21 @@ from transom.console import progress
 from transom.data.dataset import Sample
 from transom.engine.inference import CPU, infer
 from transom.errors import InputError
-from transom.tasks.base import ClassMapping, Runner, Task
+from transom.tasks.parts import Evaluator, Runner
 
 
 def measure_samples(
-    task: Task, run: Runner, samples: Sequence[Sample], mapping: ClassMapping, device: torch.device = CPU
+    evaluator: Evaluator, run: Runner, samples: Sequence[Sample], device: torch.device = CPU
 ) -> list[Any]:
-    """What `task.summarise` takes, for each sample in order. `device` is where `run` works."""
-    measures = []
+    """What `evaluator.summarise` takes, for each sample in order. `device` is where `run` works."""
+    predictor, measures = evaluator.predictor, []
     with progress("evaluating", len(samples)) as advance:
         for measure in infer(
             samples,
-            lambda sample: task.prepare(sample.image(task.spec.preprocessing)),
-            partial(task.predict, run),
-            lambda sample, prediction: task.measure(sample, mapping, prediction),
-            batch_size=task.predict_batch_size(),
+            lambda sample: predictor.prepare(sample.image(predictor.spec.preprocessing)),
+            partial(predictor.predict, run),
+            evaluator.measure,
+            batch_size=predictor.batch_size,
             device=device,
             total=len(samples),
         ):

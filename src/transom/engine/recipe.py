@@ -11,7 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 from transom.errors import FileError, check_choice, explain_invalid, unknown
 from transom.files import parse_settings
 from transom.models.architectures import check_options, default_options
-from transom.tasks.base import Settings, Task
+from transom.registry import TASKS
+from transom.tasks.parts import Settings
+from transom.tasks.task import parts_of
 
 S = TypeVar("S", bound=BaseModel)
 LENGTHS = ("epochs", "steps", "minutes")
@@ -30,27 +32,27 @@ class Training(Settings):
 
     model_config = ConfigDict(frozen=True)
 
-    epochs: Epochs | None
-    steps: Steps | None  # takes the place of epochs
+    epochs: Epochs | None = None
+    steps: Steps | None = None  # takes the place of epochs
     minutes: float | None = Field(default=None, gt=0, le=100_000)  # with neither: as many steps as fit in this time
     samples: int = Field(ge=1, le=10**10)  # with none of them: whole epochs that show about this many images,
     epoch_range: tuple[Epochs, Epochs]  # but no fewer or more than these
     batch_size: BatchSize  # over all devices
-    grow_batch: bool  # on large data, double the batch up to four times, and raise the rate by its square root
+    grow_batch: bool = True  # on large data, double the batch up to four times, and raise the rate by its root
     lr: PositiveFloat
     head_lr_scale: PositiveFloat
     head_optimizer: Literal["adamw", "muon"] = "adamw"  # of a dense head's hidden convolutions
     layer_decay: float = Field(gt=0, le=1)
-    weight_decay: NonNegativeFloat
-    schedule: Literal["cosine", "linear", "step"]
-    min_lr: NonNegativeFloat
-    milestones: list[Epochs] = Field(max_length=100)  # the epochs after which `step` divides the rate by 10
-    warmup_epochs: NonNegativeFloat  # the longest of the three warm-ups counts, up to half of the run
-    warmup_steps: NonNegativeInt
+    weight_decay: NonNegativeFloat = 0.05
+    schedule: Literal["cosine", "linear", "step"] = "cosine"
+    min_lr: NonNegativeFloat = 0
+    milestones: list[Epochs] = Field(default=[], max_length=100)  # epochs after which `step` divides the rate by 10
+    warmup_epochs: NonNegativeFloat = 0  # the longest of the three warm-ups counts, up to half of the run
+    warmup_steps: NonNegativeInt = 0
     warmup_share: float = Field(ge=0, le=0.5)
-    warmup_lr: NonNegativeFloat
-    clip: PositiveFloat | None
-    ema: float | None = Field(gt=0, lt=1)
+    warmup_lr: NonNegativeFloat = 0
+    clip: PositiveFloat | None = 5
+    ema: float | None = Field(default=None, gt=0, lt=1)
     frozen_stages: int = Field(default=0, ge=0, le=4)  # with the stem
     cached_epochs: int | None = Field(default=None, ge=0, le=100_000)  # of frozen features; none is as many as pay
     graft_steps: int = Field(default=80, ge=0, le=1_000_000)  # where no weights ship for the model and its options
@@ -109,14 +111,12 @@ def usual_epochs(training: Training, images: int) -> int:
     return min(most, max(fewest, round(training.samples / images)))
 
 
-def recipe_names() -> list[str]:
-    return sorted(path.stem for path in RECIPES.glob("*.yaml"))
-
-
 def read_recipe(name_or_file: str | Path) -> dict[str, Any]:
-    path = RECIPES / f"{name_or_file}.yaml" if str(name_or_file) in recipe_names() else Path(name_or_file)
+    """A task's name gives its default recipe."""
+    named, name = {path.stem: path for path in RECIPES.glob("*.yaml")}, str(name_or_file)
+    path = parts_of(name).recipe if name in TASKS else named.get(name, Path(name))
     if not path.is_file():
-        raise unknown("recipe (no such name or file)", str(name_or_file), recipe_names())
+        raise unknown("recipe (no such name or file)", name, [*TASKS, *named])
     try:
         values = parse_settings(path.read_bytes())
     except ValueError as error:
@@ -134,8 +134,8 @@ def overlay(*layers: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def with_defaults(task: type[Task], values: dict[str, Any], from_scratch: bool) -> dict[str, Any]:
-    merged = overlay(read_recipe(task.name), read_recipe("scratch") if from_scratch else {}, values)
+def with_defaults(task: str, values: dict[str, Any], from_scratch: bool) -> dict[str, Any]:
+    merged = overlay(read_recipe(task), read_recipe("scratch") if from_scratch else {}, values)
     return {key: value for key, value in merged.items() if key != "task"}
 
 
@@ -151,11 +151,11 @@ def option_names(architecture: str) -> list[str]:
     return [key for key in default_options(architecture) if key not in _SET_BY_THE_TASK]
 
 
-def build_recipe(task: type[Task], architecture: str, values: Mapping[str, Any]) -> Recipe:
+def build_recipe(task: str, architecture: str, values: Mapping[str, Any]) -> Recipe:
     """Check `values`, and share them out among their owners. Those of `Running` are left out."""
-    options = option_names(architecture)
-    known = [*Training.model_fields, *Running.model_fields, *task.settings_type.model_fields, *options]
+    options, own = option_names(architecture), parts_of(task).objective.settings_type
+    known = [*Training.model_fields, *Running.model_fields, *own.model_fields, *options]
     for key in values:
         check_choice("recipe key", key, known)
     chosen = check_options(architecture, {key: values[key] for key in options if values.get(key) is not None})
-    return Recipe(settings_from(Training, values), settings_from(task.settings_type, values), chosen)
+    return Recipe(settings_from(Training, values), settings_from(own, values), chosen)

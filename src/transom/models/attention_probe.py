@@ -62,13 +62,3 @@ def look_from(layer: WindowAttention, qkv: Tensor, row: int, column: int) -> Loo
     own = torch.zeros_like(plain, dtype=torch.bool).index_fill(0, layout.queries[window][layout.real[window]], True)
     pool = getattr(layer, "pool", None)
     return Look(plain.view(height, width), own.view(height, width), weights[len(keys) :], pool and pool.cells(qkv))
-
-
-@torch.no_grad()
-def attention_shares(layer: WindowAttention, qkv: Tensor) -> dict[str, float]:
-    """The mean share of attention that real queries give to halo keys and to pooled keys."""
-    size, halo, span = layer.windows.size, layer.windows.halo, layer.windows.span
-    weights = layer.weights(qkv)[:, :, window_layout(qkv, layer.windows).real].mean((0, 1, 2))
-    plain = weights[: span**2].view(span, span)
-    inside = plain[halo : halo + size, halo : halo + size]
-    return {"halo": float(plain.sum() - inside.sum()), "pooled": float(weights[span**2 :].sum())}

@@ -12,9 +12,9 @@ from transom.errors import FileError, explain_invalid
 from transom.files import read_json, write_atomically, write_json
 from transom.models.architectures import ARCHITECTURES
 from transom.models.spec import ModelSpec, Preprocessing
+from transom.models.upgrade import FORMAT_VERSION, upgraded_spec
 from transom.models.weights import STEM, read_tensors
 
-FORMAT_VERSION = 2  # it only adds keys to version 1, whose defaults are what that version did
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _TIMM_KEYS = ("interpolation", "crop_pct", "crop_mode", "mean", "std")
 
@@ -48,6 +48,7 @@ def spec_of(config: Any, source: object) -> ModelSpec:
     try:
         if (version := config.get("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
             raise FileError(source, f"format version {version}; this transom reads up to {FORMAT_VERSION}: upgrade it")
+        config = upgraded_spec(config, version)
         if config["architecture"] not in ARCHITECTURES:
             raise FileError(source, f"holds a {config['architecture']}, which is not one of transom's models")
         stored = config.get("pretrained_cfg", {})

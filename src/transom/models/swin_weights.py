@@ -1,4 +1,4 @@
-"""Finding Swin's public weights, and reading them under our tensor names."""
+"""Instance Swin's public weights, and reading them under our tensor names."""
 
 import hashlib
 import re

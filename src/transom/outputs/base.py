@@ -1,7 +1,6 @@
 """What a writer is given, and what it must do."""
 
 import base64
-import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
@@ -9,8 +8,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from PIL import Image
 
+from transom.data.media.images import encoded
 from transom.outputs.folder import OutputFolder
-from transom.tasks.answers.predictions import Form, Prediction
+from transom.tasks.answers.base import Form, Prediction
 
 
 class Origin(Protocol):
@@ -75,11 +75,6 @@ class Writer(ABC):
     def close(self) -> None:
         """Called after the last result, also when the run is interrupted."""
         return
-
-
-def encoded(picture: Image.Image, format: str, **options: Any) -> bytes:
-    picture.save(buffer := io.BytesIO(), format, **options)
-    return buffer.getvalue()
 
 
 def png_base64(picture: Image.Image) -> str:

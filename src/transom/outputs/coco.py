@@ -4,23 +4,20 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from transom.data.dataset import Instance
+from transom.data.labels.run_lengths import cropped
 from transom.files import read_json
 from transom.outputs.base import Answer, Place, Writer
 from transom.outputs.folder import OutputFolder
-from transom.tasks.answers.mask_crop import cropped
-from transom.tasks.answers.predictions import Finding
 
 Entry = dict[str, Any]
 Labelled = tuple[Entry, list[tuple[str, Entry]]]  # an image, and each of its objects with its class
 
 
-def _annotation(finding: Finding) -> Entry:
-    pixels, left, top = cropped(finding.mask) if finding.mask else (np.zeros((0, 0)), 0, 0)
-    x0, y0, x1, y1 = finding.box or (left, top, left + pixels.shape[1], top + pixels.shape[0])
-    area = int(pixels.sum()) or (x1 - x0) * (y1 - y0)
-    entry = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": area, "segmentation": finding.mask or [], "iscrowd": 0}
+def _annotation(finding: Instance) -> Entry:
+    x0, y0, x1, y1 = finding.box
+    area = int(cropped(finding.outline)[0].sum() if finding.outline else 0) or (x1 - x0) * (y1 - y0)
+    entry = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": area, "segmentation": finding.outline or [], "iscrowd": 0}
     return entry | ({} if finding.score is None else {"score": finding.score})
 
 

@@ -61,7 +61,7 @@ class OutputFolder:
     def reserve(self, names: Iterable[str]) -> None:
         self._taken.update(name.casefold() for name in names)
 
-    def reserve(self, stem: str, source: str | None, patterns: Sequence[str]) -> str:
+    def name_for(self, stem: str, source: str | None, patterns: Sequence[str]) -> str:
         """The name that `source` has had here, or else the first like `stem` for which no pattern is a file."""
         with self._held(), self._list.open("a+b") as listed:
             listed.seek(self._listed)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from transom.data.media.images import SUFFIXES, header_of, open_image
-from transom.outputs.base import Answer, Place, Writer, encoded
+from transom.data.media.images import SUFFIXES, encoded, header_of, open_image
+from transom.outputs.base import Answer, Place, Writer
 from transom.outputs.folder import IMAGES
 
 _COPIED = {"JPEG": ".jpg", "PNG": ".png", "WEBP": ".webp", "BMP": ".bmp", "TIFF": ".tif"}

@@ -9,12 +9,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from transom.data.dataset import Instance
+from transom.data.labels.run_lengths import cropped
 from transom.files import read_json
 from transom.outputs.base import Answer, Place, Writer
 from transom.outputs.folder import OutputFolder
-from transom.tasks.answers.mask_crop import cropped
+from transom.tasks.answers.base import Form, Rle
 from transom.tasks.answers.palette import class_colour
-from transom.tasks.answers.predictions import Finding, Form, Rle
 
 _CONTROLS = {"class": "Choices", "tags": "Choices", "boxes": "RectangleLabels", "masks": "BrushLabels"}
 _LONGEST_RUN = 1 << 16
@@ -41,10 +42,10 @@ def brush_rle(mask: Rle) -> list[int]:
     return np.packbits(np.concatenate([part.ravel() for part in (*header, runs)])).tolist()
 
 
-def _geometry(finding: Finding, width: int, height: int) -> dict[str, Any]:
-    if finding.mask:
-        return {"format": "rle", "rle": brush_rle(finding.mask)}
-    x0, y0, x1, y1 = (100 * np.divide(finding.box or (), (width, height) * 2)).tolist()
+def _geometry(finding: Instance, width: int, height: int) -> dict[str, Any]:
+    if finding.outline:
+        return {"format": "rle", "rle": brush_rle(finding.outline)}
+    x0, y0, x1, y1 = (100 * np.divide(finding.box, (width, height) * 2)).tolist()
     return {"x": x0, "y": y0, "width": x1 - x0, "height": y1 - y0, "rotation": 0}
 
 

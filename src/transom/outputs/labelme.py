@@ -8,27 +8,28 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from transom.data.dataset import Instance
+from transom.data.labels.run_lengths import cropped
 from transom.outputs.base import Answer, Place, Writer, png_base64
 from transom.outputs.folder import IMAGES
 from transom.outputs.outlines import rings
-from transom.tasks.answers.mask_crop import cropped
-from transom.tasks.answers.predictions import Finding, Form
+from transom.tasks.answers.base import Form
 
 _LABELS = IMAGES + "/{}.json"
 _VERSION = "5.4.0"  # the first with mask shapes
 
 
-def _geometry(finding: Finding) -> dict[str, Any]:
+def _geometry(finding: Instance) -> dict[str, Any]:
     """labelme's polygon has one outline, so a mask with holes or several parts stays a mask."""
-    if finding.mask:
-        pixels, left, top = cropped(finding.mask)
+    if finding.outline:
+        pixels, left, top = cropped(finding.outline)
         if len(outlines := rings(pixels)) == 1:
             return {"shape_type": "polygon", "points": (outlines[0] + np.array([left, top])).tolist()}
         if outlines:
             last = [left + pixels.shape[1] - 1, top + pixels.shape[0] - 1]
             mask = png_base64(Image.fromarray(pixels.astype(np.uint8) * 255))
             return {"shape_type": "mask", "points": [[left, top], last], "mask": mask}
-    return {"shape_type": "rectangle", "points": np.reshape(finding.box or (), (2, 2)).tolist()}
+    return {"shape_type": "rectangle", "points": np.reshape(finding.box, (2, 2)).tolist()}
 
 
 class Labelme(Writer):

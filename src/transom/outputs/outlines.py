@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from transom.tasks.answers.mask_crop import cropped
-from transom.tasks.answers.predictions import Finding
+from transom.data.dataset import Instance
+from transom.data.labels.run_lengths import cropped
 
 
 def rings(pixels: np.ndarray) -> list[np.ndarray]:
@@ -39,11 +39,11 @@ def _joined(outlines: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(there + back[::-1])
 
 
-def polygon(finding: Finding) -> np.ndarray:
+def polygon(finding: Instance) -> np.ndarray:
     """Corners (n, 2) of its mask, or of its box where the mask is empty."""
-    assert finding.mask
-    pixels, left, top = cropped(finding.mask)
+    assert finding.outline
+    pixels, left, top = cropped(finding.outline)
     if pixels.size:
         return _joined(rings(pixels)) + np.array([left, top])
-    x0, y0, x1, y1 = finding.box or (0, 0, 0, 0)
+    x0, y0, x1, y1 = finding.box
     return np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]])

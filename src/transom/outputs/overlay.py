@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from transom.outputs.base import Answer, Place, Writer, encoded
+from transom.data.media.images import encoded
+from transom.outputs.base import Answer, Place, Writer
 from transom.outputs.folder import OutputFolder
 from transom.outputs.recording import Recording, video_frame
 
@@ -52,7 +53,7 @@ class Overlay(Writer):
         if result["frame"] == 0:
             self.close()
             source = real_path(result)
-            name = self.folder.reserve(Path(source).stem if source else "camera", source, _VIDEO_FILES)
+            name = self.folder.name_for(Path(source).stem if source else "camera", source, _VIDEO_FILES)
             records, self.video = self.folder.paths(name, _VIDEO_FILES)
             self.records = self.open_files.enter_context(self.folder.own.open(records))
             file = self.open_files.enter_context(self.folder.own.open(self.video))

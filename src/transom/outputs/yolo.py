@@ -4,19 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from transom.data.dataset import Instance
 from transom.outputs.base import Answer, Place, Writer
 from transom.outputs.folder import IMAGES
 from transom.outputs.outlines import polygon
-from transom.tasks.answers.predictions import Finding, Form
+from transom.tasks.answers.base import Form
 
 _LABELS = "labels/{}.txt"
 
 
-def _row(finding: Finding, size: tuple[int, int]) -> str:
-    if finding.mask:
+def _row(finding: Instance, size: tuple[int, int]) -> str:
+    if finding.outline:
         points = polygon(finding)
     else:
-        low, high = np.reshape(finding.box or (), (2, 2))
+        low, high = np.reshape(finding.box, (2, 2))
         points = np.array([(low + high) / 2, high - low])
     return " ".join([str(finding.label), *(f"{value:.8g}" for value in (points / size).ravel())]) + "\n"
 

@@ -13,8 +13,8 @@ from transom.data.listing import text_name
 from transom.data.media.images import to_pil
 from transom.errors import InputError
 from transom.report.drawing import draw
-from transom.tasks.answers.predictions import Prediction
-from transom.tasks.base import ClassMapping, Runner, Task
+from transom.tasks.answers.base import Prediction
+from transom.tasks.parts import Evaluator, Runner
 
 _PLAIN_SIZE, _MARKED_SIZE = 560, 1100  # a picture with something drawn on it needs more room
 
@@ -26,10 +26,11 @@ class Case(NamedTuple):
 
 
 @torch.no_grad()
-def _draw_case(task: Task, run: Runner, sample: Sample, mapping: ClassMapping, measure: Any) -> Case:
-    pixels, classes = sample.image(task.spec.preprocessing), task.spec.classes
-    prediction = measure if isinstance(measure, Prediction) else task.predict(run, [task.prepare(pixels)])[0]
-    image, pictures = to_pil(pixels), task.pictures(sample, mapping, prediction)
+def _draw_case(evaluator: Evaluator, run: Runner, sample: Sample, measure: Any) -> Case:
+    pixels, classes = sample.image(evaluator.spec.preprocessing), evaluator.spec.classes
+    predictor = evaluator.predictor
+    prediction = measure if isinstance(measure, Prediction) else predictor.predict(run, [predictor.prepare(pixels)])[0]
+    image, pictures = to_pil(pixels), evaluator.pictures(sample, prediction)
     overlays = [each.overlay for each in pictures if each.overlay is not None]
     size = _MARKED_SIZE if overlays and len(pictures) == 1 else _PLAIN_SIZE
     return Case(
@@ -40,14 +41,14 @@ def _draw_case(task: Task, run: Runner, sample: Sample, mapping: ClassMapping, m
 
 
 def draw_cases(
-    task: Task, run: Runner, samples: Sequence[Sample], mapping: ClassMapping, chosen: Mapping[int, Any]
+    evaluator: Evaluator, run: Runner, samples: Sequence[Sample], chosen: Mapping[int, Any]
 ) -> dict[int, Case]:
     """`chosen` maps samples' indices to their measures. Where one is not the whole prediction, the model runs again."""
     cases = {}
     with progress("drawing", len(chosen)) as advance:
         for index, measure in chosen.items():
             try:
-                cases[index] = _draw_case(task, run, samples[index], mapping, measure)
+                cases[index] = _draw_case(evaluator, run, samples[index], measure)
             except InputError as error:
                 log.warning("warning: left out of the report: %s", error)
             advance()

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from transom.data.dataset import IGNORE
+from transom.data.labels.run_lengths import cropped
 from transom.report.fonts import text_width, write_text
 from transom.report.labels import LabelPlacer
-from transom.tasks.answers.mask_crop import cropped
+from transom.tasks.answers.base import Legend, Prediction, Rle
 from transom.tasks.answers.palette import class_colour
-from transom.tasks.answers.predictions import Legend, Prediction, Rle
 
 _LEGEND_ENTRIES = 24
 _LONGEST_NAME = 40
@@ -34,7 +34,7 @@ class _Frame(NamedTuple):
     box: np.ndarray
     colour: str
     name: str
-    score: float
+    score: float | None
 
 
 class _Canvas:
@@ -59,7 +59,7 @@ class _Canvas:
             alpha = Image.fromarray(pixels * np.uint8(_MASK_OPACITY))
             self.picture.paste(colour, (x0, y0), alpha.resize((max(1, x1 - x0), max(1, y1 - y0))))
 
-    def frame(self, box: Sequence[float], colour: str, name: str, score: float) -> None:
+    def frame(self, box: Sequence[float], colour: str, name: str, score: float | None) -> None:
         self.frames.append(_Frame(self.scale * box, colour, _short(name), score))
 
     def finish(self) -> Image.Image:
@@ -80,7 +80,7 @@ class _Canvas:
         firsts = set(first_of_class.values())
         for index in sorted(range(len(self.frames)), key=lambda index: index not in firsts):
             _, colour, name, score = self.frames[index]
-            whole = name if np.isnan(score) else f"{name} {score:.2f}"
+            whole = name if score is None else f"{name} {score:.2f}"
             for text, insist in ((whole, False), (name, index in firsts)):
                 if spot := placer.place(index, text_width(text, size) + size // 3, round(size * 1.25), insist):
                     pen.rectangle(spot, colour)

@@ -10,7 +10,7 @@ from transom.report.cases import draw_cases
 from transom.report.pages import render
 from transom.report.scores import score_plots
 from transom.spreadsheet import BYTE_ORDER_MARK, csv_bytes, csv_lines
-from transom.tasks.base import ClassMapping, Review, Runner, Scores, Task
+from transom.tasks.parts import Evaluator, Review, Runner, Scores
 
 FILES = {"report": "report.html", "image_rows": "images.csv", "label_mistakes": "label-mistakes.csv"}
 _MISTAKES_SHOWN = 36
@@ -23,16 +23,15 @@ def by_doubt(reviews: Sequence[Review]) -> list[int]:
 
 def write_evaluation(
     files: OwnFiles,
-    task: Task,
+    evaluator: Evaluator,
     run: Runner,
     samples: Sequence[Sample],
-    mapping: ClassMapping,
     measures: Sequence[Any],
     scores: Scores,
     title: str,
 ) -> dict[str, str]:
     """Write `FILES`, and return their paths."""
-    reviews = [task.review(sample, mapping, measure) for sample, measure in zip(samples, measures, strict=True)]
+    reviews = [evaluator.review(sample, measure) for sample, measure in zip(samples, measures, strict=True)]
     ranking = by_doubt(reviews)
     ranks = {index: rank for rank, index in enumerate(ranking, 1)}
     rows = [
@@ -42,12 +41,12 @@ def write_evaluation(
     mistakes = [index for index in ranking if reviews[index].reason]
     shown = mistakes[:_MISTAKES_SHOWN]
     worst = [index for index in scores.worst if index not in shown]
-    cases = draw_cases(task, run, samples, mapping, {index: measures[index] for index in shown + worst})
+    cases = draw_cases(evaluator, run, samples, {index: measures[index] for index in shown + worst})
     contents = {
         "report": render(
             "evaluation.html",
             title=title,
-            task=task,
+            evaluator=evaluator,
             rows=rows,
             files=FILES,
             scores=scores,

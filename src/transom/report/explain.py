@@ -9,11 +9,13 @@ import torch.nn.functional as F
 from PIL import Image, ImageDraw
 from torch import Tensor, nn
 
+from transom.backbones.protocol import backbone_of
+from transom.backbones.pyramid import Pyramid
 from transom.data.media.images import to_pil
 from transom.models.attention_probe import Look, look_from, recorded_qkv
 from transom.report.gradcam import class_heat, predicted_class, whole_input
-from transom.tasks.base import Task
 from transom.tasks.pixels import scaled, shape_of
+from transom.tasks.task import Task
 
 _DRAWN_AT, _LONGEST_INPUT, _CHANNELS_SHOWN = 448, 896, 3
 
@@ -87,7 +89,7 @@ def explain_image(
     task: Task, network: nn.Module, image: Tensor, label: int | None, point: tuple[float, float]
 ) -> Explanation:
     """Explain the whole of `image` (3, H, W). `point` is x and y as shares of its width and height."""
-    backbone, shape, device = task.backbone_of(network), shape_of(image), next(network.parameters()).device
+    backbone, shape, device = backbone_of(network), shape_of(image), next(network.parameters()).device
     pixels = whole_input(image, task.spec.preprocessing, _LONGEST_INPUT).to(device).requires_grad_()
     photo = to_pil(image).resize(scaled(shape, _DRAWN_AT / max(shape))[::-1])
     label = predicted_class(task, network, image) if label is None else label
@@ -97,7 +99,7 @@ def explain_image(
         (reach,) = torch.autograd.grad(maps[-1][(0, *_token_at(maps[-1], point))].square().sum(), pixels)
     field = reach[0].abs().sum(0)
     looks = []
-    for stage, part in enumerate(backbone.layers, 1):
+    for stage, part in enumerate(backbone.layers if isinstance(backbone, Pyramid) else (), 1):
         for index, layer in list(enumerate((each for each in part.modules() if each in recorded), 1))[-2:]:
             look = look_from(layer, recorded[layer], *_token_at(recorded[layer], point))
             picture = _marked(_attention_picture(photo, look, layer.windows.halo), point)

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 
 from transom.models.spec import Preprocessing
-from transom.tasks.base import Task
 from transom.tasks.pixels import normalise, resize, scale_for, scaled, shape_of
 from transom.tasks.scale import working_shape
+from transom.tasks.task import Task
 
 _LONGEST_PIECE = 2048  # for a model that has no tiles of its own
 _STRIDE = 32
@@ -22,7 +22,7 @@ def whole_input(image: Tensor, preprocessing: Preprocessing, longest: int | None
 
 @torch.no_grad()
 def predicted_class(task: Task, network: nn.Module, image: Tensor) -> int:
-    (prediction,) = task.predict(task.runner(network), [task.prepare(image)])
+    (prediction,) = task.predictor.predict(task.predictor.runner(network), [task.predictor.prepare(image)])
     return next(iter(prediction.answers()), 0)
 
 
@@ -34,7 +34,10 @@ def class_heat(task: Task, network: nn.Module, image: Tensor, label: int) -> np.
     side = -(-(preprocessing.tile or _LONGEST_PIECE) // _STRIDE) * _STRIDE  # so that the pieces' maps join up
     heat = np.block(
         [
-            [task.class_heat(network, piece.to(device), label).float().cpu().numpy() for piece in row.split(side, 3)]
+            [
+                task.predictor.class_heat(network, piece.to(device), label).float().cpu().numpy()
+                for piece in row.split(side, 3)
+            ]
             for row in pixels.split(side, 2)
         ]
     )

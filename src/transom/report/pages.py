@@ -1,20 +1,16 @@
 """Self-contained HTML pages. Every name goes through Jinja's escaping, and pictures are embedded."""
 
 import base64
-import io
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-
-def encoded(picture: Image.Image, format: str = "PNG") -> bytes:
-    picture.save(buffer := io.BytesIO(), format, quality=88)
-    return buffer.getvalue()
+from transom.data.media.images import encoded
 
 
 def data_url(picture: Image.Image, format: str = "JPEG") -> str:
-    return f"data:image/{format.lower()};base64,{base64.b64encode(encoded(picture, format)).decode()}"
+    return f"data:image/{format.lower()};base64,{base64.b64encode(encoded(picture, format, quality=88)).decode()}"
 
 
 def number(value: Any, name: str = "") -> str:

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from transom.report.plots import Plot, line_plot
-from transom.tasks.base import Scores
+from transom.tasks.parts import Scores
 
 _CURVES_SHOWN = 12
 

@@ -12,36 +12,35 @@ from transom.report.cases import draw_cases
 from transom.report.pages import render
 from transom.report.plots import line_plot
 from transom.report.scores import score_plots
-from transom.tasks.base import ClassMapping, Runner, Scores, Task
+from transom.tasks.parts import Evaluator, Runner, Scores
 
 
 def write_report(
     path: Path,
-    task: Task,
+    evaluator: Evaluator,
     run: Runner | None,
     samples: Sequence[Sample],
-    mapping: ClassMapping,
     progress: Progress,
     recipe: dict[str, Any],
 ) -> None:
     """Without `run` this is the page of an unfinished run, which has no pictures and takes milliseconds."""
     scores, history = Scores(**progress.best) if progress.best else None, progress.history
     losses = [step for step, _ in progress.losses], [loss for _, loss in progress.losses]
-    validation = [line["epoch"] for line in history], [line[task.score_key] for line in history]
+    validation = [line["epoch"] for line in history], [line[evaluator.score_key] for line in history]
     page = render(
         "training.html",
         title=text_name(path.parent.resolve().name),
-        task=task,
+        evaluator=evaluator,
         step=progress.step,
         images=len(samples),
         best=next((line for line in history if line["step"] == progress.best_step), None),
         curves=[
             line_plot({"loss": losses}, "step", "training loss"),
-            line_plot({task.score_key: validation}, "epoch", f"validation {task.score_key}"),
+            line_plot({evaluator.score_key: validation}, "epoch", f"validation {evaluator.score_key}"),
         ],
         scores=scores,
         plots=scores and score_plots(scores),
-        cases=run and scores and draw_cases(task, run, samples, mapping, dict.fromkeys(scores.worst)),
+        cases=run and scores and draw_cases(evaluator, run, samples, dict.fromkeys(scores.worst)),
         recipe=recipe,
     )
     write_atomically(path, page)

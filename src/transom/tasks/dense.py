@@ -2,28 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from transom.backbones.protocol import backbone_of
 from transom.console import log
-from transom.models.spec import ModelSpec
-from transom.tasks.base import Task
 from transom.tasks.features import last_norm
-from transom.tasks.pixels import normalise, pad_to, resize, scale_for, scaled, shape_of
-from transom.tasks.scale import scale_notice, working_shape
+from transom.tasks.parts.predictor import Predictor, Said
+from transom.tasks.pixels import normalise, resize, scale_for, scaled, shape_of
+from transom.tasks.scale import as_input, at_working_scale, scale_notice, working_shape
 
+SIZE_KEYS = {"size", "max_size", "scale", "trained_sizes", "tile"}  # of `Preprocessing`
 _LONGEST_EMBEDDED = 896
 
 
-class DenseTask(Task):
-    preprocessing_keys: ClassVar = {"size", "max_size", "scale", "trained_sizes", "tile"}
-    worst_title = "The worst images"
-
-    def __init__(self, spec: ModelSpec) -> None:
-        super().__init__(spec)
-        self._scale_noticed = False
+class DensePredictor(Predictor[Said]):
+    _scale_noticed = False
 
     def prepare(self, image: Tensor) -> Tensor:
         if not self._scale_noticed and (notice := scale_notice(shape_of(image), self.spec.preprocessing)):
@@ -31,26 +26,15 @@ class DenseTask(Task):
             log.warning("warning: %s", notice)
         return image
 
-    def needs_tiles(self, image: Tensor) -> bool:
+    def _needs_tiles(self, image: Tensor) -> bool:
         preprocessing = self.spec.preprocessing
         return max(working_shape(shape_of(image), preprocessing)) > (preprocessing.tile or math.inf)
 
-    def resized(self, image: Tensor, zoom: float = 1) -> Tensor:
-        """(3, H, W) at `zoom` times the working scale."""
-        preprocessing = self.spec.preprocessing
-        return resize(image, working_shape(shape_of(image), preprocessing, zoom), preprocessing)
-
-    def normalised(self, pixels: Tensor) -> Tensor:
-        """A resized image, or a tile of it, as the network takes it."""
-        preprocessing = self.spec.preprocessing
-        pixels = normalise(pixels, preprocessing)
-        return pad_to(pixels, preprocessing.fixed_shape) if preprocessing.fixed_shape else pixels
-
     def network_input(self, image: Tensor) -> Tensor:
-        return self.normalised(self.resized(image))
+        return as_input(at_working_scale(image, self.spec.preprocessing), self.spec.preprocessing)
 
     def embed(self, network: nn.Module, prepared: Sequence[Tensor]) -> Tensor:
-        backbone, norm, preprocessing = self.backbone_of(network), last_norm(network), self.spec.preprocessing
+        backbone, norm, preprocessing = backbone_of(network), last_norm(network), self.spec.preprocessing
         device, vectors = next(network.parameters()).device, []
         for image in prepared:
             shape = working_shape(shape_of(image), preprocessing)

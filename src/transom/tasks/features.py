@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 
 
 class StageNorms(nn.Module):
     """A LayerNorm on each chosen stage's output. It takes the classifier off the backbone."""
 
-    def __init__(self, backbone: Pyramid, stages: Sequence[int] = (0, 1, 2, 3)) -> None:
+    def __init__(self, backbone: Backbone, stages: Sequence[int] = (0, 1, 2, 3)) -> None:
         super().__init__()
-        backbone.prune_intermediate_layers([3], prune_norm=True)
+        backbone.drop_classifier()
         self.stages = list(stages)
         self.widths = [backbone.widths[stage] for stage in stages]
         self.norms = nn.ModuleList(nn.LayerNorm(width) for width in self.widths)
@@ -23,6 +23,5 @@ class StageNorms(nn.Module):
 
 
 def last_norm(network: nn.Module) -> nn.Module:
-    """The LayerNorm on the last stage's map: a dense head's, or else the backbone's own."""
-    norms = [module.norms[-1] for module in network.modules() if isinstance(module, StageNorms)]
-    return norms[0] if norms else network.get_submodule("norm")
+    """A dense head's LayerNorm on the last stage's map."""
+    return next(module.norms[-1] for module in network.modules() if isinstance(module, StageNorms))

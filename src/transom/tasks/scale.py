@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from transom.models.spec import Preprocessing, TrainedSizes
-from transom.tasks.pixels import Shape
+from transom.tasks.pixels import Shape, normalise, pad_to, resize, shape_of
 
 _FAR = 2  # an image is far from the training images beyond this factor
 _SAME_ASPECT = 0.02
@@ -75,3 +75,20 @@ def scale_notice(shape: Shape, preprocessing: Preprocessing) -> str | None:
     if is_frame:
         return f"{fact}. It has their shape, so it is resized to their scale"
     return f"{fact}. Its scale is unknown, so it is taken as it is: resize it if things in it are larger or smaller"
+
+
+def at_working_scale(image: Tensor, preprocessing: Preprocessing, zoom: float = 1) -> Tensor:
+    """(3, H, W) at `zoom` times the working scale."""
+    return resize(image, working_shape(shape_of(image), preprocessing, zoom), preprocessing)
+
+
+def as_input(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """A resized image, or a tile of it, as the network takes it."""
+    pixels = normalise(pixels, preprocessing)
+    return pad_to(pixels, preprocessing.fixed_shape) if preprocessing.fixed_shape else pixels
+
+
+def in_image_pixels(boxes: Tensor, shape: Shape, preprocessing: Preprocessing) -> Tensor:
+    """Boxes (n, 4) at the working scale -> in the pixels of an image of `shape`."""
+    seen, limits = (x.float().flip(0).repeat(2) for x in (working_sides(shape, preprocessing), sides_of(shape)))
+    return (boxes / seen * limits).minimum(limits)

@@ -16,9 +16,9 @@ from transom.engine.devices import pick_device
 from transom.engine.inference import CPU, infer
 from transom.errors import FileError, InputError, require_extra
 from transom.fast import autocast, for_inference, has_hooks, resolve_precision
-from transom.tasks.base import Runner, Task
+from transom.tasks.parts import Runner
 from transom.tasks.pixels import shape_of
-from transom.tasks.registry import task_named
+from transom.tasks.task import Task
 
 Output = TypeVar("Output")
 
@@ -38,7 +38,7 @@ class Model:
     @property
     def threshold(self) -> float | list[float] | None:
         """The model's own least score of an object, or of each tag."""
-        return self.task.threshold
+        return self.task.predictor.threshold
 
     @property
     def device(self) -> torch.device:
@@ -50,7 +50,7 @@ class Model:
             assert self._file
             return self._file(images)
         with autocast(self.device, self.precision):
-            return self.task.runner(self.network)(images)
+            return self.task.predictor.runner(self.network)(images)
 
     def __repr__(self) -> str:
         return f"<transom.Model {self.task.spec.architecture}: {self.task.name}, {len(self.classes)} classes>"
@@ -86,9 +86,9 @@ class Model:
         check_threshold(threshold)
 
         def finish(source: Input, shape: tuple[int, int], prediction: Any) -> Output:
-            return then(Result(source, shape, self.task.answer(prediction, threshold), self.classes))
+            return then(Result(source, shape, self.task.predictor.answer(prediction, threshold), self.classes))
 
-        return self._infer(inputs, partial(self.task.predict, self.run), finish)
+        return self._infer(inputs, partial(self.task.predictor.predict, self.run), finish)
 
     def vectors(self, inputs: Inputs) -> Iterator[tuple[Input, np.ndarray] | InputError]:
         if (network := self.network) is None:
@@ -96,7 +96,7 @@ class Model:
 
         def compute(prepared: list[Any]) -> list[np.ndarray]:
             with autocast(self.device, self.precision):
-                return list(nn.functional.normalize(self.task.embed(network, prepared).float()).numpy())
+                return list(nn.functional.normalize(self.task.predictor.embed(network, prepared).float()).numpy())
 
         return self._infer(inputs, compute, lambda source, _, vector: (source, vector))
 
@@ -108,7 +108,7 @@ class Model:
     ) -> Iterator[Output | InputError]:
         def prepare(source: Input) -> tuple[tuple[int, int], Any]:
             image = source.read()
-            return shape_of(image), self.task.prepare(image)
+            return shape_of(image), self.task.predictor.prepare(image)
 
         def compute_with_shapes(batch: list[Any]) -> list[Any]:
             shapes, prepared = zip(*batch, strict=True)
@@ -120,7 +120,7 @@ class Model:
             prepare,
             compute_with_shapes,
             lambda source, output: finish(source, *output),
-            batch_size=1 if inputs.live else self.task.predict_batch_size(),
+            batch_size=1 if inputs.live else self.task.predictor.batch_size,
             device=self.device,
             total=inputs.total,
             threaded=not (inputs.live or watched),
@@ -141,8 +141,8 @@ def load(
         from transom.deploy.runtime import open_onnx
 
         spec, run = open_onnx(Path(model), device)
-        return Model(task_named(spec.task)(spec).with_views(multi_scale, flip), None, precision, run)
+        return Model(Task(spec, multi_scale, flip), None, precision, run)
     place = pick_device(device)
     precision = resolve_precision(precision, place)
     task, network = open_network(model)
-    return Model(task.with_views(multi_scale, flip), for_inference(network.to(place), precision), precision)
+    return Model(Task(task.spec, multi_scale, flip), for_inference(network.to(place), precision), precision)

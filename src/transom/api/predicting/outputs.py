@@ -57,7 +57,7 @@ class OutputFiles(ExitStack):
         stem = Path(result.image).stem if source else "camera" if result.image else "image"
         if "frame" in result:
             stem, source = f"{stem}-{result.frame:06d}", source and f"{source}/{result.frame}"
-        return self.folder.reserve(stem, source, patterns)
+        return self.folder.name_for(stem, source, patterns)
 
     def _place(self, result: Result, converted: Converted, patterns: list[str]) -> Place:
         if inner := self._in_place(result):

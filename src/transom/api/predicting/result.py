@@ -9,7 +9,7 @@ from transom.api.predicting.inputs import Input
 from transom.data.media.images import to_pil
 from transom.errors import InputError
 from transom.report.drawing import draw
-from transom.tasks.answers.predictions import Prediction
+from transom.tasks.answers.base import Prediction
 
 _NOTEBOOK_SIZE = 900
 _NOTEBOOK_RESULTS = 24
@@ -30,7 +30,7 @@ class Result(dict[str, Any]):
 
     def with_masks(self) -> dict[str, Any]:
         """The same keys, where each of a segmenter's `classes` also has its `mask`, as COCO RLE."""
-        return self | self.prediction.describe_fully(self._classes)
+        return {**self, **self.prediction.describe_fully(self._classes)}
 
     def lines(self) -> list[str]:
         """The prediction as the command prints it."""
@@ -45,7 +45,7 @@ class Result(dict[str, Any]):
         return draw(to_pil(self.source.read()), self.prediction, self._classes, longest, keep_size="frame" in self)
 
     def _repr_png_(self) -> bytes:
-        from transom.report.pages import encoded
+        from transom.data.media.images import encoded
 
         return encoded(self.draw(_NOTEBOOK_SIZE))
 

@@ -11,9 +11,10 @@ from transom.data.discover.survey import Survey, is_image
 from transom.data.discover.suspects import find_suspects
 from transom.data.formats import READERS
 from transom.data.labels.tables import find_tables
-from transom.data.labels.views import can_serve
+from transom.data.labels.views import can_serve, wrong_kind
 from transom.data.listing import folder_of, suffix_of
 from transom.errors import FileError, InputError
+from transom.registry import task_for
 
 _COMPARED_AT_MOST = 4
 _ARCHIVES = {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"}
@@ -30,10 +31,12 @@ def _flag(survey: Survey, claim: Claim, others: Collection[str]) -> str:
 
 
 def _options(survey: Survey, claims: list[Claim], suspects: Collection[str]) -> str:
-    lines, several_tasks = [], len({claim.tasks[0] for claim in claims}) > 1
+    lines, several_kinds = [], len({claim.kinds[0] for claim in claims}) > 1
     for claim in claims:
         others = {*suspects, *(file for each in claims for file in each.labels)}.difference(claim.labels)
-        flags = f"--labels {shlex.quote(_flag(survey, claim, others))}" + f" --task {claim.tasks[0]}" * several_tasks
+        flags = f"--labels {shlex.quote(_flag(survey, claim, others))}"
+        if several_kinds:
+            flags += f" --task {task_for(claim.kinds[0])}"
         lines.append(f"{flags} for {claim.format}")
     return "; or ".join(lines[:8]) + "; and so on" * (len(lines) > 8)
 
@@ -41,7 +44,7 @@ def _options(survey: Survey, claims: list[Claim], suspects: Collection[str]) -> 
 def _outline(data: DataSet) -> object:
     """What two exports of the same labels have in common."""
     samples = [sample for found in data.splits.values() for sample in found]
-    if data.task == "detect":
+    if data.kind == "boxes":
         return {sample.file: len(sample.objects) for sample in samples if sample.objects}
     names = ({data.classes[label] for label in (s.label, *s.tags) if label >= 0} or s.mask for s in samples)
     return dict(zip((sample.file for sample in samples), names, strict=True))
@@ -51,7 +54,7 @@ def _same_labels(claims: list[Claim]) -> DataSet | None:
     """The first claim's data, if the others only repeat it in other formats."""
     if len({claim.format for claim in claims}) < len(claims) or len(claims) > _COMPARED_AT_MOST:
         return None
-    if len({claim.tasks[0] for claim in claims}) > 1:
+    if len({claim.kinds[0] for claim in claims}) > 1:
         return None
     try:
         data = claims[0].read()
@@ -79,21 +82,20 @@ def _nothing_found(survey: Survey, doubts: list[str]) -> FileError:
     return FileError(survey.root, ". ".join(["holds no labelled images", *seen, *doubts, mend]))
 
 
-def _for_task(survey: Survey, claims: list[Claim]) -> list[Claim]:
-    """Labels made for the task come before labels that can be turned to it."""
+def _of_wanted_kind(survey: Survey, claims: list[Claim]) -> list[Claim]:
+    """Labels of the wanted kind come before labels that can be turned to it."""
     if survey.column and not (claims := [claim for claim in claims if claim.format in ("CSV", "JSONL", "Parquet")]):
         raise FileError(survey.root, f"holds no table that names its images, so --column {survey.column} has no use")
-    if survey.task is None:
+    if survey.wanted is None:
         return claims
-    made = [claim for claim in claims if survey.task in claim.tasks]
-    turned = [claim for claim in claims if claim not in made and can_serve(claim.tasks[0], survey.task)]
+    made = [claim for claim in claims if survey.wanted in claim.kinds]
+    turned = [claim for claim in claims if claim not in made and can_serve(claim.kinds[0], survey.wanted)]
     for choice in ([each for each in made if each.labels], turned, [each for each in made if not each.refusal]):
         if choice:
             return choice
     if not (labelled := [claim for claim in claims if claim.labels or not claim.refusal]):
         return claims
-    cause = f"holds {labelled[0].format} data, which is for {' or '.join(labelled[0].tasks)}, not for {survey.task}"
-    raise FileError(survey.root, cause)
+    raise wrong_kind(survey.root, labelled[0].format, labelled[0].kinds, survey.wanted)
 
 
 def _standing(claims: list[Claim]) -> list[Claim]:
@@ -111,7 +113,7 @@ def _standing(claims: list[Claim]) -> list[Claim]:
 def _passed_over(survey: Survey, claims: list[Claim], chosen: Claim, data: DataSet) -> list[Claim]:
     """Class folders, if the chosen label files say nothing of most of their images."""
     others = [
-        claim for claim in claims if claim.images and claim is not chosen and survey.task in (None, claim.tasks[0])
+        claim for claim in claims if claim.images and claim is not chosen and survey.wanted in (None, claim.kinds[0])
     ]
     if survey.given_labels or survey.column or not others:
         return []
@@ -123,7 +125,7 @@ def choose(survey: Survey) -> tuple[Claim, DataSet, set[str]]:
     """The one reading that stands, its data, and every file that looks like a label."""
     every = [claim for reader in READERS for claim in reader(survey)]
     claimed = {file for claim in every for file in (*claim.labels, *claim.explains)}
-    claims = _standing(_for_task(survey, every))
+    claims = _standing(_of_wanted_kind(survey, every))
     # Whoever gives --labels has said what the labels are, and the rest is only unused.
     suspects = {} if survey.given_labels and claims else find_suspects(survey, claimed)
     if suspects:

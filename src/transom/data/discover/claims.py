@@ -15,8 +15,11 @@ from transom.data.discover.names import without_splits
 from transom.data.discover.survey import Survey, grouped
 from transom.data.listing import folder_of, name_of, stem_of
 from transom.errors import FileError, InputError
+from transom.registry import LabelKind
 
-CLASSES, MASKS, OBJECTS = ("classify", "tag"), ("segment",), ("detect", "instances")
+CLASSES: tuple[LabelKind, ...] = ("classes", "tags")
+MASKS: tuple[LabelKind, ...] = ("masks",)
+OBJECTS: tuple[LabelKind, ...] = ("boxes", "outlines")
 
 
 @dataclass(eq=False)
@@ -24,7 +27,7 @@ class Claim:
     """One way to read the data. Nothing costly happens until `read` is called."""
 
     format: str
-    tasks: tuple[str, ...]  # those that its labels were made for, the usual one first
+    kinds: tuple[LabelKind, ...]  # those that its labels can be read as, the usual one first
     labels: Collection[str]  # the files that it reads as labels; any other reading must explain them
     read: Callable[[], DataSet]
     explains: Collection[str] = ()  # files that belong to its layout, but are not read
@@ -33,13 +36,13 @@ class Claim:
     refusal: FileError | None = None  # why it cannot be read, where that is already known
 
 
-def refused(format: str, tasks: tuple[str, ...], labels: Collection[str], error: FileError) -> Claim:
+def refused(format: str, kinds: tuple[LabelKind, ...], labels: Collection[str], error: FileError) -> Claim:
     """A claim on files whose reading is an error. It is raised only if no flag or other reading sets them aside."""
 
     def fail() -> DataSet:
         raise error
 
-    return Claim(format, tasks, labels, fail, refusal=error)
+    return Claim(format, kinds, labels, fail, refusal=error)
 
 
 def read_at_once(format: str, survey: Survey, files: list[str], read: Callable[[Survey, list[str]], DataSet]) -> Claim:
@@ -48,7 +51,7 @@ def read_at_once(format: str, survey: Survey, files: list[str], read: Callable[[
         data = read(survey, files)
     except FileError as error:
         return refused(format, OBJECTS + CLASSES, files, error)
-    return Claim(format, OBJECTS if data.task == "detect" else CLASSES, files, lambda: data)
+    return Claim(format, OBJECTS if data.kind == "boxes" else CLASSES, files, lambda: data)
 
 
 def alternatives(survey: Survey, files: list[str]) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""Finding the image that a label file names, whatever machine wrote that file."""
+"""Instance the image that a label file names, whatever machine wrote that file."""
 
 import os
 from collections.abc import Sequence

@@ -13,6 +13,7 @@ from transom.data.discover.names import split_name, split_of_folders, split_with
 from transom.data.listing import MAX_DEPTH, disk_name, entries, folder_of, name_of, stem_of, suffix_of, text_name
 from transom.data.media.images import SUFFIXES, UNREADABLE
 from transom.errors import FileError
+from transom.registry import LabelKind
 
 IMAGE_SUFFIXES = SUFFIXES | UNREADABLE.keys()
 # Runs, models and environments that lie inside a data set, each known by the names in its folder.
@@ -61,7 +62,7 @@ class Survey:
     def __init__(
         self,
         given: Path,
-        task: str | None = None,
+        wanted: LabelKind | None = None,
         images: str | Path | None = None,
         labels: str | Path | None = None,
         column: str | None = None,
@@ -71,7 +72,7 @@ class Survey:
         root = given.parent if given.is_file() else given
         if given.is_file() and root.resolve().name.lower() == "annotations":
             root = root.parent if root.name.lower() == "annotations" else root / ".."
-        self.root, self.task, self.column = str(root), task, column
+        self.root, self.wanted, self.column = str(root), wanted, column
         self._listings: dict[str, dict[str, bool]] = {}
         self._under: dict[str, list[str]] = {}
         self._remembered: dict[Callable[..., Any], Any] = {}

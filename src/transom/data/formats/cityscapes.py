@@ -29,7 +29,7 @@ def _read(survey: Survey, masks: list[str], ending: str) -> DataSet:
             if not (images := survey.stems.get(stem_key(name_of(mask).replace(ending, "_leftImg8bit")))):
                 raise FileError(mask, "has no image; unpack leftImg8bit beside gtFine, or give --images")
             rows.append((Sample(images[0], mask=mask), split))
-    data = DataSet(Path(survey.root), "segment", "Cityscapes", [], {})
+    data = DataSet(Path(survey.root), "masks", "Cityscapes", [], {})
     place(survey, data, rows)
     interpret_masks(data, ClassList(list(_SCORED.values()), "Cityscapes", ids=_KINDS[ending]))
     return data

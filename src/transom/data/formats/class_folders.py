@@ -220,7 +220,7 @@ def _read(survey: Survey, layout: Layout) -> DataSet:
     for split, folder in layout.classes:
         names = (folder.name,)
         entries += [Entry(Sample(image), split, names) for image in folder.images]
-    data = assemble(survey, FORMAT, entries, "classify", lists=True)
+    data = assemble(survey, FORMAT, entries, "classes", lists=True)
     data.problems += layout.problems
     return data
 

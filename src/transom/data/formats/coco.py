@@ -12,7 +12,8 @@ from transom.data.discover.claims import OBJECTS, Claim, alternatives, parsing
 from transom.data.discover.locate import Locator
 from transom.data.discover.survey import Survey, head
 from transom.data.labels.assemble import class_name
-from transom.data.labels.objects import clean_outline, outline_box, run_totals
+from transom.data.labels.objects import clean_outline, outline_box
+from transom.data.labels.run_lengths import run_totals
 from transom.data.listing import name_of
 from transom.errors import FileError
 from transom.files import read_json
@@ -129,7 +130,7 @@ def _read_document(data: DataSet, file: str, document: Document, split: str | No
 
 
 def _read(survey: Survey, files: list[str], documents: dict[str, Document]) -> DataSet:
-    data, locator = DataSet(Path(survey.root), "detect", "COCO", [], {}), Locator(survey)
+    data, locator = DataSet(Path(survey.root), "boxes", "COCO", [], {}), Locator(survey)
     splits = {file: survey.split_named(file) for file in files}
     for file in sorted(files, key=lambda file: splits[file] not in ("train", None)):
         with parsing(file, "COCO"):

@@ -25,7 +25,7 @@ def _read(survey: Survey, file: str) -> DataSet:
             entries += [Entry(Sample(image), split, (synset[0],)) for image in images]
         elif split == "val":
             entries += [Entry(Sample(i), split, (answers[stem_key(i)],)) for i in images if stem_key(i) in answers]
-    return assemble(survey, _FORMATS[name_of(file)], entries, "classify")
+    return assemble(survey, _FORMATS[name_of(file)], entries, "classes")
 
 
 def claims(survey: Survey) -> Iterator[Claim]:

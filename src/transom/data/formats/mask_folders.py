@@ -75,19 +75,19 @@ def _class_list(survey: Survey, family: Family, format: str) -> ClassList | None
 
 
 def _read_classes(survey: Survey, family: Family, format: str) -> DataSet:
-    data = DataSet(Path(survey.root), "segment", format, [], {})
+    data = DataSet(Path(survey.root), "masks", format, [], {})
     _paired_samples(survey, family, data)
     interpret_masks(data, listed := _class_list(survey, family, format))
     if listed:  # Roboflow puts a copy in each split
         data.also_read += [file for file in survey.seen() if name_of(file) == name_of(listed.source)]
-    if survey.task is None and numbers_instances(data):
+    if survey.wanted is None and numbers_instances(data):
         cause = "each mask holds 1, 2, 3 and so on up to some count, so its values may number objects and not classes"
         raise FileError(folder_of(family.masks[0]), f"{cause}; give --task instances or --task segment")
     return data
 
 
 def _read_instances(survey: Survey, family: Family) -> DataSet:
-    data = DataSet(Path(survey.root), "detect", "instance masks", ["object"], {})
+    data = DataSet(Path(survey.root), "boxes", "instance masks", ["object"], {})
     _paired_samples(survey, family, data)
     for sample in data.samples():
         (sample.objects, sample.stated), sample.mask = instances_in(str(sample.mask)), None
@@ -103,18 +103,18 @@ def _format(survey: Survey, family: Family) -> str:
         return "Pascal VOC masks"
     mask, image = (set(words(survey.relative(file))) for file in next(iter(family.pairs.items())))
     named_so = (mask - image) & _INSTANCE_WORDS or "segmentationobject" in folders
-    asked = survey.task == "instances" and (survey.given_labels or not find_class_list(survey, folder))
-    return "instance masks" if asked or (named_so and survey.task not in MASKS) else "mask folders"
+    asked = survey.wanted == "outlines" and (survey.given_labels or not find_class_list(survey, folder))
+    return "instance masks" if asked or (named_so and survey.wanted not in MASKS) else "mask folders"
 
 
 def claims(survey: Survey) -> Iterator[Claim]:
     for family in survey.once(find_masks).families:
         format = _format(survey, family)
-        if "segmentationobject" in _folders(survey, family) and survey.task == "detect" and not survey.given_labels:
+        if "segmentationobject" in _folders(survey, family) and survey.wanted == "boxes" and not survey.given_labels:
             format = "mask folders"  # Pascal VOC's boxes have classes, and these masks have none
         claim = Claim(format, MASKS, family.masks, partial(_read_classes, survey, family, format))
         if format == "instance masks":
-            claim.tasks, claim.read = OBJECTS[::-1], partial(_read_instances, survey, family)
+            claim.kinds, claim.read = OBJECTS[::-1], partial(_read_instances, survey, family)
         elif format in _OTHER_PARTS:
             claim.explains = [file for file in survey.labels if re.search(_OTHER_PARTS[format], survey.relative(file))]
         if not family.plain:

@@ -18,6 +18,7 @@ from transom.data.labels.tables import LABEL_NAMES, Table, find_tables, plain, s
 from transom.data.labels.tags import tags_of
 from transom.data.listing import folder_of, name_of, suffix_of, text_name
 from transom.errors import FileError
+from transom.registry import LabelKind
 
 _YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "-1", "false", "no", ""}
 _REWRITTEN = re.compile(r"(\d+)\.0+|nan|null|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
@@ -50,7 +51,7 @@ def _given_columns(table: Table, given: str) -> tuple[int, ...]:
 
 def _columns(survey: Survey, table: Table) -> Columns:
     boxes, given = find_box_columns(table), survey.column
-    if not boxes and survey.task not in CLASSES:
+    if not boxes and survey.wanted not in CLASSES:
         check_not_boxes(table)
     others = tuple(place for place in table.others if not (boxes and place in boxes.places))
     if given:
@@ -124,14 +125,14 @@ def _names(survey: Survey, rows: list[Row], columns: dict[str, Columns]) -> tupl
     if len(columns[first.file].labels) > 1:
         names = [_one_hot_names(row, columns[row.table.file].labels) for row in rows]
         # Where many rows have no 1, that is an answer too.
-        many_bare = sum(not each for each in names) > max(1, len(rows) / 20) and survey.task != "classify"
+        many_bare = sum(not each for each in names) > max(1, len(rows) / 20) and survey.wanted != "classes"
         return names, many_bare or any(len(each) > 1 for each in names)
     cells = [_name(row.cells[columns[row.table.file].labels[0]]) for row in rows]
     distinct, header = set(cells) - {""}, first.header[columns[first.file].labels[0]]
     fractions = [cell for cell in distinct if re.fullmatch(r"[-+]?\d*[.,]\d+", cell)]
     if len(fractions) > max(5, len(rows) / 4):
         raise FileError(first.file, f"its column {header} holds measurements, not classes; give --column with another")
-    tags = None if survey.task == "classify" else tags_of(distinct, survey.task == "tag" or plain(header) == "tags")
+    tags = None if survey.wanted == "classes" else tags_of(distinct, survey.wanted == "tags" or plain(header) == "tags")
     if tags is None:
         return [[cell] if cell else [] for cell in cells], False
     return [tags.get(cell, []) for cell in cells], True
@@ -139,23 +140,23 @@ def _names(survey: Survey, rows: list[Row], columns: dict[str, Columns]) -> tupl
 
 def _image_entries(
     survey: Survey, rows: list[Row], columns: dict[str, Columns], problems: list[Problem]
-) -> tuple[list[Entry], str]:
+) -> tuple[list[Entry], LabelKind]:
     names, are_tags = _names(survey, rows, columns)
-    task = "tag" if are_tags or survey.task == "tag" else "classify"
+    kind: LabelKind = "tags" if are_tags or survey.wanted == "tags" else "classes"
     entries: dict[tuple[str | None, str], Entry] = {}
     for row, own in zip(rows, names, strict=True):
-        if not own and (task == "classify" or row.split == "test"):
+        if not own and (kind == "classes" or row.split == "test"):
             problems.append(Problem(row.table.file, f"line {row.line} lacks a label; not used"))
         elif (
             entry := entries.setdefault((row.split, row.image), Entry(Sample(row.image), row.split, own))
         ).names is not own:
-            if task == "classify" and same_name(entry.names[0]) != same_name(own[0]):
+            if kind == "classes" and same_name(entry.names[0]) != same_name(own[0]):
                 cause = f"line {row.line}: {row.cells[row.table.image]} is both {entry.names[0]!r} and {own[0]!r}"
                 raise FileError(
                     row.table.file, f"{cause}; keep one label, or give --task tag if images may have several"
                 )
             entries[row.split, row.image] = entry._replace(names=[*entry.names, *own])
-    return list(entries.values()), task
+    return list(entries.values()), kind
 
 
 def _weigh_against_folders(survey: Survey, table: Table, column: str, entries: list[Entry]) -> list[Entry]:
@@ -199,13 +200,14 @@ def _read(survey: Survey, tables: list[Table], format: str) -> DataSet:
         raise FileError(unlike[0], f"has another kind of label than {tables[0].file}; give --labels with those to use")
     if not (rows := list(_rows(survey, tables, problems))):
         raise FileError(tables[0].file, "has no row that names an image; fill in its columns")
-    if first.boxes and (survey.task != "classify" or not first.labels):
-        entries, task = _box_entries(survey, rows, columns), "detect"
+    kind: LabelKind
+    if first.boxes and (survey.wanted != "classes" or not first.labels):
+        entries, kind = _box_entries(survey, rows, columns), "boxes"
     else:
-        entries, task = _image_entries(survey, rows, columns, problems)
-        if first.guessed and task == "classify":
+        entries, kind = _image_entries(survey, rows, columns, problems)
+        if first.guessed and kind == "classes":
             entries = _weigh_against_folders(survey, tables[0], tables[0].header[first.labels[0]], entries)
-    data = assemble(survey, format, entries, task)
+    data = assemble(survey, format, entries, kind)
     data.problems += problems
     data.unread = [table.file for table in unread]
     if tables[0].split is not None:
@@ -229,5 +231,5 @@ def claims(survey: Survey) -> Iterator[Claim]:
     for files in alternatives(survey, named or [file for file, table in tables.items() if not table.is_list]):
         own = sorted((tables[file] for file in files), key=lambda table: survey.split_named(table.file) != "train")
         format = "JSONL" if suffix_of(files[0]) == ".jsonl" else "CSV"
-        tasks = OBJECTS + CLASSES[:1] if find_box_columns(own[0]) else CLASSES
-        yield Claim(format, tasks, files, partial(_read, survey, own, format))
+        kinds = OBJECTS + CLASSES[:1] if find_box_columns(own[0]) else CLASSES
+        yield Claim(format, kinds, files, partial(_read, survey, own, format))

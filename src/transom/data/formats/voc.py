@@ -41,7 +41,7 @@ def _read(survey: Survey, files: list[str]) -> DataSet:
             split = survey.split_of(file) or survey.split_of(sample.file)
             entries[file] = Entry(sample, split, objects=list(_objects(file, document)))
     locator.check_one_each({file: entry.sample.file for file, entry in entries.items()})
-    return assemble(survey, FORMAT, list(entries.values()), "detect", lists=True)
+    return assemble(survey, FORMAT, list(entries.values()), "boxes", lists=True)
 
 
 def claims(survey: Survey) -> Iterator[Claim]:

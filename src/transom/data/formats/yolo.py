@@ -152,7 +152,7 @@ def _note_strays(data: DataSet, files: list[str], labels: dict[str, str]) -> Non
 
 
 def _read_configured(survey: Survey, config: str, settings: Settings, files: list[str]) -> DataSet:
-    data = DataSet(Path(survey.root), "detect", "YOLO", [], {}, split_source=survey.relative(config))
+    data = DataSet(Path(survey.root), "boxes", "YOLO", [], {}, split_source=survey.relative(config))
     folder, labels = folder_of(config), dict[str, str]()
     with parsing(config, "YOLO"):
         names, top = _names(config, settings), settings.get("path") and _resolve(survey, settings["path"], [folder])
@@ -204,7 +204,7 @@ def _read_paired(survey: Survey, files: list[str]) -> DataSet:
     locator.check_one_each(partners)
     labels = {image: file for file, image in partners.items()}
     splits = {_kin(survey, image): survey.split_of(image) or survey.split_of(file) for image, file in labels.items()}
-    data = DataSet(Path(survey.root), "detect", "YOLO", [], {})
+    data = DataSet(Path(survey.root), "boxes", "YOLO", [], {})
     rows = (
         (Sample(image, relative=True), survey.split_of(labels.get(image, image)) or splits[kin])
         for image in survey.images

@@ -11,6 +11,7 @@ from transom.data.discover.names import some
 from transom.data.discover.survey import Survey
 from transom.data.labels.split_lists import apply_lists
 from transom.errors import FileError
+from transom.registry import LabelKind
 
 NamedObject = tuple[str, Instance]
 
@@ -53,16 +54,16 @@ def assemble(
     survey: Survey,
     format: str,
     entries: list[Entry],
-    task: str | None = None,
+    kind: LabelKind | None = None,
     listed: Sequence[str] = (),
     lists: bool = False,
 ) -> DataSet:
-    """Without a `task`, any object makes it "detect", and an image with several names makes it "tag"."""
+    """Without a `kind`, any object makes it "boxes", and an image with several names makes it "tags"."""
     has_names, has_objects = any(e.names for e in entries), any(e.objects for e in entries)
-    if task is None and has_objects and not (has_names and survey.task in ("classify", "tag")):
-        task = "detect"
-    task = task or ("tag" if survey.task == "tag" or any(len(e.names) > 1 for e in entries) else "classify")
-    if task == "detect":
+    if kind is None and has_objects and not (has_names and survey.wanted in ("classes", "tags")):
+        kind = "boxes"
+    kind = kind or ("tags" if survey.wanted == "tags" or any(len(e.names) > 1 for e in entries) else "classes")
+    if kind == "boxes":
         classes = sorted({name for entry in entries for name, _ in entry.objects})
     else:
         classes = sorted({name for entry in entries for name in entry.names})
@@ -74,14 +75,14 @@ def assemble(
         raise FileError(survey.root, f"none of the {len(entries)} images in its {format} data has a label")
     classes = [*listed, *(name for name in classes if name not in listed)]
     index = {name: position for position, name in enumerate(classes)}
-    data = DataSet(Path(survey.root), task, format, classes, {}, listed_classes=bool(listed) or task == "detect")
-    if task == "classify" and (bare := [entry for entry in entries if not entry.names]):
+    data = DataSet(Path(survey.root), kind, format, classes, {}, listed_classes=bool(listed) or kind == "boxes")
+    if kind == "classes" and (bare := [entry for entry in entries if not entry.names]):
         data.problems.append(Problem(bare[0].sample.name, f"has no class, as {len(bare)} images have none; not used"))
         entries = [entry for entry in entries if entry.names]
     for sample, _, names, objects in entries:
-        if task == "detect":
+        if kind == "boxes":
             sample.objects = [Instance(index[name], *each[1:]) for name, each in objects]
-        elif task == "tag":
+        elif kind == "tags":
             sample.tags = tuple(sorted({index[name] for name in names}))
         else:
             sample.label = index[names[0]]

@@ -72,7 +72,7 @@ def objects_as_masks(data: DataSet) -> None:
     background = next((name for name in data.classes if name.strip("_").lower() == "background"), "background")
     classes = [background, *(name for name in data.classes if name != background)]
     if len(classes) > IGNORE:
-        raise FileError(data.root, f"has {len(classes)} classes, and the limit for the task segment is 255")
+        raise FileError(data.root, f"has {len(classes)} classes, and the limit for masks is 255")
     new = [classes.index(name) for name in data.classes]
     for sample in data.samples():
         sample.objects = [each._replace(label=new[each.label]) for each in sample.objects]

@@ -93,23 +93,6 @@ def joined_object(parts: Sequence[Instance], shape: Shape) -> Instance:
     return bounds._replace(outline=[polygon for each in parts for polygon in outline_of(each)] if outlined else None)
 
 
-def run_totals(compressed: Sequence[str]) -> np.ndarray:
-    """How many pixels the runs of each compressed RLE add up to, without drawing any."""
-    codes = np.frombuffer("".join(compressed).encode("ascii"), np.uint8).astype(np.int64) - 48
-    owners = np.repeat(np.arange(len(compressed)), list(map(len, compressed)))
-    # A number is five bits a character, the lowest first. 32 says that more follow; in the last, 16 is the sign.
-    last = (codes & 32 == 0) | (np.diff(owners, append=-1) != 0)
-    starts = np.flatnonzero(np.concatenate([[True], last[:-1]]))
-    shifts = 5 * (np.arange(len(codes)) - np.repeat(starts, np.diff(starts, append=len(codes)))).clip(max=11)
-    numbers = np.add.reduceat(((codes & 31) - 32 * (last & (codes & 16 > 0))) << shifts, starts)
-    # From the fourth on, each is the change from the run two before, so it counts in every second run after it too.
-    owners = owners[starts]
-    counts = np.bincount(owners, minlength=len(compressed))
-    places = np.arange(len(numbers)) - (np.cumsum(counts) - counts)[owners]
-    uses = np.where(places == 0, 1, (counts[owners] - 1 - places) // 2 + 1)
-    return np.bincount(owners, numbers * uses, len(compressed))
-
-
 def outline_of(each: Instance) -> Any:
     """Its outline, or for a bare box among outlined objects that box."""
     x0, y0, x1, y1 = each.box

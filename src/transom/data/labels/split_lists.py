@@ -89,7 +89,7 @@ def _finder(samples: list[Sample]) -> Callable[[str], list[Sample]]:
 def apply_lists(survey: Survey, data: DataSet) -> None:
     """Deal `data`'s samples into splits by its lists, if it has any. With no training list, the rest is for that."""
     texts = [file for file in survey.seen() if suffix_of(file) in (".txt", ".csv")]
-    listed = voc = _image_sets(survey, texts, "segmentation" if data.task == "segment" else "main")
+    listed = voc = _image_sets(survey, texts, "segmentation" if data.kind == "masks" else "main")
     if not listed and data.splits.keys() == {"train"}:
         listed = _numbered_lists(survey, texts) or _other_lists(survey, texts)
     if not listed:
@@ -106,7 +106,7 @@ def apply_lists(survey: Survey, data: DataSet) -> None:
             missing.setdefault(file, []).append(written)
     for file, names in missing.items():
         cause = f"lists {len(names)} images that are missing or have no labels, such as {names[0][:80]}"
-        if voc and data.task == "segment":
+        if voc and data.kind == "masks":
             raise FileError(file, f"{cause}; add their masks, or remove the lines")
         data.problems.append(Problem(file, f"{cause}; not used"))
     if not splits:

@@ -1,11 +1,12 @@
-"""Turning labels to a task. `_VIEWS` is all that the loading of data knows about tasks."""
+"""Turning labels of one kind into another."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from transom.data.dataset import DataSet, Problem
 from transom.data.labels.masks import objects_as_masks
 from transom.errors import FileError
+from transom.registry import LabelKind, task_for
 
 
 def _bare_and_all(data: DataSet) -> tuple[int, int]:
@@ -17,8 +18,8 @@ def _bare_and_all(data: DataSet) -> tuple[int, int]:
 def _need_outlines(data: DataSet) -> None:
     bare, total = _bare_and_all(data)
     if total and bare == total:
-        cause = f"has boxes but no masks, so it cannot serve the task {data.task}; use --task detect"
-        raise FileError(data.root, cause)
+        cause = f"has boxes but no masks, so it cannot serve the task {task_for(data.kind)}"
+        raise FileError(data.root, f"{cause}; use --task {task_for('boxes')}")
     if bare:
         data.problems.append(Problem(str(data.root), f"{bare} objects have no mask; each is scored as a filled box"))
 
@@ -35,27 +36,32 @@ def _as_tags(data: DataSet) -> None:
         sample.label, sample.objects = -1, []
 
 
-# (what a reader gave, the task) -> what turns the one into the other
-_VIEWS: dict[tuple[str, str], Callable[[DataSet], None]] = {
-    ("classify", "tag"): _as_tags,
-    ("detect", "tag"): _as_tags,
-    ("detect", "instances"): _need_outlines,
-    ("detect", "segment"): _outlines_as_masks,
+# (what a reader gave, what is wanted) -> what turns the one into the other
+_VIEWS: dict[tuple[LabelKind, LabelKind], Callable[[DataSet], None]] = {
+    ("classes", "tags"): _as_tags,
+    ("boxes", "tags"): _as_tags,
+    ("boxes", "outlines"): _need_outlines,
+    ("boxes", "masks"): _outlines_as_masks,
 }
 
 
-def can_serve(given: str, task: str) -> bool:
-    return given == task or (given, task) in _VIEWS
+def can_serve(given: LabelKind, kind: LabelKind) -> bool:
+    return given == kind or (given, kind) in _VIEWS
 
 
-def fit_to_task(data: DataSet, task: str | None) -> None:
-    """Make `data` fit `task`. With none, objects that mostly have masks give "instances"."""
-    given = data.task
-    if task is None:
+def wrong_kind(root: object, format: str, given: Sequence[LabelKind], wanted: LabelKind) -> FileError:
+    tasks = " or ".join(map(task_for, given))
+    return FileError(root, f"holds {format} data, which is for {tasks}, not for {task_for(wanted)}")
+
+
+def turn_into(data: DataSet, kind: LabelKind | None) -> None:
+    """Give `data` labels of `kind`. With none, objects that mostly have masks give "outlines"."""
+    given = data.kind
+    if kind is None:
         bare, total = _bare_and_all(data)
-        task = "instances" if bare < total / 2 else given
-    if not can_serve(given, task):
-        raise FileError(data.root, f"holds {data.format} data, which is for {given}, not for {task}")
-    data.task = task
-    if given != task:
-        _VIEWS[given, task](data)
+        kind = "outlines" if bare < total / 2 else given
+    if not can_serve(given, kind):
+        raise wrong_kind(data.root, data.format, [given], kind)
+    data.kind = kind
+    if given != kind:
+        _VIEWS[given, kind](data)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -234,3 +234,8 @@ def to_pil(image: Tensor) -> Image.Image:
     """(3, H, W) as `read_image` gives it -> an 8-bit picture."""
     pixels = image if image.dtype == torch.uint8 else (image * 255).round().clamp(0, 255).byte()
     return Image.fromarray(pixels.permute(1, 2, 0).numpy())
+
+
+def encoded(picture: Image.Image, format: str = "PNG", **options: Any) -> bytes:
+    picture.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Finding the images that are copies of one photo: saved again, resized, brightened, mirrored or turned."""
+"""Instance the images that are copies of one photo: saved again, resized, brightened, mirrored or turned."""
 
 import re
 from collections.abc import Hashable, Iterator

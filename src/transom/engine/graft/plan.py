@@ -14,7 +14,7 @@ from transom.data.photos import set_aside
 from transom.engine.recipe import Running, option_names, settings_from
 from transom.engine.runs.fingerprints import Fingerprints, names_within
 from transom.engine.runs.folder import RunFolder
-from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_settings
+from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_outline, check_same_settings
 from transom.engine.runs.machine import suit_to_machine
 from transom.errors import FileError, check_choice
 from transom.models.architectures import build_backbone
@@ -87,7 +87,7 @@ def _shipped_for(to: str, swin: SwinWeights) -> Patch | None:
 
 def _check_same_request(folder: RunFolder, stored: dict[str, Any], about: dict[str, Any]) -> None:
     def essentials(each: dict[str, Any]) -> dict[str, Any]:
-        keys = ["architecture", "swin_sha256", "after", *["photos"] * ("inputs" not in stored)]  # version 1 counts them
+        keys = ["architecture", "swin_sha256", "after"]
         return {key: each[key] for key in keys} | each["options"] | FitSettings(**each["settings"]).model_dump()
 
     check_same_settings(folder, essentials(stored["request"]), essentials(about))
@@ -129,6 +129,7 @@ def plan_graft(request: GraftRequest, folder: RunFolder, device: torch.device) -
     about = student | {"settings": settings.model_dump(mode="json"), "photos": len(fitted), "after": after}
     if stored:
         _check_same_request(folder, stored, about)
+        check_same_outline(folder, stored, lambda: len(fitted))
 
     running = suit_to_machine(running, device, stored.get("machine", {}))
     precision = "fp32" if running.precision == "fp16" else running.precision  # fp16 would need loss scaling

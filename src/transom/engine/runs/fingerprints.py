@@ -47,7 +47,8 @@ def _file_digest(path: str, span: tuple[int, int] | None = None, whole: bool = T
 
 
 def _labels_digest(sample: Sample, split: str) -> str:
-    labels = split, sample.label, sample.tags, sample.pixels, sample.objects, sample.mask and _file_digest(sample.mask)
+    objects = [(each.label, each.box, each.outline, each.crowd, each.area) for each in sample.objects]
+    labels = split, sample.label, sample.tags, sample.pixels, objects, sample.mask and _file_digest(sample.mask)
     return _digest(json.dumps(labels, default=lambda array: _digest(np.asarray(array).tobytes())).encode())
 
 

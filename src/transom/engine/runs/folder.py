@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
+from transom.engine.runs.upgrade import FORMAT_VERSION, upgraded
 from transom.errors import FileError
 from transom.files import atomic_file, read_json, write_atomically, write_json
 
-FORMAT_VERSION = 2
 CHECKPOINT, INPUTS = "checkpoint.pt", "inputs.json.gz"
 RECIPE, METRICS, REPORT = "recipe.yaml", "metrics.jsonl", "report.html"
 BEST, LAST, GRAFT = "model", "last", "graft"
@@ -35,9 +35,9 @@ class RunFolder:
         record = read_json(self.record)
         if not (isinstance(record, dict) and "request" in record):
             raise FileError(self.record, f"is not the record of a transom {self.kind}; choose another folder")
-        if (version := record.setdefault("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
+        if (version := record.pop("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
             raise FileError(self.record, f"format version {version}; this transom reads up to {FORMAT_VERSION}")
-        return record
+        return upgraded(record, version, self.path / LAST)
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         write_json(self.record, {"format_version": FORMAT_VERSION, **record})

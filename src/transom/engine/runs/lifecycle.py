@@ -46,9 +46,16 @@ def check_same_settings(folder: RunFolder, before: Mapping[str, Any], now: Mappi
         raise folder.holds_another(f"{changed[0]} {before.get(changed[0])}")
 
 
+def check_same_outline(folder: RunFolder, stored: Mapping[str, Any], outline: Callable[[], object]) -> None:
+    """For a record that holds no fingerprints."""
+    if "outline" in stored and stored["outline"] != outline():
+        mend = f"To go on from its weights, give --model {folder.path} with another --out"
+        raise folder.holds_another(f"other images or labels. {mend}")
+
+
 def check_same_inputs(folder: RunFolder, stored: Mapping[str, Any], inputs: Fingerprints) -> list[str]:
     """Refuse inputs that are not the stored run's, and name those that are gone. A few may be, until it finishes."""
-    if "inputs" not in stored or stored["inputs"] == inputs.summary():
+    if not stored.get("inputs") or stored["inputs"] == inputs.summary():
         return []
     if (before := folder.read_inputs()) is None:
         raise folder.holds_another("other images, labels or starting weights")

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from transom.backbones.protocol import backbone_of
 from transom.engine.recipe import Recipe, Running
-from transom.engine.training.cache import frozen_layers
 from transom.engine.training.start import random_network
-from transom.tasks.base import Task
+from transom.tasks.task import Task
 
 GIB = 1 << 30
 _CPU_MEMORY = 6 * GIB  # fixed, so that a run is the same on every host; a CPU gains nothing from larger batches
@@ -35,9 +35,9 @@ def memory_need(task: Task, recipe: Recipe, running: Running, shape: tuple[int, 
     """The bytes of a training step on images of `shape`, from the tensors that the backward pass keeps."""
     with torch.device("meta"):
         network = random_network(task, recipe.options).train()
-    backbone = task.backbone_of(network)
+    backbone = backbone_of(network)
     backbone.set_grad_checkpointing(running.grad_checkpointing)
-    frozen_layers(backbone, recipe.training.frozen_stages).requires_grad_(False)
+    nn.ModuleList(backbone.early_layers(recipe.training.frozen_stages)).requires_grad_(False)
     weights, kept = {parameter.untyped_storage() for parameter in network.parameters()}, set()
 
     def keep(x: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ def memory_need(task: Task, recipe: Recipe, running: Running, shape: tuple[int, 
         return x
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
-        task.run_counted_layers(network, torch.empty(1, 3, *shape, device="meta"))
+        task.predictor.run_counted_layers(network, torch.empty(1, 3, *shape, device="meta"))
     activations = sum(storage.nbytes() for storage in kept - weights)
     return MemoryNeed(
         _WEIGHT_COPIES * sum(storage.nbytes() for storage in weights),

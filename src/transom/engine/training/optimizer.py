@@ -4,35 +4,29 @@ import math
 from collections import defaultdict
 
 import torch
-from timm.models import group_parameters
 from torch import nn
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import backbone_of
 from transom.engine.recipe import Training
 from transom.models.muon import Muon
 
 
-def _hidden_kernels(network: nn.Module, backbone: Pyramid) -> list[nn.Parameter]:
+def _hidden_kernels(network: nn.Module) -> list[nn.Parameter]:
     """The head's convolutions without a bias. Its outputs have one, and there each row's own size matters."""
-    inner = set(backbone.modules())
+    inner = set(backbone_of(network).modules())
     convolutions = (each for each in network.modules() if isinstance(each, nn.Conv2d) and each not in inner)
     return [each.get_parameter("weight") for each in convolutions if each.bias is None]
 
 
-def build_optimizers(network: nn.Module, backbone: Pyramid, training: Training) -> dict[str, torch.optim.Optimizer]:
+def build_optimizers(network: nn.Module, training: Training) -> dict[str, torch.optim.Optimizer]:
     """By their names in a checkpoint. Each group's `scale` multiplies the schedule's rate."""
-    depth_of = group_parameters(backbone, backbone.group_matcher(), reverse=True)
-    deepest, exempt = (
-        max(depth for name, depth in depth_of.items() if name.startswith("layers.")),
-        backbone.no_weight_decay(),
-    )
-    inner = {id(parameter): name for name, parameter in backbone.named_parameters() if not name.startswith("head.")}
-    kernels = _hidden_kernels(network, backbone) if training.head_optimizer == "muon" else []
+    backbone = backbone_of(network)
+    depths, exempt = backbone.parameter_depths(), backbone.undecayed_parameters()
+    kernels = _hidden_kernels(network) if training.head_optimizer == "muon" else []
     groups, taken = defaultdict(list), set(kernels)
     for parameter in (each for each in network.parameters() if each.requires_grad and each not in taken):
-        name = inner.get(id(parameter))
-        scale = training.layer_decay ** max(0, deepest - depth_of[name]) if name else training.head_lr_scale
-        groups[scale, parameter.ndim > 1 and name not in exempt].append(parameter)
+        scale = training.layer_decay ** depths[parameter] if parameter in depths else training.head_lr_scale
+        groups[scale, parameter.ndim > 1 and parameter not in exempt].append(parameter)
     adamw = torch.optim.AdamW(
         [
             {"params": parameters, "scale": scale, "weight_decay": training.weight_decay * decays}

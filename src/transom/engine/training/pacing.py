@@ -53,9 +53,7 @@ def _epochs_to_cache(plan: TrainingPlan, training: Training, network: nn.Module)
     if training.frozen_stages < _CACHE_PAYS_FROM:
         return 0
     pixels = len(plan.samples) * math.prod(plan.example_shape)
-    fitting = (
-        _CACHE_BYTES / pixels / cached_bytes_a_pixel(network, plan.task.backbone_of(network), training.frozen_stages)
-    )
+    fitting = _CACHE_BYTES / pixels / cached_bytes_a_pixel(network, training.frozen_stages)
     epochs = total_steps(training, plan.epoch_steps) / plan.epoch_steps
     cached = min(int(fitting), max(2, math.ceil(epochs / _REPLAYS)))
     return cached if 2 <= cached < epochs else 0
@@ -82,7 +80,7 @@ def with_schedule(plan: TrainingPlan, recipe: Recipe, network: nn.Module) -> Rec
 
 def _time_steps(plan: TrainingPlan, network: nn.Module, ranks: Ranks, skipped: Skipped, seconds: float) -> Pace:
     """Train a copy of `network` for about `seconds`, and for at least three steps, of which the first warms up."""
-    stepper = Stepper(plan.task, copy.deepcopy(network), plan.recipe, plan.running, ranks)
+    stepper = Stepper(plan.objective, copy.deepcopy(network), plan.recipe, plan.running, ranks)
     batches, times = plan.micro_batches(ranks), list[float]()
     steps = range(max(3, plan.epoch_steps))
     with closing(load_batches(batches, steps, plan.running.workers, ranks.device.type == "cuda", skipped)) as stream:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +13,21 @@ from transom.data.loading import announce_problems, load_for_training
 from transom.data.packed import PackedSamples
 from transom.data.sampler import Sampler
 from transom.engine.recipe import Recipe, Running, build_recipe, settings_from, with_defaults
-from transom.engine.runs import upgrade as version_1
 from transom.engine.runs.fingerprints import Fingerprints
 from transom.engine.runs.folder import RunFolder
-from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_settings
+from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_outline, check_same_settings
 from transom.engine.runs.loader import MicroBatches
 from transom.engine.runs.machine import hardware_name, suit_to_machine
 from transom.engine.runs.ranks import Ranks
+from transom.engine.runs.upgrade import outline_of_labels
 from transom.engine.training.memory import device_memory, fitting_batch
 from transom.engine.training.start import Start
 from transom.errors import InputError, require_extra
 from transom.models.architectures import ARCHITECTURES, build_backbone
 from transom.models.spec import ModelSpec
-from transom.tasks.base import ClassMapping, Task
-from transom.tasks.registry import TASKS, task_named
+from transom.registry import TASKS, labels_for, task_for
+from transom.tasks.parts import ClassMapping, Objective
+from transom.tasks.task import Task, parts_of
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class TrainingPlan(Plan):
     samples: PackedSamples
     groups: Tensor  # samples of one group are batched together
     validation: list[Sample]
-    mapping: ClassMapping
+    objective: Objective
     example_shape: tuple[int, int]
     epoch_steps: int
 
@@ -80,10 +80,10 @@ class TrainingPlan(Plan):
         return asked | ({"bands": self.request.bands} if self.request.bands else {}) | record["recipe"]
 
     def micro_batches(self, ranks: Ranks) -> MicroBatches:
-        training, settings = self.recipe.training, self.recipe.settings
+        training = self.recipe.training
         return MicroBatches(
-            partial(self.task.example, mapping=self.mapping, settings=settings),
-            partial(self.task.collate, settings=settings),
+            self.objective.example,
+            self.objective.collate,
             self.samples,
             Sampler(self.groups, training.batch_size, training.seed, self.epoch_steps),
             self.running.device_batch or training.batch_size,
@@ -93,8 +93,8 @@ class TrainingPlan(Plan):
         )
 
 
-def _asked_recipe(kind: type[Task], start: Start, values: dict[str, Any]) -> Recipe:
-    return build_recipe(kind, start.spec.architecture, with_defaults(kind, values, start.from_scratch))
+def _asked_recipe(task: str, start: Start, values: dict[str, Any]) -> Recipe:
+    return build_recipe(task, start.spec.architecture, with_defaults(task, values, start.from_scratch))
 
 
 def _final_options(start: ModelSpec, recipe: Recipe) -> dict[str, Any]:
@@ -104,39 +104,43 @@ def _final_options(start: ModelSpec, recipe: Recipe) -> dict[str, Any]:
 
 def check_request(request: Request) -> None:
     """Refuse a bad value before the data is read, which may take minutes. Until then, the keys hint at the task."""
-    kinds = [task_named(request.task)] if request.task else TASKS.values()
+
+    def own_keys(task: str) -> int:
+        return len(request.values.keys() & parts_of(task).objective.settings_type.model_fields)
+
     errors = []
-    for kind in sorted(kinds, key=lambda kind: -len(request.values.keys() & kind.settings_type.model_fields)):
+    for task in sorted([request.task] if request.task else TASKS, key=own_keys, reverse=True):
         try:
-            _final_options(request.start.spec, _asked_recipe(kind, request.start, request.values))
+            _final_options(request.start.spec, _asked_recipe(task, request.start, request.values))
             return
         except InputError as error:
             errors.append(error)
     raise errors[0]
 
 
-def _check_same_request(folder: RunFolder, stored: dict[str, Any], request: Request, kind: type[Task]) -> None:
+def _check_same_request(folder: RunFolder, stored: dict[str, Any], request: Request, task: str) -> None:
     before, now = stored["request"], request.record()
     keys = ["task", "model", "from_scratch", "bands"]
-    if "inputs" in stored and request.start.folder and before["model"] not in ARCHITECTURES:
+    if request.start.folder and before["model"] not in ARCHITECTURES:
         keys.remove("model")  # a folder is known by its content, wherever it now lies
     check_same_settings(folder, *({key: each.get(key) for key in keys} for each in (before, now)))
     try:
-        recipes = [_asked_recipe(kind, request.start, each["values"]).flat() for each in (before, now)]
+        recipes = [_asked_recipe(task, request.start, each["values"]).flat() for each in (before, now)]
     except InputError:  # its options are another architecture's
         raise folder.holds_another(f"model {before['model']}") from None
     check_same_settings(folder, *recipes)
 
 
-def _resolve(request: Request, kind: type[Task], data: DataSet, recipe: Recipe) -> tuple[Recipe, ModelSpec]:
+def _resolve(request: Request, task: str, data: DataSet, recipe: Recipe) -> tuple[Recipe, ModelSpec]:
     """Fill in all that the recipe leaves to the data."""
-    resolved, start = kind.resolve_settings(recipe.settings, data), request.start.spec
+    parts, start = parts_of(task), request.start.spec
+    resolved = parts.objective.resolve(recipe.settings, data)
     spec = ModelSpec(
         architecture=start.architecture,
         options=_final_options(start, recipe),
-        task=kind.name,
+        task=task,
         classes=data.classes,
-        head=resolved.head,
+        head=resolved.settings.model_dump(include=set(parts.predictor.head_type.model_fields)),
         preprocessing=resolved.preprocessing.model_copy(update=data.pixel_settings()),
         calibration=resolved.calibration,
         data_flags=request.data_flags,
@@ -166,35 +170,34 @@ def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> Training
     """Read the data, and plan a new run or take up the one in `folder`. Any other run there is refused."""
     stored, start = folder.read_record(), request.start
     before = stored.get("request", {})
-    spec = ModelSpec(**stored["spec"]) if "spec" in stored else version_1.stored_spec(folder) if stored else None
+    spec = ModelSpec(**stored["spec"]) if "spec" in stored else None
     flags, bands = before.get("data_flags", {}) | request.data_flags, request.bands or before.get("bands")
     seed, held_out = int(request.values.get("seed", 0)), (spec or start.spec).held_out
-    data = load_for_training(request.data, request.task, seed, **flags, bands=bands, held_out=held_out)
+    data = load_for_training(request.data, labels_for(request.task), seed, **flags, bands=bands, held_out=held_out)
     announce_problems(data)
-    request, kind = replace(request, task=data.task, data_flags=flags, bands=bands), task_named(data.task)
+    name = request.task or task_for(data.kind)
+    request = replace(request, task=name, data_flags=flags, bands=bands)
     samples, validation = data.splits["train"], data.splits["val"]
 
-    values = with_defaults(kind, start.head_values(kind, data.classes) | request.values, start.from_scratch)
+    values = with_defaults(name, start.head_values(name, data.classes) | request.values, start.from_scratch)
     if stored:
-        _check_same_request(folder, stored, request, kind)
-        # A key that is newer than the run takes its settings class's default, which is what the run had.
-        required = {key: values[key] for key, each in kind.settings_type.model_fields.items() if each.is_required()}
-        recipe = build_recipe(kind, start.spec.architecture, required | stored["recipe"])
+        _check_same_request(folder, stored, request, name)
+        check_same_outline(folder, stored, lambda: outline_of_labels(data.classes, samples + validation))
+        recipe = build_recipe(name, start.spec.architecture, stored["recipe"])
     else:
-        recipe = build_recipe(kind, start.spec.architecture, values)
+        recipe = build_recipe(name, start.spec.architecture, values)
         recipe = recipe.sized_for(len(samples), ranks.count, request.values)
-    if stored and "inputs" not in stored:
-        version_1.check_same_data(folder, stored, data)
-    starts = start.files() | kind.start_files(recipe.settings)
+    starts = start.files() | parts_of(name).objective.start_files(recipe.settings)
     inputs = Fingerprints.of(data.root, {"train": samples, "val": validation}, starts, stored.get("inputs"))
     lost = check_same_inputs(folder, stored, inputs)
     if spec is None:
-        recipe, spec = _resolve(request, kind, data, recipe)
+        recipe, spec = _resolve(request, name, data, recipe)
     elif spec.classes != data.classes:
         raise folder.holds_another(f"the classes {', '.join(spec.classes[:10])}")
 
-    task = kind(spec)
-    shape = task.example_shape(samples, recipe.settings)
+    task = Task(spec)
+    objective = task.objective(recipe.settings, ClassMapping.of(data, "train", spec))
+    shape = objective.example_shape(samples)
     return TrainingPlan(
         folder=folder,
         stored=stored,
@@ -205,9 +208,9 @@ def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> Training
         recipe=recipe,
         task=task,
         samples=PackedSamples(samples),
-        groups=torch.tensor([task.shape_group(sample) for sample in samples]),
+        groups=torch.tensor([objective.shape_group(sample) for sample in samples]),
         validation=validation,
-        mapping=ClassMapping.of(data, "train", spec),
+        objective=objective,
         example_shape=shape,
         epoch_steps=stored.get("epoch_steps") or math.ceil(len(samples) / recipe.training.batch_size),
     )

@@ -11,8 +11,7 @@ from transom.models.folder import CONFIG, WEIGHTS, read_weights
 from transom.models.pretrained import pretrained_backbone, stored_backbone
 from transom.models.spec import ModelSpec
 from transom.models.weights import load_whole
-from transom.tasks.base import Task
-from transom.tasks.registry import task_named
+from transom.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -32,13 +31,11 @@ class Start:
         return not self.from_scratch and self.spec.task == task and classes in (self.spec.classes, self.spec.class_ids)
 
     def head_shape(self) -> dict[str, Any]:
-        return task_named(self.spec.task)(self.spec).head_shape()
+        return Task(self.spec).predictor.head_shape()
 
-    def head_values(self, kind: type[Task], classes: list[str]) -> dict[str, Any]:
+    def head_values(self, task: str, classes: list[str]) -> dict[str, Any]:
         """The recipe values that keep its head, where that suits the task and the classes."""
-        shape = self.head_shape() if self.has_head_for(kind.name, classes) else {}
-        spellings = {name: value for key, value in shape.items() for name in (key, f"head_{key}")}
-        return {name: value for name, value in spellings.items() if name in kind.settings_type.model_fields}
+        return self.head_shape() if self.has_head_for(task, classes) else {}
 
     def why_a_new_head(self, task: Task) -> str | None:
         """`None` where the trained head is kept."""
@@ -46,7 +43,7 @@ class Start:
             return f"it is for the task {self.spec.task}"
         if not self.has_head_for(task.name, task.spec.classes):
             return "it has other classes"
-        wanted = task.head_shape()
+        wanted = task.predictor.head_shape()
         return next((f"its {k} is {v}, not {wanted[k]}" for k, v in self.head_shape().items() if v != wanted[k]), None)
 
 
@@ -56,7 +53,7 @@ def _backbone_options(spec: ModelSpec, chosen: dict[str, Any]) -> dict[str, Any]
 
 def random_network(task: Task, options: dict[str, Any]) -> nn.Module:
     spec = task.spec
-    return task.build(build_backbone(spec.architecture, **_backbone_options(spec, spec.options | options)))
+    return task.predictor.build(build_backbone(spec.architecture, **_backbone_options(spec, spec.options | options)))
 
 
 def pretrained_network(task: Task, options: dict[str, Any], start: Start) -> nn.Module:
@@ -65,8 +62,8 @@ def pretrained_network(task: Task, options: dict[str, Any], start: Start) -> nn.
     backbone = stored_backbone(start.folder, **options) if start.folder else pretrained_backbone(start.name, **options)
     if start.why_a_new_head(task):
         backbone.reset_classifier(len(task.spec.classes))
-        return task.build(backbone)
-    network = task.build(backbone)
+        return task.predictor.build(backbone)
+    network = task.predictor.build(backbone)
     if start.folder and network is not backbone:
         own = {name: x for name, x in network.state_dict().items() if name.startswith("backbone.")}
         load_whole(network, read_weights(start.folder) | own, start.folder)

@@ -13,34 +13,56 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
+from transom.backbones.protocol import Backbone, Stages, backbone_of
 from transom.engine.recipe import Recipe, Running
 from transom.engine.runs.loader import NETWORK, MicroBatch
 from transom.engine.runs.ranks import Ranks
-from transom.engine.training.cache import FeatureCache, frozen_layers
+from transom.engine.training.cache import CachedBackbone
 from transom.engine.training.optimizer import build_optimizers
 from transom.fast import autocast
-from transom.tasks.base import Task
+from transom.tasks.parts import Objective
 from transom.tasks.pixels import seed_everything
 
 
+class _Compiled:
+    """Only the backbone is compiled: the heads' data-dependent steps would break the graph."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.classify, self.forward_stages = torch.compile(backbone.forward), torch.compile(backbone.forward_stages)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self.classify(images)
+
+
+class _Loss(nn.Module):
+    """What ranks train together: they exchange the gradients of a module that they call."""
+
+    def __init__(self, objective: Objective, network: nn.Module) -> None:
+        super().__init__()
+        self.objective, self.network = objective, network
+
+    def forward(self, backbone: Stages, batch: Any) -> Tensor:
+        return self.objective.loss(self.network, backbone, batch)
+
+
 class Stepper:
-    def __init__(self, task: Task, network: nn.Module, recipe: Recipe, running: Running, ranks: Ranks) -> None:
-        self.task, self.recipe, self.precision, self.ranks = task, recipe, running.precision, ranks
+    def __init__(
+        self, objective: Objective, network: nn.Module, recipe: Recipe, running: Running, ranks: Ranks
+    ) -> None:
+        self.recipe, self.precision, self.ranks = recipe, running.precision, ranks
         self.network, training = network.to(ranks.device), recipe.training
         self.average = ModelEmaV3(network).requires_grad_(False) if training.ema else None
-        backbone = task.backbone_of(network)
+        backbone = backbone_of(network)
         backbone.set_grad_checkpointing(running.grad_checkpointing)
-        self.frozen = frozen_layers(backbone, training.frozen_stages).requires_grad_(False)
-        self.cache: FeatureCache | None = None
-        if training.frozen_stages and training.cached_epochs:
-            self.cache = FeatureCache(network, backbone, training.frozen_stages)
-            backbone.forward_stages = self.cache  # type: ignore[method-assign]
-        elif running.compile:  # the heads' data-dependent steps would only break the graph
-            backbone.forward_stages = torch.compile(backbone.forward_stages)  # type: ignore[method-assign]
-        self.optimizers = build_optimizers(network, backbone, training)
+        self.frozen = nn.ModuleList(backbone.early_layers(training.frozen_stages)).requires_grad_(False)
+        caches = training.cached_epochs and training.frozen_stages in backbone.resumes_after
+        self.cache = CachedBackbone(network, training.frozen_stages) if caches else None
+        self.backbone = self.cache or (_Compiled(backbone) if running.compile else backbone)
+        self.optimizers = build_optimizers(network, training)
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.precision == "fp16")
         # Ranks may cut a step into different numbers of passes, so a pass must exchange nothing of its own.
-        self.parallel = DistributedDataParallel(network, broadcast_buffers=False) if ranks.count > 1 else network
+        loss = _Loss(objective, network)
+        self.parallel = DistributedDataParallel(loss, broadcast_buffers=False) if ranks.count > 1 else loss
         self._shares_statistics = ranks.count > 1 and any(isinstance(m, nn.BatchNorm2d) for m in network.modules())
         self.can_repeat = False  # after `step` has raised: whether this rank can take it again on its own
 
@@ -106,8 +128,10 @@ class Stepper:
     def _loss(self, micro_batch: MicroBatch) -> Tensor:
         device = self.ranks.device
         batch = tree_map_only(Tensor, lambda x: x.to(device, non_blocking=device.type == "cuda"), micro_batch.batch)
-        with autocast(device, self.precision), self.cache.using(micro_batch.key) if self.cache else nullcontext():
-            return self.task.loss(self.parallel, batch, self.recipe.settings)
+        if self.cache:
+            self.cache.key = micro_batch.key
+        with autocast(device, self.precision):
+            return self.parallel(self.backbone, batch)
 
     def _apply(self, index: int, lr: float) -> None:
         for optimizer in self.optimizers.values():

@@ -31,7 +31,8 @@ from transom.files import write_atomically
 from transom.models.folder import read_spec, read_weights, write_folder
 from transom.models.spec import Calibration
 from transom.models.weights import load_whole
-from transom.tasks.base import ClassMapping, Runner, Scores, Task
+from transom.tasks.parts import Evaluator, Runner, Scores
+from transom.tasks.task import Task
 
 _LOSS_POINTS = 200
 
@@ -49,8 +50,8 @@ class Progress:
     calibration: dict[str, Any] | None = None  # from the last evaluation
 
 
-# The page's path, the task, the best model if the run is finished, the validation images, and the recipe's values.
-WriteReport = Callable[[Path, Task, Runner | None, Sequence[Sample], ClassMapping, Progress, dict[str, Any]], None]
+# The page's path, the evaluator, the best model if the run is finished, the validation images, and the recipe's values.
+WriteReport = Callable[[Path, Evaluator, Runner | None, Sequence[Sample], Progress, dict[str, Any]], None]
 
 
 class Trainer(Job):
@@ -113,7 +114,7 @@ class Trainer(Job):
 
     def _take_up(self, network: nn.Module) -> None:
         plan = self.plan
-        self.stepper = Stepper(plan.task, network, plan.recipe, plan.running, self.ranks)
+        self.stepper = Stepper(plan.objective, network, plan.recipe, plan.running, self.ranks)
         self._batches = plan.micro_batches(self.ranks)
         self._scored_at = evaluation_steps(plan.recipe.training, self.epoch_steps)
         if self.ranks.first:
@@ -197,7 +198,9 @@ class Trainer(Job):
 
     def _report(self, task: Task, run: Runner | None, samples: Sequence[Sample]) -> None:
         plan = self.plan
-        self.write_report(self.out / REPORT, task, run, samples, plan.mapping, self.progress, plan.as_recipe())
+        self.write_report(
+            self.out / REPORT, task.evaluator(plan.objective.mapping), run, samples, self.progress, plan.as_recipe()
+        )
 
     def publish(self) -> None:
         state = self.progress
@@ -218,9 +221,9 @@ class Trainer(Job):
         def report_on(samples: Sequence[Sample]) -> dict[str, Any]:
             if len(samples) != scored:  # some were lost after the best model was scored
                 self._rescore_best(network)
-            task = type(self.plan.task)(read_spec(self.out / BEST))
+            task = Task(read_spec(self.out / BEST))
             with uncompiled(self.plan.running):
-                self._report(task, task.runner(network), samples)
+                self._report(task, task.predictor.runner(network), samples)
             return self.as_result(Scores(**state.best or {}), len(samples))
 
         return self.skipped.around(report_on, self.plan.validation)

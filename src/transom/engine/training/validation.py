@@ -14,7 +14,7 @@ from transom.engine.runs.fingerprints import Skipped
 from transom.engine.runs.ranks import Ranks
 from transom.engine.training.plan import TrainingPlan
 from transom.models.spec import Calibration
-from transom.tasks.base import Scores
+from transom.tasks.parts import Scores
 
 
 class Validated(NamedTuple):
@@ -36,7 +36,7 @@ def validate(
     plan: TrainingPlan, network: nn.Module, ranks: Ranks, skipped: Skipped, stopping: Callable[[], bool] = lambda: False
 ) -> Validated | None:
     """`None` if any rank was `stopping()` first."""
-    task, run = plan.task, plan.task.runner(network.eval())
+    evaluator, run = plan.task.evaluator(plan.objective.mapping), plan.task.predictor.runner(network.eval())
     place = {id(sample): index for index, sample in enumerate(plan.validation)}
 
     def run_unless_stopping(images: Tensor) -> dict[str, Tensor]:
@@ -45,7 +45,7 @@ def validate(
         return run(images)
 
     def measure(samples: Sequence[Sample]) -> dict[int, Any]:
-        measures = measure_samples(task, run_unless_stopping, samples, plan.mapping, ranks.device)
+        measures = measure_samples(evaluator, run_unless_stopping, samples, ranks.device)
         return {place[id(sample)]: each for sample, each in zip(samples, measures, strict=True)}
 
     own: dict[int, Any] | None = None
@@ -58,8 +58,8 @@ def validate(
 
     def summarise() -> Validated:
         samples = [plan.validation[index] for index, _ in measured]
-        calibrated, measures = task.calibrated(samples, plan.mapping, [each for _, each in measured])
-        scores = calibrated.summarise(samples, plan.mapping, measures)
+        calibrated, measures = evaluator.calibrated(samples, [each for _, each in measured])
+        scores = calibrated.summarise(samples, measures)
         return Validated(scores, calibrated.spec.calibration, len(samples))
 
     return ranks.from_first(summarise)

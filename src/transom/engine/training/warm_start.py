@@ -46,7 +46,7 @@ def _network_on_first_rank(plan: TrainingPlan, ranks: Ranks, skipped: Skipped) -
     if reason := start.why_a_new_head(task):
         if asked.folder:
             log.warning("warning: the head of %s is not kept, since %s; a new one starts", asked.name, reason)
-        skipped.around(lambda samples: task.start_head(network, samples, plan.mapping, recipe.settings), plan.samples)
+        skipped.around(lambda samples: plan.objective.start_head(network, samples), plan.samples)
     return network
 
 

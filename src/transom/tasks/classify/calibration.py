@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.tasks.base import percent
+from transom.tasks.parts import percent
 
 _TEMPERATURES = np.geomspace(1 / 16, 16, 161)
 _BINS = 10

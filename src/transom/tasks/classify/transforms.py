@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 from transom.data.media.images import to_pil
 from transom.models.spec import Preprocessing, Share, Side
-from transom.tasks.base import Settings
+from transom.tasks.parts import Settings
 from transom.tasks.pixels import normalise, resize
 
 

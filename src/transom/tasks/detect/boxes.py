@@ -3,7 +3,6 @@
 Training picks with masks, never by indices of unknown number, for which a GPU would wait on the host.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torchvision import ops
+from torchvision.models.detection._utils import BoxCoder
 
 BACKGROUND, IGNORED = -1, -2
 MIN_SCORE, OVERLAP = 0.05, 0.5  # of a detection, and of two that suppress each other
-_MAX_LOG_GROWTH = math.log(1000 / 16)
+SAME_OBJECT = 0.7  # boxes that overlap more than this show one object
 _VOTING_OVERLAP = 0.6
 _RATIOS = (0.5, 1.0, 2.0)
 
@@ -48,32 +48,12 @@ def per_anchor(output: Tensor, values: int) -> Tensor:
     return output.permute(0, 2, 3, 1).reshape(output.shape[0], -1, values).float()
 
 
-def encode(boxes: Tensor, anchors: Tensor, weights: tuple[float, float] = (1, 1)) -> Tensor:
-    """The deltas (n, 4) that `decode` turns into `boxes`."""
-    size = anchors[:, 2:] - anchors[:, :2]
-    shift = (boxes[:, :2] + boxes[:, 2:] - anchors[:, :2] - anchors[:, 2:]) / (2 * size)
-    return torch.cat([shift * weights[0], ((boxes[:, 2:] - boxes[:, :2]) / size).log() * weights[1]], 1)
+def _coder(weights: tuple[float, float]) -> BoxCoder:
+    return BoxCoder((weights[0], weights[0], weights[1], weights[1]))
 
 
 def decode(deltas: Tensor, anchors: Tensor, weights: tuple[float, float] = (1, 1)) -> Tensor:
-    size = anchors[:, 2:] - anchors[:, :2]
-    centre = anchors[:, :2] + size * (0.5 + deltas[:, :2].float() / weights[0])
-    half = 0.5 * size * (deltas[:, 2:].float() / weights[1]).clamp(max=_MAX_LOG_GROWTH).exp()
-    return torch.cat([centre - half, centre + half], 1)
-
-
-def giou_loss(boxes: Tensor, wanted: Tensor) -> Tensor:
-    """(n,), for pairs of boxes (n, 4)."""
-
-    def area(low: Tensor, high: Tensor) -> Tensor:
-        width, height = (high - low).clamp(min=0).unbind(1)
-        return width * height
-
-    (low, high), (wanted_low, wanted_high) = boxes.chunk(2, 1), wanted.chunk(2, 1)
-    both = area(low.maximum(wanted_low), high.minimum(wanted_high))
-    union = area(low, high) + area(wanted_low, wanted_high) - both
-    hull = area(low.minimum(wanted_low), high.maximum(wanted_high))
-    return 1 - both / (union + 1e-7) + (hull - union) / (hull + 1e-7)
+    return _coder(weights).decode_single(deltas.float(), anchors)
 
 
 def binned_loss(logits: Tensor, places: Tensor) -> Tensor:
@@ -88,8 +68,8 @@ def box_loss(
 ) -> Tensor:
     """(n,). `kind` is "l1" on the deltas, or "giou" on the boxes that they give."""
     if kind == "l1":
-        return (deltas - encode(boxes, anchors, weights)).abs().sum(1)
-    return 2 * giou_loss(decode(deltas, anchors, weights), boxes)
+        return (deltas - _coder(weights).encode_single(boxes, anchors)).abs().sum(1)
+    return 2 * ops.generalized_box_iou_loss(decode(deltas, anchors, weights), boxes)
 
 
 def clip(boxes: Tensor, images: Tensor) -> Tensor:
@@ -168,6 +148,15 @@ def best_detections(boxes: Tensor, scores: Tensor, labels: Tensor, limit: int, o
     chosen = ((scores > MIN_SCORE) & has_area(boxes)).nonzero()[:, 0]
     boxes, scores, labels = take(chosen, boxes, scores, labels)
     return chosen.index_select(0, suppress(boxes, scores, labels, overlap)[:limit])
+
+
+def answer_rows(boxes: Tensor, scores: Tensor, threshold: float, classes_overlap: bool) -> Tensor:
+    """The indices of the detections to report, best first."""
+    rows = (scores >= threshold).nonzero()[:, 0]
+    if classes_overlap:
+        return rows
+    boxes, scores = take(rows, boxes, scores)
+    return rows.index_select(0, suppress(boxes, scores, torch.zeros_like(rows), SAME_OBJECT))
 
 
 def take(indices: Tensor, *columns: Tensor) -> tuple[Tensor, ...]:

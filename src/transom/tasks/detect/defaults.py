@@ -9,8 +9,8 @@ from faster_coco_eval.core import mask as coco_mask
 
 from transom.data.dataset import Sample
 from transom.models.spec import Preprocessing
+from transom.tasks.detect.boxes import SAME_OBJECT
 from transom.tasks.detect.scoring.metric import xywh
-from transom.tasks.detect.scoring.operating_point import SAME_OBJECT
 from transom.tasks.detect.settings import MOST_DETECTIONS, DetectSettings
 from transom.tasks.pixels import scale_for
 from transom.tasks.scale import measure_sizes

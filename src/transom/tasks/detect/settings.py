@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from transom.models.spec import Scale, Share, Side
-from transom.tasks.base import Settings
+from transom.tasks.parts import Settings
 
 MOST_DETECTIONS = 5000
 HeadKind = Literal["anchor_free", "anchors"]  # the latter is RetinaNet, or with masks Mask R-CNN
@@ -26,16 +26,16 @@ class DetectSettings(Settings):
     scale_range: tuple[Scale, Scale]  # of the size, in training
     flip: Share
     photometric: NonNegativeFloat
-    head_kind: HeadKind = "anchors"
-    head_weights: str | None = None  # that an anchor-free head starts from: "coco", or a file
+    head_kind: HeadKind
+    head_weights: str | None  # that an anchor-free head starts from: "coco", or a file
     head_width: Width
     head_convs: Convs
     group_norm: bool
     anchor_size: AnchorSize | None = None
     detections: Detections | None = None
     box_loss: Literal["l1", "giou"]
-    box_voting: bool = False  # average each detection with the boxes that it suppressed
-    refine_sides: bool = False  # an anchor-free head takes a second, closer look at each box's sides
+    box_voting: bool  # average each detection with the boxes that it suppressed
+    refine_sides: bool  # an anchor-free head takes a second, closer look at each box's sides
 
 
 class InstancesSettings(DetectSettings):
@@ -44,9 +44,9 @@ class InstancesSettings(DetectSettings):
 
 
 class BoxHead(Settings):
-    kind: HeadKind = "anchors"
-    width: Width = 256
-    convs: Convs = 4
+    head_kind: HeadKind = "anchors"
+    head_width: Width = 256
+    head_convs: Convs = 4
     group_norm: bool = False
     anchor_size: AnchorSize = 32
     detections: Detections = 100

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from transom.tasks.base import Outputs
 from transom.tasks.detect import boxes as B
+from transom.tasks.parts import Outputs
 
 _TILES_A_BATCH = 4
 _SLACK = 4  # pixels by which two tiles may disagree about a centre

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from transom.tasks.base import percent
+from transom.tasks.parts import percent
 
 DEFAULT_THRESHOLD = 0.3  # of a model that has stored none
 THRESHOLDS = [step / 100 for step in range(5, 100)]

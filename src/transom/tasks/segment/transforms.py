@@ -12,7 +12,7 @@ from torch import Tensor
 
 from transom.data.dataset import IGNORE
 from transom.models.spec import Preprocessing, Scale, Side
-from transom.tasks.base import Settings
+from transom.tasks.parts import Settings
 from transom.tasks.pixels import jitter_colours, normalise, resize, scaled, shape_of
 from transom.tasks.scale import working_scale
 
@@ -33,12 +33,10 @@ class SegmentSettings(Settings):
     head_width: int = Field(ge=8, le=2048)
     auxiliary_weight: NonNegativeFloat
     dice_weight: NonNegativeFloat
-    loss_spacing: Literal[1, 3, 5] = 1  # the losses take one pixel of each square of this side
+    loss_spacing: Literal[1, 3, 5]  # the losses take one pixel of each square of this side
     class_balance: NonNegativeFloat  # a class weighs its share of pixels to minus this power
-    class_weights: list[PositiveFloat] | None  # none takes them from `class_balance`
-    class_offsets: list[FiniteFloat] | None = (
-        None  # added to the logits in training; none undoes `class_balance`'s bias
-    )
+    class_weights: list[PositiveFloat] | None = None  # none takes them from `class_balance`
+    class_offsets: list[FiniteFloat] | None = None  # added to the logits in training; none undoes the weights' bias
 
 
 def _window_on_a_rare_class(mask: np.ndarray, height: int, width: int) -> tuple[slice, slice]:

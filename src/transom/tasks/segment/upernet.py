@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 from transom.ops.pooling import adaptive_pool
 from transom.tasks.features import StageNorms
 from transom.tasks.segment.batch_norm import SharedBatchNorm
@@ -62,14 +62,18 @@ class UPerHead(nn.Module):
 
 
 class UPerNet(nn.Module):
-    def __init__(self, backbone: Pyramid, classes: int, width: int = 512) -> None:
+    def __init__(self, backbone: Backbone, classes: int, width: int) -> None:
         super().__init__()
         self.backbone = backbone
         self.norms = StageNorms(backbone)
         self.head = UPerHead(backbone.widths, width, classes)
         self.auxiliary = nn.Sequential(_conv(backbone.widths[2], width // 2, 3), _classifier(width // 2, classes))
 
-    def forward(self, images: Tensor, auxiliary: bool = False) -> Tensor | tuple[Tensor, Tensor]:
-        """(B, 3, H, W) -> logits at stride 4, and if asked the auxiliary head's at stride 16."""
-        maps = self.norms(self.backbone.forward_stages(images))
-        return (self.head(maps), self.auxiliary(maps[2])) if auxiliary else self.head(maps)
+    def forward(self, images: Tensor) -> Tensor:
+        """(B, 3, H, W) -> logits at stride 4."""
+        return self.head(self.norms(self.backbone.forward_stages(images)))
+
+    def both_heads(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The backbone's maps -> logits at stride 4, and the auxiliary head's at stride 16."""
+        maps = self.norms(maps)
+        return self.head(maps), self.auxiliary(maps[2])

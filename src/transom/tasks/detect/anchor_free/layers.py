@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import Conv2dNormActivation
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 from transom.tasks.detect.anchors.neck import norm_layer
 from transom.tasks.features import StageNorms
 
@@ -25,7 +25,7 @@ def doubled(x: Tensor, like: Tensor, mode: str = "nearest") -> Tensor:
 class TwoWayNeck(nn.Module):
     """PANet's paths (Liu et al., 2018): from coarse to fine, then back."""
 
-    def __init__(self, backbone: Pyramid, width: int, group_norm: bool) -> None:
+    def __init__(self, backbone: Backbone, width: int, group_norm: bool) -> None:
         super().__init__()
         conv = conv_maker(group_norm)
         self.norms = StageNorms(backbone, (1, 2, 3))

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.layers import conv_maker, doubled
 from transom.tasks.detect.anchor_free.refiner import jittered
@@ -25,7 +25,7 @@ def _silent(inputs: int, outputs: int) -> nn.Conv2d:
 class Shortcut(nn.Module):
     """Stages 2 and 3 as the backbone gives them. The neck, trained on boxes, keeps little of their outlines."""
 
-    def __init__(self, backbone: Pyramid, width: int) -> None:
+    def __init__(self, backbone: Backbone, width: int) -> None:
         super().__init__()
         self.norms = StageNorms(backbone, (1, 2))
         self.laterals = nn.ModuleList(_silent(inputs, width) for inputs in self.norms.widths)
@@ -37,7 +37,7 @@ class Shortcut(nn.Module):
 
 
 class MaskBranch(nn.Module):
-    def __init__(self, backbone: Pyramid, width: int, group_norm: bool) -> None:
+    def __init__(self, backbone: Backbone, width: int, group_norm: bool) -> None:
         super().__init__()
         conv = conv_maker(group_norm)
         self.norms = StageNorms(backbone, (0,))

@@ -6,14 +6,16 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.ops import generalized_box_iou_loss
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.assignment import assign
 from transom.tasks.detect.anchor_free.layers import TwoWayNeck, conv_maker
 from transom.tasks.detect.anchor_free.mask_branch import MaskBranch
 from transom.tasks.detect.anchor_free.refiner import GIOU_WEIGHT, SideRefiner
 from transom.tasks.detect.detector import Detector
+from transom.tasks.detect.settings import BoxHead, MaskHead
 
 STRIDES = (8, 16, 32)
 # A distance is a distribution over bins (Li et al., 2020). Ours widen outwards, to reach 36 strides.
@@ -53,25 +55,14 @@ class Seen(NamedTuple):
 class AnchorFree(Detector):
     score_bias = "class_logits.bias", slice(None)
 
-    def __init__(
-        self,
-        backbone: Pyramid,
-        classes: int,
-        width: int,
-        convs: int,
-        group_norm: bool,
-        detections: int,
-        box_voting: bool = False,
-        refine_sides: bool = False,
-    ) -> None:
-        super().__init__()
-        conv = conv_maker(group_norm)
-        self.backbone, self.classes, self.detections, self.box_voting = backbone, classes, detections, box_voting
-        self.neck = TwoWayNeck(backbone, width, group_norm)
-        self.tower = nn.Sequential(*(conv(width, width, 3) for _ in range(convs - 1)))
+    def __init__(self, backbone: Backbone, classes: int, head: BoxHead) -> None:
+        super().__init__(backbone, classes, head)
+        conv, width = conv_maker(head.group_norm), head.head_width
+        self.neck = TwoWayNeck(backbone, width, head.group_norm)
+        self.tower = nn.Sequential(*(conv(width, width, 3) for _ in range(head.head_convs - 1)))
         self.class_tower, self.class_logits = conv(width, width, 1), nn.Conv2d(width, classes, 1)
         self.box_tower, self.box_bins = conv(width, width, 3), nn.Conv2d(width, 4 * _BINS, 1)
-        self.refiner = SideRefiner(backbone, width) if refine_sides else None
+        self.refiner = SideRefiner(backbone, width) if head.refine_sides else None
         with torch.no_grad():
             self.class_logits.weight.normal_(std=0.01)
             self.get_parameter("class_logits.bias").fill_(math.log(_FIRST_SCORE / classes))
@@ -87,20 +78,19 @@ class AnchorFree(Detector):
         logits, bins, points, strides = (torch.cat(part, -2) for part in zip(*parts, strict=True))
         return CellOutputs(logits, bins.unflatten(2, (4, _BINS)), points, strides)
 
-    def _look(self, images: Tensor) -> Seen:
-        maps = self.backbone.forward_stages(images)
+    def _look(self, maps: list[Tensor]) -> Seen:
         levels = self.neck(maps)
         return Seen(maps, levels, self._cells(levels))
 
     def run_counted_layers(self, images: Tensor) -> None:
-        self._run_on_regions(self._look(images), images.new_zeros(self.detections, 4))
+        self._run_on_regions(self._look(self.backbone.forward_stages(images)), images.new_zeros(self.detections, 4))
 
     def _run_on_regions(self, seen: Seen, boxes: Tensor) -> None:
         if self.refiner:
             self.refiner(self.refiner.fine_map(seen.maps, seen.levels), [boxes])
 
-    def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
-        return self._box_loss(self._look(images), targets)[0]
+    def loss(self, maps: list[Tensor], images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
+        return self._box_loss(self._look(maps), targets)[0]
 
     def _box_loss(self, seen: Seen, targets: list[B.Target]) -> tuple[Tensor, Tensor]:
         """The loss, and each cell's match (B, n)."""
@@ -113,7 +103,7 @@ class AnchorFree(Detector):
         wanted = torch.zeros_like(cells.logits).scatter_(2, labels[..., None], scores[..., None])
         counted = (matched != B.IGNORED)[..., None].float()
         named = F.binary_cross_entropy_with_logits(cells.logits, wanted, counted, reduction="sum")
-        overlap_loss = B.giou_loss(boxes.flatten(0, 1), true_boxes.flatten(0, 1)).view_as(scores)
+        overlap_loss = generalized_box_iou_loss(boxes, true_boxes)
         placed = (scores * (GIOU_WEIGHT * overlap_loss + cells.bin_loss(true_boxes))).sum()
         loss = (named + placed) / scores.sum().clamp(min=len(targets))
         if self.refiner:
@@ -122,7 +112,7 @@ class AnchorFree(Detector):
         return loss, matched
 
     def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
-        return self._objects(self._look(images), images)
+        return self._objects(self._look(self.backbone.forward_stages(images)), images)
 
     def _objects(self, seen: Seen, images: Tensor) -> list[tuple[Tensor, ...]]:
         all_boxes, found = seen.cells.boxes(), list[tuple[Tensor, ...]]()
@@ -144,34 +134,23 @@ class AnchorFree(Detector):
 
 
 class AnchorFreeWithMasks(AnchorFree):
-    def __init__(
-        self,
-        backbone: Pyramid,
-        classes: int,
-        width: int,
-        convs: int,
-        group_norm: bool,
-        detections: int,
-        regions: int,
-        box_voting: bool,
-        refine_sides: bool = False,
-    ) -> None:
-        super().__init__(backbone, classes, width, convs, group_norm, detections, box_voting, refine_sides)
-        self.masks_an_image = regions // 4  # as many as Mask R-CNN has positives
-        self.mask = MaskBranch(backbone, width, group_norm)
+    def __init__(self, backbone: Backbone, classes: int, head: MaskHead) -> None:
+        super().__init__(backbone, classes, head)
+        self.masks_an_image = head.regions // 4  # as many as Mask R-CNN has positives
+        self.mask = MaskBranch(backbone, head.head_width, head.group_norm)
 
     def _run_on_regions(self, seen: Seen, boxes: Tensor) -> None:
         super()._run_on_regions(seen, boxes)
         self.mask(self.mask.fine_map(seen.maps, seen.levels), [boxes])
 
-    def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
-        seen = self._look(images)
+    def loss(self, maps: list[Tensor], images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
+        seen = self._look(maps)
         loss, matched = self._box_loss(seen, targets)
         fine = self.mask.fine_map(seen.maps, seen.levels)
         return loss + _MASK_WEIGHT * self.mask.loss(fine, matched, targets, self.masks_an_image)
 
     def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
-        seen = self._look(images)
+        seen = self._look(self.backbone.forward_stages(images))
         fine = self.mask.fine_map(seen.maps, seen.levels)
         return [
             (*found, self.mask(fine[index : index + 1], [B.with_spare(found[0])])[:-1].sigmoid())

@@ -1,39 +1,30 @@
 """A head's stored weights, and starting a new head from them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import save
 from torch import Tensor, nn
 
 from transom.console import log
 from transom.errors import FileError
-from transom.files import write_atomically
 from transom.models.weights import read_tensors
 
 HEAD_VERSION = 1
 SHIPPED = {"coco": Path(__file__).with_name("coco.safetensors")}
-_KEY, _CLASS_ROWS = "transom_head", ("class_logits.weight", "class_logits.bias")
+HEAD_KEY, _CLASS_ROWS = "transom_head", ("class_logits.weight", "class_logits.bias")
 _START_SILENT = ("refiner.", "mask.shortcut.", "mask.overview.")  # so a stored head may lack them
 # Other data sets' words for COCO's classes.
 _SYNONYMS = {"pedestrian": "person", "people": "person", "aeroplane": "airplane", "motorbike": "motorcycle"}
 _SYNONYMS |= {"sofa": "couch", "tvmonitor": "tv"}
 
 
-def write_head(path: Path, tensors: Mapping[str, Tensor], classes: Sequence[str], command: str) -> None:
-    """Store all of a detector's `tensors` but its backbone's, in half precision."""
-    head = {name: x.half().contiguous() for name, x in tensors.items() if not name.startswith("backbone.")}
-    about = {"version": HEAD_VERSION, "classes": list(classes), "command": command}
-    write_atomically(path, save(head, metadata={_KEY: json.dumps(about)}))
-
-
 def _read_head(path: Path) -> tuple[dict[str, Tensor], list[str]]:
     tensors = read_tensors(path)
     with safe_open(path, "pt") as file:
-        about = json.loads((file.metadata() or {}).get(_KEY, "{}"))
+        about = json.loads((file.metadata() or {}).get(HEAD_KEY, "{}"))
     if about.get("version") != HEAD_VERSION:
         raise FileError(path, f"head version {about.get('version')}; this transom reads version {HEAD_VERSION}")
     return {name: x.float() for name, x in tensors.items()}, about["classes"]

@@ -6,9 +6,9 @@ strip of a fine map across each side, and says where in that strip the object en
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import box_area
+from torchvision.ops import box_area, generalized_box_iou_loss
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.layers import doubled
 from transom.tasks.detect.roi import align, numbered
@@ -74,7 +74,7 @@ def side_loss(boxes: Tensor, logits: Tensor, wanted: Tensor) -> Tensor:
 class SideRefiner(nn.Module):
     """All classes share it. It starts by moving nothing, so it needs no pretrained weights."""
 
-    def __init__(self, backbone: Pyramid, neck_width: int) -> None:
+    def __init__(self, backbone: Backbone, neck_width: int) -> None:
         super().__init__()
         self.norms = StageNorms(backbone, (0,))
         self.detail, self.context = nn.Conv2d(self.norms.widths[0], _WIDTH, 1), nn.Conv2d(neck_width, _WIDTH, 1)
@@ -115,5 +115,5 @@ class SideRefiner(nn.Module):
         is_object = torch.cat([owners >= 0 for _, owners in sampled])
         rough = [jittered(boxes) for boxes in wanted]
         logits, before, after = self(fine, rough), torch.cat(rough), torch.cat(wanted)
-        losses = side_loss(before, logits, after) + GIOU_WEIGHT * B.giou_loss(moved(before, logits), after)
+        losses = side_loss(before, logits, after) + GIOU_WEIGHT * generalized_box_iou_loss(moved(before, logits), after)
         return (losses * is_object).sum() / is_object.sum().clamp(min=1)

@@ -7,12 +7,13 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHe
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchors.neck import Neck, norm_layer
 from transom.tasks.detect.anchors.proposals import RPN
 from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.roi import MASK_POOL_SIZE, MASK_SIZE, mask_targets, pool_regions
+from transom.tasks.detect.settings import MaskHead
 
 _BOX_SIZE = 7
 _WEIGHTS = (10.0, 5.0)
@@ -21,27 +22,14 @@ _WEIGHTS = (10.0, 5.0)
 class MaskRCNN(Detector):
     score_bias = "box_predictor.cls_score.bias", slice(1, None)
 
-    def __init__(
-        self,
-        backbone: Pyramid,
-        classes: int,
-        width: int = 256,
-        convs: int = 4,
-        group_norm: bool = False,
-        anchor_size: int = 32,
-        detections: int = 100,
-        proposals: int = 1000,
-        regions: int = 512,
-        box_voting: bool = False,
-    ) -> None:
-        super().__init__()
-        self.backbone, self.classes, self.regions, self.box_voting = backbone, classes, regions, box_voting
-        self.detections = detections
+    def __init__(self, backbone: Backbone, classes: int, head: MaskHead) -> None:
+        super().__init__(backbone, classes, head)
+        self.regions, width = head.regions, head.head_width
         self.neck = Neck(backbone, (0, 1, 2, 3), width, LastLevelMaxPool())
-        self.proposer = RPN(width, proposals, anchor_size)
+        self.proposer = RPN(width, head.proposals, head.anchor_size)
         self.box_head = TwoMLPHead(width * _BOX_SIZE**2, 4 * width)
         self.box_predictor = FastRCNNPredictor(4 * width, classes + 1)  # class 0 is the background
-        self.mask_head = MaskRCNNHeads(width, [width] * convs, 1, norm_layer(group_norm))
+        self.mask_head = MaskRCNNHeads(width, [width] * head.head_convs, 1, norm_layer(head.group_norm))
         self.mask_predictor = MaskRCNNPredictor(width, width, classes)
         nn.init.normal_(self.box_predictor.cls_score.weight, std=0.01)
         nn.init.normal_(self.box_predictor.bbox_pred.weight, std=0.001)
@@ -64,8 +52,8 @@ class MaskRCNN(Detector):
         self.box_predictor(self.box_head(images.new_zeros(self.proposer.count, width, _BOX_SIZE, _BOX_SIZE)))
         self.mask_predictor(self.mask_head(images.new_zeros(self.detections, width, MASK_POOL_SIZE, MASK_POOL_SIZE)))
 
-    def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
-        levels = self.neck(self.backbone.forward_stages(images))
+    def loss(self, maps: list[Tensor], images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
+        levels = self.neck(maps)
         proposals, loss = self.proposer(levels, images, targets, box_loss)
         return loss + self._region_loss([level.float() for level in levels[:4]], proposals, targets, box_loss)
 

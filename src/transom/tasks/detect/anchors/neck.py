@@ -7,7 +7,7 @@ from functools import partial
 from torch import Tensor, nn
 from torchvision.ops.feature_pyramid_network import ExtraFPNBlock, FeaturePyramidNetwork
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 from transom.tasks.features import StageNorms
 
 
@@ -16,7 +16,7 @@ def norm_layer(group_norm: bool) -> partial[nn.GroupNorm] | None:
 
 
 class Neck(nn.Module):
-    def __init__(self, backbone: Pyramid, stages: Sequence[int], width: int, extra: ExtraFPNBlock) -> None:
+    def __init__(self, backbone: Backbone, stages: Sequence[int], width: int, extra: ExtraFPNBlock) -> None:
         super().__init__()
         self.norms = StageNorms(backbone, stages)
         self.fpn = FeaturePyramidNetwork(self.norms.widths, width, extra)

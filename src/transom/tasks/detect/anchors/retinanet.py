@@ -7,11 +7,12 @@ from torchvision.models.detection.retinanet import RetinaNetHead
 from torchvision.ops import sigmoid_focal_loss
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 from transom.ops.tracing import without_autocast
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchors.neck import Neck, norm_layer
 from transom.tasks.detect.detector import Detector
+from transom.tasks.detect.settings import BoxHead
 
 STRIDES = (8, 16, 32, 64, 128)
 _SIZES_A_LEVEL = 3
@@ -31,25 +32,16 @@ class _CoarseLevels(LastLevelP6P7):
 class RetinaNet(Detector):
     score_bias = "head.classification_head.cls_logits.bias", slice(None)
 
-    def __init__(
-        self,
-        backbone: Pyramid,
-        classes: int,
-        width: int = 256,
-        convs: int = 4,
-        group_norm: bool = False,
-        anchor_size: int = 32,
-        detections: int = 100,
-    ) -> None:
-        super().__init__()
-        self.backbone, self.classes, self.detections = backbone, classes, detections
-        self.scales = [anchor_size / STRIDES[0] * 2 ** (step / _SIZES_A_LEVEL) for step in range(_SIZES_A_LEVEL)]
+    def __init__(self, backbone: Backbone, classes: int, head: BoxHead) -> None:
+        super().__init__(backbone, classes, head)
+        width = head.head_width
+        self.scales = [head.anchor_size / STRIDES[0] * 2 ** (step / _SIZES_A_LEVEL) for step in range(_SIZES_A_LEVEL)]
         self.neck = Neck(backbone, (1, 2, 3), width, _CoarseLevels(backbone.widths[3], width))
-        self.head = RetinaNetHead(width, 3 * _SIZES_A_LEVEL, classes, norm_layer(group_norm))
+        self.head = RetinaNetHead(width, 3 * _SIZES_A_LEVEL, classes, norm_layer(head.group_norm))
         for tower in (self.head.classification_head, self.head.regression_head):
-            del tower.conv[convs:]
+            del tower.conv[head.head_convs :]
 
-    def _levels(self, images: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+    def _levels(self, maps: list[Tensor]) -> list[tuple[Tensor, Tensor, Tensor]]:
         """For each level: logits (B, n, classes), deltas (B, n, 4) and anchors (n, 4)."""
         kinds, places = self.head.classification_head, self.head.regression_head
         return [
@@ -58,14 +50,14 @@ class RetinaNet(Detector):
                 B.per_anchor(places.bbox_reg(places.conv(level)), 4),
                 B.grid_anchors(level, stride, self.scales),
             )
-            for level, stride in zip(self.neck(self.backbone.forward_stages(images)), STRIDES, strict=True)
+            for level, stride in zip(self.neck(maps), STRIDES, strict=True)
         ]
 
     def run_counted_layers(self, images: Tensor) -> None:
-        self._levels(images)
+        self._levels(self.backbone.forward_stages(images))
 
-    def loss(self, images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
-        all_logits, all_deltas, anchors = (torch.cat(part, -2) for part in zip(*self._levels(images), strict=True))
+    def loss(self, maps: list[Tensor], images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
+        all_logits, all_deltas, anchors = (torch.cat(part, -2) for part in zip(*self._levels(maps), strict=True))
         total, count = anchors.new_zeros(2).unbind()
         for logits, deltas, target in zip(all_logits, all_deltas, targets, strict=True):
             matched = B.match(anchors, target, 0.5, 0.4, rescue=True)
@@ -77,7 +69,7 @@ class RetinaNet(Detector):
         return total / count.clamp(min=1)
 
     def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
-        levels = self._levels(images)
+        levels = self._levels(self.backbone.forward_stages(images))
         return [self._objects(levels, index, images) for index in range(images.shape[0])]
 
     def _objects(self, levels: list[tuple[Tensor, Tensor, Tensor]], index: int, images: Tensor) -> tuple[Tensor, ...]:

@@ -10,14 +10,9 @@ from faster_coco_eval.core import mask as coco_mask
 
 from transom.data.dataset import Instance, Sample
 from transom.data.labels.objects import outline_of, to_rle, turn_object
-from transom.tasks.answers.predictions import Objects
-from transom.tasks.base import ClassMapping
+from transom.tasks.answers.objects import Objects
 
 _UNDO_TURN = {6: 8, 8: 6}  # the other EXIF turns undo themselves
-
-
-def objects_of(sample: Sample, mapping: ClassMapping) -> list[Instance]:
-    return [each._replace(label=mapping.classes[each.label]) for each in sample.objects]
 
 
 def xywh(box: Any) -> list[float]:
@@ -25,9 +20,9 @@ def xywh(box: Any) -> list[float]:
     return [x0, y0, x1 - x0, y1 - y0]
 
 
-def _truths(sample: Sample, mapping: ClassMapping, with_masks: bool) -> list[dict[str, Any]]:
+def _truths(sample: Sample, objects: Sequence[Instance], with_masks: bool) -> list[dict[str, Any]]:
     entries = []
-    for each in objects_of(sample, mapping):
+    for each in objects:
         box = xywh(each.box)
         rle = to_rle(outline_of(each), sample.shape) if with_masks or (each.outline and not each.area) else None
         area = each.area or (float(coco_mask.area(rle)) if each.outline else box[2] * box[3])
@@ -38,15 +33,11 @@ def _truths(sample: Sample, mapping: ClassMapping, with_masks: bool) -> list[dic
 
 def _detections(found: Objects, with_masks: bool) -> list[dict[str, Any]]:
     entries = []
-    for index, box in enumerate(map(xywh, found.boxes)):
-        entry: dict[str, Any] = {
-            "category_id": int(found.labels[index]),
-            "score": float(found.scores[index]),
-            "iscrowd": 0,
-        }
+    for each in found.instances:
+        box = xywh(each.box)
         # A result's area is its box's, for masks too: pycocotools does so for a results file that holds both.
-        entry |= {"bbox": box, "area": box[2] * box[3]}
-        entries.append(entry | ({"segmentation": dict(found.masks[index])} if with_masks and found.masks else {}))
+        entry = {"category_id": each.label, "score": each.score, "iscrowd": 0, "bbox": box, "area": box[2] * box[3]}
+        entries.append(entry | ({"segmentation": dict(each.outline)} if with_masks else {}))
     return entries
 
 
@@ -63,10 +54,14 @@ def _as_coco(samples: Sequence[Sample], entries: list[list[dict[str, Any]]], cla
 
 
 def precision_table(
-    samples: Sequence[Sample], mapping: ClassMapping, found: Sequence[Objects], classes: int, with_masks: bool
+    samples: Sequence[Sample],
+    truths: Sequence[Sequence[Instance]],
+    found: Sequence[Objects],
+    classes: int,
+    with_masks: bool,
 ) -> np.ndarray:
     """Precision by (10 overlaps, 101 recalls, classes, 4 sizes), and -1 where there is no such object."""
-    truth = _as_coco(samples, [_truths(sample, mapping, with_masks) for sample in samples], classes)
+    truth = _as_coco(samples, [_truths(*pair, with_masks) for pair in zip(samples, truths, strict=True)], classes)
     guess = _as_coco(samples, [_detections(each, with_masks) for each in found], classes)
     evaluation = COCOeval_faster(truth, guess, "segm" if with_masks else "bbox", print_function=lambda *_: None)
     evaluation.params.maxDets = [max(100, *(len(each.scores) for each in found))]  # the model has its own limit
@@ -90,13 +85,12 @@ def coco_results(samples: Sequence[Sample], found: Sequence[Objects], category_i
     """A COCO results file's entries, in the label file's own ids and pixels. A class with no id there is left out."""
     results = []
     for sample, objects in zip(samples, found, strict=True):
-        for index, label in enumerate(objects.labels):
-            each = Instance(label, tuple(objects.boxes[index]), objects.masks[index] if objects.masks else None)
+        for each in objects.instances:
             if sample.label_turn != 1:
                 each = turn_object(each, _UNDO_TURN.get(sample.label_turn, sample.label_turn), sample.shape[::-1])
             image_id = Path(sample.file).stem if sample.image_id is None else sample.image_id
-            entry = {"image_id": image_id, "category_id": category_ids[label], "bbox": xywh(each.box)}
-            entry |= {"score": float(objects.scores[index])} | ({"segmentation": each.outline} if each.outline else {})
+            entry = {"image_id": image_id, "category_id": category_ids[each.label], "bbox": xywh(each.box)}
+            entry |= {"score": each.score} | ({"segmentation": each.outline} if each.outline else {})
             if entry["category_id"] is not None:
                 results.append(entry)
     return results

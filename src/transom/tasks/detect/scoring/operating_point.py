@@ -1,33 +1,20 @@
-"""From detections to answers, and which answers are right. A match needs an overlap of 0.5."""
+"""Which answers are right. A match needs an overlap of 0.5."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from faster_coco_eval.core import mask as coco_mask
-from torch import Tensor
 
 from transom.data.dataset import Instance
-from transom.tasks.answers.predictions import Objects
-from transom.tasks.detect import boxes as B
+from transom.tasks.answers.objects import Objects
 from transom.tasks.detect.scoring.metric import xywh
 from transom.tasks.scoring.thresholds import THRESHOLDS, rates
 
-SAME_OBJECT = 0.7  # boxes that overlap more than this show one object
 _MATCH = 0.5
 
 FALSE_ALARM, IN_CROWD = -1, -2
-
-
-def answer_rows(boxes: Tensor, scores: Tensor, threshold: float, classes_overlap: bool) -> Tensor:
-    """The indices of the detections to report, best first."""
-    rows = (scores >= threshold).nonzero()[:, 0]
-    if classes_overlap:
-        return rows
-    boxes, scores = B.take(rows, boxes, scores)
-    return rows.index_select(0, B.suppress(boxes, scores, torch.zeros_like(rows), SAME_OBJECT))
 
 
 def overlaps_of(found: Objects, truths: Sequence[Instance]) -> np.ndarray:
@@ -86,14 +73,9 @@ class Judged(NamedTuple):
 
     def with_verdicts(self) -> Objects:
         """The detections and the missed objects, to be drawn."""
-        missed = [self.truths[index] for index in self.missed()]
-        return Objects(
-            np.concatenate([self.found.boxes, np.reshape([each.box for each in missed], (-1, 4))]),
-            np.concatenate([self.found.labels, np.array([each.label for each in missed], int)]),
-            np.concatenate([self.found.scores, np.full(len(missed), np.nan)]),
-            None,
-            ["false alarm" if owner == FALSE_ALARM else "found" for owner in self.owners] + ["missed"] * len(missed),
-        )
+        verdicts = ["false alarm" if owner == FALSE_ALARM else "found" for owner in self.owners]
+        found = [each._replace(verdict=verdict) for each, verdict in zip(self.found.instances, verdicts, strict=True)]
+        return Objects(found + [self.truths[index]._replace(verdict="missed") for index in self.missed()])
 
 
 def by_threshold(images: Sequence[Judged]) -> dict[str, list[Any]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from transom.tasks.answers.predictions import Objects
+from transom.tasks.answers.objects import Objects
 from transom.tasks.detect.scoring.operating_point import FALSE_ALARM, Judged, overlaps_of
 
 _MISS = 0.5  # models miss objects more often than labels invent them

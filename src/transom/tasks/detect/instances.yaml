@@ -1,12 +1,9 @@
 # The default for instance masks: fine-tuning an anchor-free detector, whose head is pretrained too, on a few hundred images.
 #   transom train DATA --out RUN
 task: instances
-epochs: null
-steps: null
 samples: 1600
 epoch_range: [3, 60]
 batch_size: 2
-grow_batch: true
 evaluations: 8
 evaluation_share: 0.1
 
@@ -14,16 +11,7 @@ lr: 1.0e-4
 head_lr_scale: 20  # the mask branch has the most to learn
 head_optimizer: muon
 layer_decay: 0.9
-weight_decay: 0.05
-schedule: cosine
-min_lr: 0
-milestones: []
-warmup_epochs: 0
-warmup_steps: 0
 warmup_share: 0.08
-warmup_lr: 0
-clip: 5
-ema: null
 frozen_stages: 2
 
 image_size: null

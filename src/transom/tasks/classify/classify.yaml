@@ -1,28 +1,16 @@
 # The default for classification: fine-tuning.
 #   transom train DATA --out RUN
 task: classify
-epochs: null
-steps: null
 samples: 2400
 epoch_range: [3, 30]
 batch_size: 8
-grow_batch: true
 evaluations: 30
 
 probe_images: 512
 lr: 1.5e-4
 head_lr_scale: 3
 layer_decay: 0.85
-weight_decay: 0.05
-schedule: cosine
-min_lr: 0
-milestones: []
-warmup_epochs: 0
-warmup_steps: 0
 warmup_share: 0.1
-warmup_lr: 0
-clip: 5
-ema: null
 
 image_size: 224
 crop_pct: null  # the whole image: what decides the class may lie at its edge

@@ -1,0 +1,89 @@
+"""Scoring a detector."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+
+from transom.data.dataset import DataSet, Sample, class_keys
+from transom.tasks.answers.objects import Objects
+from transom.tasks.detect.scoring import metric, operating_point
+from transom.tasks.detect.scoring.operating_point import Judged
+from transom.tasks.detect.scoring.review import strongest_doubt
+from transom.tasks.parts import Evaluator, Picture, Review, Scores
+from transom.tasks.scoring.confusion import most_confused
+from transom.tasks.scoring.thresholds import best_threshold, rates
+
+_WORST_SHOWN = 12
+
+
+class BoxEvaluator(Evaluator[Objects, Objects]):
+    score_key = "box_ap"
+    kinds: ClassVar[tuple[str, ...]] = ("box_ap",)
+
+    def measure(self, sample: Sample, prediction: Objects) -> Objects:
+        return prediction
+
+    def _judged(self, sample: Sample, found: Objects, threshold: float | None = None) -> Judged:
+        return Judged.of(self.predictor.answer(found, threshold), self.mapping.objects(sample))
+
+    def _by_threshold(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> dict[str, list[Any]]:
+        pairs = zip(samples, measures, strict=True)
+        return operating_point.by_threshold([self._judged(sample, found, 0) for sample, found in pairs])
+
+    def calibrated(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> tuple[Self, Sequence[Objects]]:
+        threshold = best_threshold(self._by_threshold(samples, measures)["f1"])
+        return self._with_calibration(threshold=threshold), measures
+
+    def summarise(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> Scores:
+        keys = class_keys(self.spec.classes)
+        truths = [self.mapping.objects(sample) for sample in samples]
+        tables = {
+            kind: metric.precision_table(samples, truths, measures, len(keys), kind == "mask_ap") for kind in self.kinds
+        }
+        judged = [self._judged(sample, found) for sample, found in zip(samples, measures, strict=True)]
+        pairs: Counter[tuple[int, int]] = Counter()
+        for each in judged:
+            pairs.update(each.pairs(nothing=len(keys)))
+        counts = np.zeros((3, len(keys) + 1), int)  # by class: found, reported, and objects
+        for (truth, guess), count in pairs.items():
+            counts[[0, 1, 2], [truth, guess, truth]] += count * (truth == guess), count, count
+        tallies = [each.counts() for each in judged]
+        mistakes = Counter({index: each["missed"] + each["false_alarms"] for index, each in enumerate(tallies)})
+        commonest = [label for label in np.argsort(-counts[2, :-1], kind="stable") if counts[2, label]]
+        return Scores(
+            {key: value for kind, table in tables.items() for key, value in metric.summary(table, kind).items()}
+            | {"threshold": cast(float, self.predictor.threshold)}
+            | rates(*counts[:, :-1].sum(1)),
+            {
+                key: {kind: metric.mean_precision(table[:, :, label, 0]) for kind, table in tables.items()}
+                | {"box_ap50": metric.mean_precision(tables["box_ap"][0, :, label, 0])}
+                | rates(*counts[:, label])
+                | {"objects": int(counts[2, label])}
+                for label, key in enumerate(keys)
+            },
+            [index for index, count in mistakes.most_common(_WORST_SHOWN) if count],
+            most_confused(pairs, [*keys, "(nothing)"]),
+            curves={keys[label]: tables["box_ap"][0, :, label, 0].tolist() for label in commonest},
+            by_threshold=self._by_threshold(samples, measures),
+        )
+
+    def review(self, sample: Sample, measure: Objects) -> Review:
+        judged = self._judged(sample, measure)
+        return Review(judged.counts(), *strongest_doubt(judged, measure, self.spec.classes))
+
+    def pictures(self, sample: Sample, prediction: Objects) -> list[Picture]:
+        judged = self._judged(sample, prediction)
+        caption = "found: {found}, missed: {missed}, false alarms: {false_alarms}".format(**judged.counts())
+        return [Picture(caption, judged.with_verdicts())]
+
+    def results_file(self, data: DataSet, split: str, measures: Sequence[Objects]) -> list[Any]:
+        """The JSON that COCO's own scorer takes."""
+        own = data.category_ids.get(split) or {label: index + 1 for index, label in enumerate(data.classes)}
+        return metric.coco_results(data.splits[split], measures, [own.get(label) for label in self.spec.classes])
+
+
+class OutlineEvaluator(BoxEvaluator):
+    score_key = "mask_ap"
+    kinds = ("box_ap", "mask_ap")

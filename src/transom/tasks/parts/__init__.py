@@ -1,0 +1,27 @@
+"""The four parts that a task is put together from, and what they hand to each other."""
+
+from transom.tasks.parts.evaluator import Evaluator, Picture, Review, Scores, percent
+from transom.tasks.parts.export import ExportSpec
+from transom.tasks.parts.mapping import ClassMapping
+from transom.tasks.parts.objective import Batch, Objective, Resolved
+from transom.tasks.parts.predictor import COUNTS, Outputs, Predictor, Runner, run_each
+from transom.tasks.parts.settings import Settings
+
+__all__ = [
+    "COUNTS",
+    "Batch",
+    "ClassMapping",
+    "Evaluator",
+    "ExportSpec",
+    "Objective",
+    "Outputs",
+    "Picture",
+    "Predictor",
+    "Resolved",
+    "Review",
+    "Runner",
+    "Scores",
+    "Settings",
+    "percent",
+    "run_each",
+]

@@ -1,0 +1,38 @@
+"""From a data set's classes to a model's."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from transom.data.dataset import DataSet, Instance, Sample
+from transom.data.labels.masks import read_mask
+from transom.models.spec import ModelSpec
+
+
+class ClassMapping(NamedTuple):
+    """How one split's labels map to the model's classes."""
+
+    classes: list[int]  # the data's class -> the model's
+    mask_codes: dict[int, int]  # a mask's stored value -> the model's class
+    colour_masks: bool
+
+    @classmethod
+    def of(cls, data: DataSet, split: str, spec: ModelSpec) -> "ClassMapping":
+        classes = data.match_classes(split, spec.classes, spec.class_ids)
+        codes = {
+            value: classes[label] % 256 if label < len(classes) else label for value, label in data.mask_codes.items()
+        }
+        return cls(classes, codes, data.colour_masks)
+
+    def label(self, sample: Sample) -> int:
+        return self.classes[sample.label]
+
+    def tags(self, sample: Sample) -> list[int]:
+        return [self.classes[tag] for tag in sample.tags]
+
+    def mask(self, sample: Sample) -> np.ndarray:
+        """Class ids (H, W)."""
+        return read_mask(sample, self.mask_codes, self.colour_masks)
+
+    def objects(self, sample: Sample) -> list[Instance]:
+        return [each._replace(label=self.classes[each.label]) for each in sample.objects]
