@@ -171,3 +171,9 @@ def weights(folder):
 
 def snapshot(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+def fields_of(prediction):
+    """Those that the manual names."""
+    names = ("labels", "scores", "unsure", "ids", "boxes", "masks")
+    return {name: getattr(prediction, name) for name in names if hasattr(prediction, name)}

@@ -7,7 +7,8 @@ import transom
 from tests.engine.helpers import interrupt, random_swin
 from tests.helpers import TINY, class_folders, coco_set, mask_folders, train_tiny, weights, write
 from transom.files import read_json
-from transom.tasks.registry import TASKS
+from transom.registry import TASKS
+from transom.tasks.task import parts_of
 
 pytestmark = pytest.mark.gpu
 
@@ -24,7 +25,7 @@ DATA = {"classify": class_folders, "tag": tag_table, "segment": mask_folders, "d
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("model, precision", [("win_tiny", "auto"), ("lgvit_tiny", "fp16")])
 def test_train_resume_evaluate_and_export(task, model, precision, tmp_path, monkeypatch):
-    data, out, key = DATA[task](tmp_path / "data"), tmp_path / "run", TASKS[task].score_key
+    data, out, key = DATA[task](tmp_path / "data"), tmp_path / "run", parts_of(task).evaluator.score_key
     values = {"model": model, "task": task, "image_size": 64, "epochs": 4, "precision": precision, "device": "cuda"}
     interrupt(monkeypatch, 3, data, out, ema=0.9, **values)
     result = train_tiny(data, out, ema=0.9, **values)

@@ -29,7 +29,7 @@ def version_1(tmp_path_factory):
 def test_a_stored_model_gives_the_outputs_that_it_gave(name, version_1):
     expected, model = (
         json.loads((version_1 / "expected.json").read_text())[name],
-        transom.load(version_1 / name, device="cpu"),
+        transom.load(version_1 / name, device="cpu", precision="fp32"),
     )
     outputs = model.run(torch.arange(3 * 70 * 90).mul(0.37).sin().view(1, 3, 70, 90))
     assert model.classes == expected["classes"]

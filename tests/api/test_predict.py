@@ -9,13 +9,13 @@ from PIL import Image
 from pycocotools import mask as oracle
 
 import transom
-from tests.helpers import class_folders, noise, save, scene, tiny, write
+from tests.helpers import class_folders, fields_of, noise, save, scene, tiny, write
 
 every_task = pytest.mark.parametrize("task", ["classify", "tag", "segment", "detect", "instances"])
 
 
 def assert_same(first, second):
-    for name, value in vars(first).items():
+    for name, value in fields_of(first).items():
         other = getattr(second, name)
         assert value == other if name in ("masks", "verdicts") else np.allclose(value, other, atol=1e-4)
 

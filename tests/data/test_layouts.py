@@ -95,7 +95,7 @@ def test_the_first_flags_that_a_refusal_offers_work_as_printed(name, tmp_path):
     with pytest.raises(transom.InputError) as refusal:
         read(tmp_path)
     words = shlex.split(re.search(r"(--labels .*?) for ", str(refusal.value))[1])
-    assert read(tmp_path, **{flag[2:]: value for flag, value in zip(words[::2], words[1::2], strict=True)}).task
+    assert read(tmp_path, **{flag[2:]: value for flag, value in zip(words[::2], words[1::2], strict=True)}).kind
 
 
 @pytest.mark.parametrize(

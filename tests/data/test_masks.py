@@ -196,7 +196,7 @@ def test_masks_that_count_objects_are_not_taken_for_classes(tmp_path):
 
 
 def test_outlines_serve_as_masks(tmp_path):
-    data = load_for_training(coco_set(tmp_path), "segment")
+    data = load_for_training(coco_set(tmp_path), "masks")
     sample, truth = data.splits["train"][0], scene([5, 0])[1]
     assert data.classes == ["background", "red", "green"] and dict(sample.pixels) == dict(
         enumerate(np.bincount(truth.ravel()))

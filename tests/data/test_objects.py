@@ -4,7 +4,8 @@ from pycocotools import mask as oracle
 
 import transom
 from tests.helpers import coco_document, coco_set, save, scene, write
-from transom.data.labels.objects import decode_mask, encode_mask, run_totals
+from transom.data.labels.objects import decode_mask, encode_mask
+from transom.data.labels.run_lengths import run_totals
 from transom.data.loading import load_for_training
 from transom.registry import task_for
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import transom
-from tests.helpers import ROOT, noise, run, save, scene, tiny
+from tests.helpers import ROOT, fields_of, noise, run, save, scene, tiny
 from transom.api.predicting.predict import DEMO_PHOTO
 from transom.data.labels.objects import decode_mask
 from transom.data.media.images import read_image
@@ -93,12 +93,12 @@ def test_the_file_predicts_and_scores_as_pytorch_does(task, trained, exported):
     data, folder, result = trained(task)
     images = [scene(3)[0], scene(4, 300, 700)[0], noise(33, 47)]
     for ours, theirs in zip(*(load(model).predict(images) for model in (folder, exported(task))), strict=True):
-        for name, value in vars(ours.prediction).items():
+        for name, value in fields_of(ours.prediction).items():
             other = getattr(theirs.prediction, name)
             if name == "ids":
                 assert (value == other).mean() > 0.9999
             else:
-                assert value == other if name in ("masks", "verdicts") else np.allclose(value, other, atol=1e-2)
+                assert value == other if name == "masks" else np.allclose(value, other, atol=1e-2)
     key = transom.load(folder).task.score_key
     assert transom.evaluate(exported(task), data)[key] == pytest.approx(result[key], abs=0.05)
     assert str(ROOT).encode() not in exported(task).read_bytes()
@@ -185,7 +185,7 @@ def test_the_last_steps_of_a_detector_that_finds_nothing_are_still_checked(task,
     network, photo = detector.predictor.build(tiny("win_tiny")).eval(), read_image(DEMO_PHOTO)
     network.backbone = StridedStages()
     network.class_logits.bias.data.fill_(-12)
-    honest, place = end_to_end._After.forward, 1 + list(task.export.output_axes).index(spoilt)
+    honest, place = end_to_end._After.forward, 1 + list(detector.export.output_axes).index(spoilt)
 
     def wrong(self, *inputs):
         return honest(self, *inputs[:place], inputs[place] * 0.9, *inputs[place + 1 :])

@@ -17,7 +17,8 @@ from transom.engine.runs.folder import RunFolder
 from transom.engine.runs.ranks import Ranks, join_ranks
 from transom.engine.training import memory
 from transom.engine.training.memory import GIB, fitting_batch, memory_need
-from transom.engine.training.plan import Request, plan_training
+from transom.engine.training.plan import plan_training
+from transom.engine.training.request import Request
 from transom.engine.training.start import Start, random_network
 from transom.engine.training.stepper import Stepper
 from transom.files import read_json

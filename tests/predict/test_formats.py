@@ -68,7 +68,7 @@ def brush_pixels(code):
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12), elements=st.booleans(), fill=st.nothing()))
 def test_any_mask_is_one_exact_polygon_and_one_exact_brush(mask):
     assert np.array_equal(brush_pixels(brush_rle(encode_mask(mask)))[3::4], mask.ravel() * 255)
-    assert np.array_equal(filled(polygon(Instance(0, mask=encode_mask(mask))), *mask.shape), mask)
+    assert np.array_equal(filled(polygon(Instance(0, outline=encode_mask(mask))), *mask.shape), mask)
 
 
 def test_brush_code_splits_long_runs():
@@ -166,11 +166,11 @@ def test_label_studio_tasks_fit_their_interface(task, photos, tmp_path):
         for region, finding in zip(regions, findings, strict=False):
             assert (region["from_name"], region["to_name"]) == (control.get("name"), image.get("name"))
             value = region["value"]
-            if finding.mask:
+            if finding.outline:
                 assert np.array_equal(
-                    brush_pixels(value["rle"]).reshape(45, 61, 4)[..., 3] > 0, oracle.decode(finding.mask)
+                    brush_pixels(value["rle"]).reshape(45, 61, 4)[..., 3] > 0, oracle.decode(finding.outline)
                 )
-            elif finding.box:
+            elif any(finding.box):
                 corners = [value["x"], value["y"], value["x"] + value["width"], value["y"] + value["height"]]
                 assert np.allclose(np.multiply(corners, (0.61, 0.45, 0.61, 0.45)), finding.box)
 

@@ -175,7 +175,7 @@ def test_masks_cover_the_pixels_that_the_model_gave(open_page, task):
     bare = on_screen(page)
     boxes[0].check()
     masks = [
-        decode_mask(each.mask, (64, 80)) for each in findings if str(each.label) == boxes[0].get_attribute("value")
+        decode_mask(each.outline, (64, 80)) for each in findings if str(each.label) == boxes[0].get_attribute("value")
     ]
     expected = np.any(masks, axis=0)
     tinted = at_pixel_centres(abs(on_screen(page) - bare)).any(2)

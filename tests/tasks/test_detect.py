@@ -265,7 +265,7 @@ def test_it_learns_and_its_results_file_scores_the_same_in_pycocotools(task, tra
     _, run, result = trained(task)
     assert result["box_ap50"] > 50 and result.get("mask_ap50", 100) > 50
     data = coco_set(tmp_path / "data", ids=(90, 0))
-    scores = transom.evaluate(run, data, results=tmp_path / "results.json")
+    scores = transom.evaluate(run, data, results=tmp_path / "results.json", precision="fp32")
     expected = oracle_ap(data / "annotations/instances_val.json", json.loads((tmp_path / "results.json").read_text()))
     assert {key: scores[key] for key in expected} == expected
     assert scores["box_ap"] == pytest.approx(result["box_ap"])

@@ -73,7 +73,7 @@ def test_the_centre_crop_is_timms(shape, mode):
 def test_two_hundred_objects_are_all_reported_and_scored(kind, head_kind):
     data = grid_set((600, 600), 38, 200)
     found = resolved(kind, data, head_kind=head_kind, head_width=16)
-    assert found.head["detections"] == 300 and found.head.get("proposals", 900) == 900
+    assert found.settings.detections == 300 and getattr(found.settings, "proposals", 900) == 900
     task = task_for(kind, found)
     network = task.predictor.build(tiny("win_tiny")).eval()
     for name, parameter in network.named_parameters():
@@ -96,13 +96,13 @@ def test_two_hundred_objects_are_all_reported_and_scored(kind, head_kind):
 @pytest.mark.parametrize("kind, recipe", [("detect", "lgvit-coco"), ("instances", "win-coco")])
 def test_the_papers_recipes_keep_their_limit_anchors_and_whole_images(kind, recipe):
     found = resolved(kind, grid_set((3000, 4000), 12, 200), recipe)
-    assert (found.head["detections"], found.head["anchor_size"], found.preprocessing.tile) == (100, 32, None)
+    assert (found.settings.detections, found.settings.anchor_size, found.preprocessing.tile) == (100, 32, None)
 
 
 def test_only_small_objects_in_large_images_get_crops_and_tiles():
     small = resolved("detect", grid_set((3000, 4000), 12, 30))
     assert small.preprocessing.size is None and small.preprocessing.scale * 12 == pytest.approx(16, abs=0.1)
-    assert small.preprocessing.tile == 2 * small.settings.image_size == 640 and small.head["anchor_size"] < 16
+    assert small.preprocessing.tile == 2 * small.settings.image_size == 640 and small.settings.anchor_size < 16
     for shape, side in (((3000, 4000), 400), ((480, 640), 20), ((64, 80), 12)):
         assert resolved("detect", grid_set(shape, side, 9)).preprocessing.tile is None
 
@@ -213,7 +213,7 @@ def test_a_segmenter_keeps_its_scale_on_an_enlarged_frame_and_says_so_once(train
         ("preprocessing", {"std": [0, 1, 1]}, "greater than 0"),
         ("preprocessing", {"white_level": 0}, "above black_level"),
         ("head", {"widht": 32}, "widht"),
-        ("head", {"width": 10**6}, "1024"),
+        ("head", {"head_width": 10**6}, "1024"),
         ("head", {"detections": 10**9}, "5000"),
         ("calibration", {"temperature": 0}, "greater than 0"),
     ],

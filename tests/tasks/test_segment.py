@@ -187,4 +187,4 @@ def test_it_learns_and_eval_matches_classes_by_name(trained, tmp_path):
     _, run, result = trained("segment")
     assert result["miou"] > 70
     swapped = mask_folders(tmp_path, encode=lambda m: np.array([2, 0, 1], np.uint8)[m], classes="red\ngreen\nground")
-    assert transom.evaluate(run, swapped)["miou"] == pytest.approx(result["miou"])
+    assert transom.evaluate(run, swapped, precision="fp32")["miou"] == pytest.approx(result["miou"])

@@ -11,6 +11,8 @@ from transom.api.sources import find_folder
 from transom.backbones.pyramid import Pyramid
 from transom.errors import FileError, InputError
 from transom.models import folder
+from transom.models.architectures import ARCHITECTURES
+from transom.models.pretrained import stored_backbone
 from transom.models.spec import Preprocessing, pretrained_spec
 
 
@@ -20,6 +22,8 @@ def create_model(model: str | Path, pretrained: bool = False, **options: Any) ->
     if path is None:
         return timm.create_model(str(model), pretrained, **options)
     spec = folder.read_spec(path)
+    if spec.architecture not in ARCHITECTURES:
+        return stored_backbone(path, **options).model
     config = folder.timm_config(spec.preprocessing, len(spec.classes), spec.options.get("in_chans", 3))
     config |= {"source": "local-dir", "file": str(path), "label_names": spec.classes}
     return timm.create_model(spec.architecture, True, pretrained_cfg=config, **options)

@@ -14,7 +14,8 @@ from transom.engine.recipe import LENGTHS, Running, overlay, read_recipe, settin
 from transom.engine.runs.folder import RunFolder
 from transom.engine.runs.lifecycle import carry_out
 from transom.engine.runs.ranks import join_ranks
-from transom.engine.training.plan import Request, check_request, plan_training
+from transom.engine.training.plan import check_request, plan_training
+from transom.engine.training.request import Request
 from transom.engine.training.start import Start
 from transom.engine.training.trainer import Trainer
 from transom.errors import InputError

@@ -62,6 +62,8 @@ class Sample:
     orientation: int = 1  # the EXIF turn that the image needs
     label_turn: int = 1  # the turn that its labels needed
     digest: str = ""
+    group: str | None = None  # images of one group, such as a patient's or a video's, stay on one side of a split
+    guessed: bool = False  # its labels are a model's, and no person has changed or confirmed them
 
     @property
     def name(self) -> str:

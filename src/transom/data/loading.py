@@ -8,13 +8,10 @@ from pathlib import Path
 from transom.console import log
 from transom.data import findings
 from transom.data.dataset import DataSet, Problem
-from transom.data.discover.account import choose
 from transom.data.discover.names import SPLITS, some, split_name
-from transom.data.discover.survey import Survey
-from transom.data.labels.assemble import merge_spellings
-from transom.data.labels.views import turn_into
 from transom.data.media.images import PixelSettings
 from transom.data.media.scan import scan
+from transom.data.reading import Place, read_data
 from transom.data.splits.copies import Likeness
 from transom.data.splits.holdout import hold_out, hold_out_again
 from transom.errors import FileError, InputError, unknown
@@ -22,8 +19,6 @@ from transom.registry import LabelKind
 
 COMPARE_UP_TO = 20_000  # images that are decoded, to keep near copies on one side of a made split
 _PROBLEMS_SHOWN = 50
-
-Place = str | Path | None
 
 
 @contextmanager
@@ -36,17 +31,6 @@ def _without_collection() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
-
-
-def _read(path: str | Path, kind: LabelKind | None, images: Place, labels: Place, column: str | None) -> DataSet:
-    """Survey, claim, account."""
-    survey = Survey(Path(path), kind, images, labels, column)
-    claim, data, suspects = choose(survey)
-    data.splits = {split: data.splits[split] for split in SPLITS if split in data.splits}
-    findings.record_reading(survey, claim, data, suspects)
-    merge_spellings(data)
-    turn_into(data, kind)
-    return data
 
 
 def _as_training_data(data: DataSet) -> None:
@@ -121,7 +105,7 @@ def load_for_training(
     `thorough` decodes every image, in every split. `held_out` is what the starting model's training set aside.
     """
     bands = _checked_bands(bands)
-    data = _read(path, kind, images, labels, column)
+    data = read_data(path, kind, images, labels, column)
     data.bands = bands
     if (labels or images) and len(data.splits) == 1:
         _as_training_data(data)
@@ -161,7 +145,7 @@ def load_for_scoring(
     pixels: PixelSettings | None = None,
 ) -> tuple[DataSet, str]:
     """Data with the split to score, and that split's name. `held_out` is what the model's training set aside."""
-    data = _read(path, kind, images, labels, column)
+    data = read_data(path, kind, images, labels, column)
     data.bands = pixels.bands if pixels else None
     wanted = split and (split_name(split) or split)
     if held_out and (labels or images) and len(data.splits) == 1 and wanted not in data.splits:

@@ -18,7 +18,7 @@ from transom.tasks.task import parts_of
 S = TypeVar("S", bound=BaseModel)
 LENGTHS = ("epochs", "steps", "minutes")
 RECIPES = Path(__file__).parent / "recipes"
-_SET_BY_THE_TASK = ("num_classes", "in_chans", "global_pool")
+_SET_BY_THE_TASK = ("num_classes", "in_chans", "global_pool", "dynamic_img_size", "dynamic_img_pad", "strict_img_size")
 _STEPS_BEFORE_GROWING, _MOST_DOUBLINGS = 400, 4
 
 
@@ -54,6 +54,7 @@ class Training(Settings):
     clip: PositiveFloat | None = 5
     ema: float | None = Field(default=None, gt=0, lt=1)
     frozen_stages: int = Field(default=0, ge=0, le=4)  # with the stem
+    frozen_statistics: bool = True  # a backbone's BatchNorm keeps them: batches here are too small to renew them
     cached_epochs: int | None = Field(default=None, ge=0, le=100_000)  # of frozen features; none is as many as pay
     graft_steps: int = Field(default=80, ge=0, le=1_000_000)  # where no weights ship for the model and its options
     evaluations: int = Field(ge=1, le=10_000)  # after step 0; evenly spread, and at most one an epoch

@@ -10,6 +10,7 @@ from transom.backbones.pyramid import Pyramid
 from transom.backbones.win import Win
 from transom.errors import InputError, check_choice
 from transom.fast import fuse
+from transom.models import timm_models
 
 _DEEP = (2, 2, 18, 2)
 ARCHITECTURES: dict[str, tuple[type[Pyramid], dict[str, Any]]] = {
@@ -21,30 +22,42 @@ ARCHITECTURES: dict[str, tuple[type[Pyramid], dict[str, Any]]] = {
 }
 
 
-def _parameters(name: str) -> dict[str, inspect.Parameter]:
+def is_architecture(name: str) -> bool:
+    return name in ARCHITECTURES or timm_models.is_timm(name)
+
+
+def _declared(name: str) -> dict[str, tuple[Any, Any]]:
+    """Each option's type and default."""
+    if name not in ARCHITECTURES and timm_models.is_timm(name):
+        return timm_models.OPTIONS
     check_choice("model", name, ARCHITECTURES)
-    signatures = (inspect.signature(kind).parameters for kind in (ARCHITECTURES[name][0], Pyramid))
-    return {key: each for found in signatures for key, each in found.items() if each.kind is each.KEYWORD_ONLY}
+    kind, own = ARCHITECTURES[name]
+    parameters = [each for owner in (kind, Pyramid) for each in inspect.signature(owner).parameters.values()]
+    keywords = (each for each in parameters if each.kind is each.KEYWORD_ONLY)
+    return {each.name: (each.annotation, own.get(each.name, each.default)) for each in keywords}
 
 
 def default_options(name: str) -> dict[str, Any]:
     """Every option that the backbone takes, with its default."""
-    return {key: each.default for key, each in _parameters(name).items()} | ARCHITECTURES[name][1]
+    return {key: default for key, (_, default) in _declared(name).items()}
 
 
 def check_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
     """`options` with each value in its declared type."""
-    parameters, checked = _parameters(name), {}
+    declared, checked = _declared(name), {}
     for key, value in options.items():
-        check_choice(f"option of {name}", key, parameters)
+        check_choice(f"option of {name}", key, declared)
         try:
-            checked[key] = TypeAdapter(parameters[key].annotation).validate_python(value)
+            checked[key] = TypeAdapter(declared[key][0]).validate_python(value)
         except ValidationError as error:
             raise InputError(f"option {key}={value!r}: {error.errors()[0]['msg']}") from None
     return checked
 
 
-def build_backbone(name: str, **options: Any) -> Pyramid:
+def build_backbone(name: str, **options: Any) -> Any:
+    """One of ours as a `Pyramid`, or else one of timm's as a `TimmBackbone`."""
     checked = check_options(name, options)
+    if name not in ARCHITECTURES:
+        return timm_models.timm_backbone(name, **checked)
     kind, defaults = ARCHITECTURES[name]
     return fuse(kind(**defaults | checked))

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from transom.errors import FileError, explain_invalid
 from transom.files import read_json, write_atomically, write_json
-from transom.models.architectures import ARCHITECTURES
-from transom.models.spec import ModelSpec, Preprocessing
+from transom.models.architectures import ARCHITECTURES, is_architecture
+from transom.models.spec import ModelSpec, Preprocessing, pretrained_spec
+from transom.models.timm_models import timm_settings
 from transom.models.upgrade import FORMAT_VERSION, upgraded_spec
 from transom.models.weights import STEM, read_tensors
 
@@ -32,13 +33,17 @@ def timm_config(preprocessing: Preprocessing, num_classes: int, in_chans: int = 
 
 
 def config_of(spec: ModelSpec) -> dict[str, Any]:
+    pretrained_cfg = timm_config(spec.preprocessing, len(spec.classes), spec.options.get("in_chans", 3))
+    if spec.architecture not in ARCHITECTURES:
+        own = timm_settings(spec.architecture)
+        pretrained_cfg |= {"first_conv": own.first_conv, "classifier": own.classifier, "pool_size": own.pool_size}
     return {
         "format_version": FORMAT_VERSION,
         "architecture": spec.architecture,
         "model_args": spec.options,
         "num_classes": len(spec.classes),
         "label_names": spec.classes,
-        "pretrained_cfg": timm_config(spec.preprocessing, len(spec.classes), spec.options.get("in_chans", 3)),
+        "pretrained_cfg": pretrained_cfg,
         **spec.model_dump(mode="json", exclude={"architecture", "options", "classes"}),
     }
 
@@ -49,8 +54,10 @@ def spec_of(config: Any, source: object) -> ModelSpec:
         if (version := config.get("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
             raise FileError(source, f"format version {version}; this transom reads up to {FORMAT_VERSION}: upgrade it")
         config = upgraded_spec(config, version)
-        if config["architecture"] not in ARCHITECTURES:
-            raise FileError(source, f"holds a {config['architecture']}, which is not one of transom's models")
+        if not is_architecture(config["architecture"]):
+            raise FileError(
+                source, f"holds a {config['architecture']}, which is neither one of transom's models nor one of timm's"
+            )
         stored = config.get("pretrained_cfg", {})
         by_timm = {key: stored[key] for key in _TIMM_KEYS if key in stored}
         by_timm["size"] = stored.get("input_size", [224])[-1]
@@ -59,10 +66,14 @@ def spec_of(config: Any, source: object) -> ModelSpec:
             for key in ("task", "class_ids", "head", "calibration", "data_flags", "held_out")
             if key in config
         }
+        classes = config.get("label_names") or [str(index) for index in range(config["num_classes"])]
+        if "label_names" not in config and config["architecture"] not in ARCHITECTURES:  # as timm publishes them
+            known = pretrained_spec(config["architecture"], {}, config["num_classes"])
+            classes, ours["class_ids"] = known.classes, known.class_ids
         return ModelSpec(
             architecture=config["architecture"],
             options={key: value for key, value in config.get("model_args", {}).items() if key != "num_classes"},
-            classes=config.get("label_names") or [str(index) for index in range(config["num_classes"])],
+            classes=classes,
             preprocessing=config.get("preprocessing", by_timm),
             **ours,
         )

@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
 from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
 from timm.models import resolve_pretrained_cfg as resolve_config
 from timm.models._features import FeatureGetterNet
 from torch import nn
 
 from transom.backbones.pyramid import Pyramid
-from transom.models import folder
+from transom.models import folder, hub
 from transom.models.architectures import ARCHITECTURES, build_backbone
 from transom.models.pretrained import load_adapted, pretrained_backbone, stored_backbone
 from transom.models.spec import Preprocessing
@@ -49,10 +48,7 @@ def _create(name: str, pretrained: bool, cache_dir: str | Path | None = None, **
         if config.source == "local-dir":
             return stored_backbone(Path(str(config.file)), **options)
         if config.source == "hf-hub":
-            repo, _, revision = str(config.hf_hub_id).partition("@")
-            files = [folder.CONFIG, folder.WEIGHTS]
-            path = snapshot_download(repo, revision=revision or None, cache_dir=cache_dir, allow_patterns=files)
-            return stored_backbone(Path(path), **options)
+            return stored_backbone(hub.download(str(config.hf_hub_id), cache_dir), **options)
         if config.file or config.state_dict:
             model = build_backbone(name, **options)
             load_adapted(model, config.state_dict or read_tensors(Path(str(config.file))), config.file or "state_dict")

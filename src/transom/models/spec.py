@@ -79,7 +79,7 @@ class ModelSpec(BaseModel):
 
 def pretrained_spec(architecture: str, options: dict[str, Any], num_classes: int = 1000) -> ModelSpec:
     """A classifier with Swin's classes: ImageNet's where their number says so."""
-    subset = {1000: "imagenet-1k", 21841: "imagenet-22k-ms"}.get(num_classes)
+    subset = {1000: "imagenet-1k", 11821: "imagenet-12k", 21841: "imagenet-22k-ms"}.get(num_classes)
     if subset is None:
         return ModelSpec(architecture=architecture, options=options, classes=[str(i) for i in range(num_classes)])
     info = ImageNetInfo(subset)

@@ -5,3 +5,4 @@ lr: 5.0e-4
 head_lr_scale: 1
 layer_decay: 1
 frozen_stages: 0
+frozen_statistics: false

@@ -17,6 +17,7 @@ FORMAT_VERSION = 3
 _EVERY_TASK = {2: {"head_optimizer": "adamw", "frozen_stages": 0, "evaluation_share": None}}
 _DETECTORS = {2: {"head_kind": "anchors", "head_weights": None, "box_voting": False, "refine_sides": False}}
 _BY_TASK: dict[str, dict[int, dict[str, Any]]] = {
+    "classify": {2: {"probe_images": 0}},
     "segment": {2: {"loss_spacing": 1}},
     "detect": _DETECTORS,
     "instances": _DETECTORS,

@@ -2,14 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from transom.data.dataset import DataSet, Sample
-from transom.data.loading import announce_problems, load_for_training
 from transom.data.packed import PackedSamples
 from transom.data.sampler import Sampler
 from transom.engine.recipe import Recipe, Running, build_recipe, settings_from, with_defaults
@@ -21,36 +19,15 @@ from transom.engine.runs.machine import hardware_name, suit_to_machine
 from transom.engine.runs.ranks import Ranks
 from transom.engine.runs.upgrade import outline_of_labels
 from transom.engine.training.memory import device_memory, fitting_batch
+from transom.engine.training.request import Request, read_request, remembered
 from transom.engine.training.start import Start
 from transom.errors import InputError, require_extra
 from transom.models.architectures import ARCHITECTURES, build_backbone
 from transom.models.spec import ModelSpec
-from transom.registry import TASKS, labels_for, task_for
+from transom.models.timm_models import is_timm
+from transom.registry import TASKS
 from transom.tasks.parts import ClassMapping, Objective
 from transom.tasks.task import Task, parts_of
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for. A resumed run fills in the `data_flags` and `bands` that it was given."""
-
-    data: Path
-    start: Start
-    task: str | None
-    data_flags: dict[str, str]
-    bands: list[int] | None
-    values: dict[str, Any]  # the recipe keys that the user chose
-    asked_at: float  # by `time.monotonic`
-
-    def record(self) -> dict[str, Any]:
-        return {
-            "task": self.task,
-            "model": str(Path(self.start.name).resolve()) if self.start.folder else self.start.name,
-            "from_scratch": self.start.from_scratch,
-            "data_flags": self.data_flags,
-            "bands": self.bands,
-            "values": self.values,
-        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +98,7 @@ def check_request(request: Request) -> None:
 def _check_same_request(folder: RunFolder, stored: dict[str, Any], request: Request, task: str) -> None:
     before, now = stored["request"], request.record()
     keys = ["task", "model", "from_scratch", "bands"]
-    if request.start.folder and before["model"] not in ARCHITECTURES:
+    if request.start.folder and before["model"] not in ARCHITECTURES and not is_timm(before["model"]):
         keys.remove("model")  # a folder is known by its content, wherever it now lies
     check_same_settings(folder, *({key: each.get(key) for key in keys} for each in (before, now)))
     try:
@@ -141,10 +118,11 @@ def _resolve(request: Request, task: str, data: DataSet, recipe: Recipe) -> tupl
         task=task,
         classes=data.classes,
         head=resolved.settings.model_dump(include=set(parts.predictor.head_type.model_fields)),
-        preprocessing=resolved.preprocessing.model_copy(update=data.pixel_settings()),
+        preprocessing=resolved.preprocessing.model_copy(
+            update=data.pixel_settings() | start.preprocessing.model_dump(include={"mean", "std"})
+        ),
         calibration=resolved.calibration,
-        data_flags=request.data_flags,
-        held_out=data.held_out,
+        **remembered(request, data),
     )
     return replace(recipe, settings=resolved.settings), spec
 
@@ -169,14 +147,9 @@ def _suit_running(
 def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> TrainingPlan:
     """Read the data, and plan a new run or take up the one in `folder`. Any other run there is refused."""
     stored, start = folder.read_record(), request.start
-    before = stored.get("request", {})
     spec = ModelSpec(**stored["spec"]) if "spec" in stored else None
-    flags, bands = before.get("data_flags", {}) | request.data_flags, request.bands or before.get("bands")
-    seed, held_out = int(request.values.get("seed", 0)), (spec or start.spec).held_out
-    data = load_for_training(request.data, labels_for(request.task), seed, **flags, bands=bands, held_out=held_out)
-    announce_problems(data)
-    name = request.task or task_for(data.kind)
-    request = replace(request, task=name, data_flags=flags, bands=bands)
+    request, data = read_request(request, stored.get("request", {}), spec)
+    name = str(request.task)
     samples, validation = data.splits["train"], data.splits["val"]
 
     values = with_defaults(name, start.head_values(name, data.classes) | request.values, start.from_scratch)

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from transom.models import hub
 from transom.models.architectures import build_backbone
 from transom.models.folder import CONFIG, WEIGHTS, read_weights
 from transom.models.pretrained import pretrained_backbone, stored_backbone
@@ -22,6 +23,11 @@ class Start:
     spec: ModelSpec
     folder: Path | None  # that holds the weights; none for an architecture
     from_scratch: bool
+
+    @property
+    def lasting_name(self) -> str:
+        """One that means the same from any working folder."""
+        return str(Path(self.name).resolve()) if self.folder and not self.name.startswith(hub.PREFIX) else self.name
 
     def files(self) -> dict[str, Path]:
         names = [CONFIG] if self.from_scratch else [WEIGHTS, CONFIG]

@@ -55,6 +55,8 @@ class Stepper:
         backbone = backbone_of(network)
         backbone.set_grad_checkpointing(running.grad_checkpointing)
         self.frozen = nn.ModuleList(backbone.early_layers(training.frozen_stages)).requires_grad_(False)
+        if training.frozen_statistics:
+            self.frozen.extend(each for each in backbone.modules() if isinstance(each, nn.BatchNorm2d))
         caches = training.cached_epochs and training.frozen_stages in backbone.resumes_after
         self.cache = CachedBackbone(network, training.frozen_stages) if caches else None
         self.backbone = self.cache or (_Compiled(backbone) if running.compile else backbone)

@@ -28,7 +28,7 @@ def _grafted(plan: TrainingPlan, ranks: Ranks) -> Start:
         log.info("no weights ship for %s, so it is first grafted from Swin on the training images", what)
         values = options | {"steps": training.graft_steps, "seed": training.seed}
         values |= {"image_size": min(224, *plan.example_shape)} | plan.running.model_dump(include=RUNNING_KEYS)
-        photos = Photos(plan.inputs.root, plan.samples, plan.task.spec.preprocessing, [plan.request.data.name])
+        photos = Photos(plan.inputs.root, plan.samples, plan.task.spec.preprocessing, plan.request.data_names)
         request = GraftRequest(public_swin(name), name, photos, values, from_shipped=True)
         result = carry_out(Grafter(plan_graft(request, folder, ranks.device), Ranks(ranks.device)))
         log.info("the graft agrees with Swin on %.0f%% of images; it is kept in %s", result["agreement"], folder.path)
