@@ -43,6 +43,12 @@ class Instance(NamedTuple):
     score: float | None = None  # a model's
     id: int | None = None  # its track's
     verdict: str | None = None  # in a report: "found", "missed" or "false alarm"
+    entry: int | str | None = None  # where its sample's label file has it: see `Sample.entry_of`
+
+
+class MaskCoding(NamedTuple):
+    codes: dict[int, int]  # a mask's value, or packed colour -> class
+    colour: bool
 
 
 @dataclass(slots=True)
@@ -52,7 +58,9 @@ class Sample:
     tags: tuple[int, ...] = ()  # its classes, where an image may have several
     mask: str | None = None
     pixels: tuple[tuple[int, int], ...] = ()  # each class in the mask, and its number of pixels
+    coding: MaskCoding | None = None  # its mask's own, where a set's masks are coded in several ways
     objects: list[Instance] = field(default_factory=list)
+    ignored: Instance | None = None  # a region whose pixels have no class, where the objects are painted into a mask
     span: tuple[int, int] | None = None  # offset and length, where `file` holds many images
     title: str | None = None  # what to call it then
     image_id: int | str | None = None  # the label file's own
@@ -63,6 +71,10 @@ class Sample:
     label_turn: int = 1  # the turn that its labels needed
     digest: str = ""
     group: str | None = None  # images of one group, such as a patient's or a video's, stay on one side of a split
+    frame: int | None = None  # its number in the video that `group` names, from 0
+    label_file: str | None = None  # none where a folder's name or `mask` is the label
+    entry: int | str | None = None  # where that file labels the whole image
+    entry_unit: str = "line"  # what an `entry` counts or names, here and in the objects
     guessed: bool = False  # its labels are a model's, and no person has changed or confirmed them
 
     @property
@@ -73,6 +85,11 @@ class Sample:
         """Every class that it has, once for each object."""
         own = [self.label] if self.label >= 0 else [label for label, _ in self.pixels]
         return [*own, *self.tags, *(each.label for each in self.objects)]
+
+    def entry_of(self, each: Instance | None = None) -> str | None:
+        """Where `label_file` has one of its objects, or else its class: "line 7", "annotation 812" or "shape 2"."""
+        entry = self.entry if each is None else each.entry
+        return None if entry is None else f"{self.entry_unit} {entry}"
 
     def content(self) -> bytes:
         start, length = self.span or (0, -1)
@@ -117,6 +134,7 @@ class DataSet:
     unread: list[str] = field(default_factory=list)  # label files that the reader claimed, but found no use for
     read: dict[str, str] = field(default_factory=dict)  # where the images and the labels lie, for people
     unused: list[str] = field(default_factory=list)  # files and folders that look like data, but were not read
+    left_out: dict[str, int] = field(default_factory=dict)  # how many images are not scored, by the reason
 
     def samples(self) -> Iterator[Sample]:
         return (sample for samples in self.splits.values() for sample in samples)
@@ -143,7 +161,10 @@ class DataSet:
         if len(new) == len(self.classes):
             return
         self.classes = [self.classes[old] for old in new]
-        new |= {old: new[into] for old, into in (merged or {}).items()}
+        self.relabel(new | {old: new[into] for old, into in (merged or {}).items()})
+
+    def relabel(self, new: Mapping[int, int]) -> None:
+        """Give every label its `new` number. A class that has none goes from its images."""
         for sample in self.samples():
             sample.label = new.get(sample.label, -1)
             sample.tags = tuple(sorted({new[tag] for tag in sample.tags if tag in new}))

@@ -66,13 +66,14 @@ class Survey:
         images: str | Path | None = None,
         labels: str | Path | None = None,
         column: str | None = None,
+        group: str | None = None,
     ) -> None:
         if not given.exists():
             raise FileError(given, "no such file or folder")
         root = given.parent if given.is_file() else given
         if given.is_file() and root.resolve().name.lower() == "annotations":
             root = root.parent if root.name.lower() == "annotations" else root / ".."
-        self.root, self.wanted, self.column = str(root), wanted, column
+        self.root, self.wanted, self.column, self.group = str(root), wanted, column, group
         self._listings: dict[str, dict[str, bool]] = {}
         self._under: dict[str, list[str]] = {}
         self._remembered: dict[Callable[..., Any], Any] = {}

@@ -1,13 +1,14 @@
 """A data set's masks: reading them all once, and each again as class ids."""
 
 import os
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 
 from transom.console import progress
-from transom.data.dataset import IGNORE, DataSet, Instance, Sample
+from transom.data.dataset import IGNORE, DataSet, Instance, MaskCoding, Sample
 from transom.data.labels.class_lists import ClassList
 from transom.data.labels.mask_codes import choose_codes, describe
 from transom.data.labels.objects import decode_mask, masked_object, outline_of
@@ -52,19 +53,50 @@ def paint_objects(sample: Sample) -> np.ndarray:
     labels = np.zeros(sample.shape, np.uint8)
     for each in sorted(sample.objects, key=lambda each: -(each.box[2] - each.box[0]) * (each.box[3] - each.box[1])):
         labels[decode_mask(outline_of(each), sample.shape).astype(bool)] = each.label
+    if sample.ignored:
+        labels[decode_mask(outline_of(sample.ignored), sample.shape).astype(bool)] = IGNORE
     return labels
+
+
+def painted_pixels(sample: Sample) -> tuple[tuple[int, int], ...]:
+    """`Sample.pixels` for a scanned sample that has objects in place of a mask."""
+    counts = np.bincount(paint_objects(sample).ravel())[:IGNORE].tolist()
+    return tuple((label, count) for label, count in enumerate(counts) if count)
+
+
+def _decoded(values: np.ndarray, codes: dict[int, int]) -> np.ndarray:
+    if values.dtype == np.uint8:
+        return np.array([codes.get(value, IGNORE) for value in range(256)], np.uint8)[values]
+    known = sorted(codes)
+    return np.array([*(codes[value] for value in known), IGNORE], np.uint8)[np.searchsorted(known, values)]
 
 
 def read_mask(sample: Sample, codes: dict[int, int], colour: bool) -> np.ndarray:
     """Class ids (H, W) in uint8, upright like the image."""
     if sample.mask is None:
-        values = paint_objects(sample)
-    else:
-        values = turn_upright(read_values(sample.mask, colour), sample.label_turn)
-    if values.dtype == np.uint8:
-        return np.array([codes.get(value, IGNORE) for value in range(256)], np.uint8)[values]
-    known = sorted(codes)
-    return np.array([*(codes[value] for value in known), IGNORE], np.uint8)[np.searchsorted(known, values)]
+        return _decoded(paint_objects(sample), codes)
+    own = sample.coding
+    values = turn_upright(read_values(sample.mask, own.colour if own else colour), sample.label_turn)
+    return _decoded(_decoded(values, own.codes) if own else values, codes)
+
+
+def recode_masks(data: DataSet, new: dict[int, int]) -> None:
+    """Give the masks' classes `new` numbers. Each sample then has its own coding, and may join any other set."""
+    shared = MaskCoding(data.mask_codes, data.colour_masks)
+    before = {id(sample.coding): sample.coding or shared for sample in data.samples()}
+    after = {
+        key: MaskCoding({value: new.get(label, IGNORE) for value, label in old.codes.items()}, old.colour)
+        for key, old in before.items()
+    }
+    for sample in data.samples():
+        if sample.mask:
+            sample.coding = after[id(sample.coding)]
+        counts = Counter[int]()
+        for label, count in sample.pixels:
+            counts[new[label]] += count
+        sample.pixels = tuple(counts.items())
+        sample.objects = [each._replace(label=new[each.label]) for each in sample.objects]
+    data.mask_codes, data.colour_masks = {label: label for label in new.values()}, False
 
 
 def objects_as_masks(data: DataSet) -> None:

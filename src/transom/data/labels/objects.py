@@ -130,11 +130,13 @@ def turn_object(each: Instance, orientation: int, shape: Shape) -> Instance:
 def _in_pixels(each: Instance, shape: Shape) -> Instance:
     (height, width), (x0, y0, x1, y1) = shape, each.box
     outline = each.outline and [(np.reshape(polygon, (-1, 2)) * (width, height)).ravel() for polygon in each.outline]
-    return Instance(each.label, (x0 * width, y0 * height, x1 * width, y1 * height), outline, each.crowd)
+    return Instance(each.label, (x0 * width, y0 * height, x1 * width, y1 * height), outline, *each[3:])
 
 
 def settle_objects(sample: Sample) -> list[Problem]:
     """Bring a scanned sample's objects into its upright pixels, clipping or dropping what does not fit."""
+    if sample.ignored and sample.label_turn != 1:
+        sample.ignored = turn_object(sample.ignored, sample.label_turn, sample.shape)
     if not sample.objects:
         return []
     height, width = sample.shape

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from transom.data.dataset import same_name
 from transom.data.discover.names import is_prose, some, split_name
 from transom.data.discover.survey import Survey, head, is_image
 from transom.data.listing import read_text, stem_of, suffix_of
@@ -19,6 +20,7 @@ from transom.errors import FileError
 
 FILE_NAMES = ("file", "filename", "filepath", "path", "image", "imagepath", "imagename", "imagefile", "img", "imageid")
 LABEL_NAMES = ("label", "class", "classname", "labelname", "category", "labels", "target", "tags")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
 _SPLIT_NAMES = ("split", "set", "subset")
 # Columns that tell of the file, or number the rows.
 _NOT_LABELS = re.compile(
@@ -26,6 +28,7 @@ _NOT_LABELS = re.compile(
     "|source|licen[cs]e|author|photographer|credit|copyright"
 )
 _NAMES_A_FILE = re.compile("id$|image|img|file|name|photo")
+_REWRITTEN = re.compile(r"(-?\d+)\.0+|nan|null|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 _HEADER_WITHIN = 20  # rows; titles may stand above it
 _LOOKED_AT = 500
 
@@ -35,6 +38,12 @@ Row = tuple[int, list[str]]  # its line, and its cells
 def plain(name: str) -> str:
     """A column's name, whatever its case and punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
+
+
+def whole_number(cell: str) -> str:
+    """A spreadsheet or pandas may have written 3 as 3.0, and an empty cell as NaN."""
+    found = _REWRITTEN.fullmatch(cell)
+    return (found[1] or "") if found else cell
 
 
 def several_columns(file: str, names: list[str]) -> FileError:
@@ -97,6 +106,7 @@ class Table:
     image: int  # the column that names images
     first_rows: list[list[str]]
     split: int | None = None
+    group: int | None = None  # the column that `--group` names
     others: tuple[int, ...] = ()  # the columns that could be labels
 
     def rows(self) -> Iterator[Row]:
@@ -109,9 +119,10 @@ class Table:
                 yield line, cells
 
     def column(self, *names: str) -> int | None:
-        """The first of `names` that the table has."""
+        """The first of `names` that the table has, beside those of its images and their groups."""
         own = list(map(plain, self.header))
-        return next((own.index(name) for name in names if name in own and own.index(name) != self.image), None)
+        places = (own.index(name) for name in names if name in own)
+        return next((place for place in places if place not in (self.image, self.group)), None)
 
     @property
     def is_list(self) -> bool:
@@ -176,16 +187,20 @@ def _by_content(survey: Survey, file: str, delimiter: str, rows: list[Row]) -> T
     return Table(file, delimiter, header, line, image, body)
 
 
-def _describe_columns(table: Table) -> None:
+def _describe_columns(table: Table, group: str | None) -> None:
     rows = table.first_rows = [row + [""] * (len(table.header) - len(row)) for row in table.first_rows]
     others = [place for place in range(len(table.header)) if place != table.image and any(row[place] for row in rows)]
     splits = [place for place in others if all(split_name(row[place]) for row in rows if row[place])]
     splits = [place for place in splits if plain(table.header[place]) not in LABEL_NAMES]
     table.split = next((place for place in (table.column(*_SPLIT_NAMES), *splits) if place is not None), None)
+    if group:
+        table.group = next(
+            (place for place, name in enumerate(table.header) if same_name(name) == same_name(group)), None
+        )
     table.others = tuple(
         place
         for place in others
-        if place != table.split
+        if place not in (table.split, table.group)
         and not _NOT_LABELS.fullmatch(plain(table.header[place]))
         and not all(is_image(row[place]) for row in rows if row[place])
     )
@@ -207,7 +222,7 @@ def read_table(survey: Survey, file: str) -> Table | None:
         if tables:
             # Under the wrong delimiter a whole row is one cell, which may still end in an image's name.
             table = max(tables, key=lambda each: len(each.header))
-            _describe_columns(table)
+            _describe_columns(table, survey.group)
             return table
     return None
 
@@ -218,7 +233,7 @@ def find_tables(survey: Survey) -> dict[str, Table]:
         return not (in_image_sets or is_prose(stem_of(file)) or "submission" in stem_of(file).lower())
 
     files = []
-    for suffix in (".csv", ".tsv", ".jsonl", ".txt"):
+    for suffix in TABLE_SUFFIXES:
         found = survey.with_suffix(suffix)
         apart = [file for file in found if not survey.is_sidecar(file)]
         files += found if len(found) - len(apart) < 3 else apart  # a table may share its stem with an image by chance
