@@ -14,13 +14,28 @@ import transom
 from tests.helpers import ROOT, TINY, class_folders, coco_set, mask_folders, snapshot, train_tiny
 from transom.files import read_json, write_json
 
+RUNS_OF_2 = ["classify", "unsplit", "tag", "segment", "detect", "instances", "second-round"]
+
+
+def unpacked(folder, *names):
+    for name in names:
+        with tarfile.open(ROOT / f"tests/fixtures/{name}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+    return folder
+
 
 @pytest.fixture(scope="module")
 def version_1(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("version-1")
-    for name in ("version-1", "version-1-runs"):
-        with tarfile.open(ROOT / f"tests/fixtures/{name}.tar.xz") as archive:
-            archive.extractall(folder, filter="data")
+    return unpacked(tmp_path_factory.mktemp("version-1"), "version-1", "version-1-runs")
+
+
+@pytest.fixture(scope="module")
+def version_2(tmp_path_factory):
+    folder = unpacked(tmp_path_factory.mktemp("version-2"), "version-2")
+    for path in folder.glob("*-second-round/run.json"):  # it holds the absolute path of the run that it started from
+        record = read_json(path)
+        record["request"]["model"] = str((folder / "finished-unsplit").resolve())
+        write_json(path, record)
     return folder
 
 
@@ -88,3 +103,57 @@ def test_a_finished_graft_is_recognised_and_a_stopped_one_resumes(version_1):
     assert snapshot(version_1 / "finished-graft") == before
     assert graft("stopped-graft")["resumed_from"] == 2
     assert transom.create_model(version_1 / "stopped-graft").num_classes == 5
+
+
+@pytest.mark.parametrize(
+    "name", [*(f"finished-{name}" for name in (*RUNS_OF_2, "graft")), "network.onnx", "end-to-end.onnx"]
+)
+@torch.no_grad()
+def test_a_version_2_model_gives_the_outputs_that_it_gave(name, version_2):
+    expected = read_json(version_2 / "expected.json")["models"][name]
+    model = transom.load(version_2 / name, device="cpu", precision="auto" if name.endswith(".onnx") else "fp32")
+    outputs = model.run(torch.arange(3 * 64 * 96).mul(0.37).sin().view(1, 3, 64, 96))
+    assert model.classes == expected["classes"]
+    for key, values in expected["outputs"].items():
+        assert outputs[key].flatten()[:8].tolist() == pytest.approx(values, abs=2e-4, rel=1e-4)
+
+
+def train_as_before(version_2, state, name, monkeypatch):
+    data, values = read_json(version_2 / "expected.json")["runs"][name]
+    monkeypatch.chdir(version_2)
+    return transom.train(data, f"{state}-{name}", set=values)
+
+
+@pytest.mark.parametrize("name", RUNS_OF_2)
+def test_a_finished_version_2_run_is_recognised(name, version_2, monkeypatch):
+    out = version_2 / f"finished-{name}"
+    before, result = snapshot(out), read_json(out / "run.json")["result"]
+    assert train_as_before(version_2, "finished", name, monkeypatch).items() >= result.items()
+    assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("name", RUNS_OF_2)
+def test_a_stopped_version_2_run_finishes_as_it_would_have(name, version_2, monkeypatch):
+    would_have = read_json(version_2 / f"finished-{name}/run.json")["result"]
+    result = train_as_before(version_2, "stopped", name, monkeypatch)
+    assert (result["resumed_from"], result["steps"], result["images"]) == (2, would_have["steps"], would_have["images"])
+    ours, theirs = (transom.load(version_2 / f"{state}-{name}").task.spec for state in ("stopped", "finished"))
+    assert (ours.classes, ours.head, ours.preprocessing) == (theirs.classes, theirs.head, theirs.preprocessing)
+    assert train_as_before(version_2, "stopped", name, monkeypatch) == result | {"resumed_from": result["steps"]}
+
+
+def test_a_version_2_model_is_scored_on_the_images_that_it_set_aside(version_2):
+    held_out = read_json(version_2 / "finished-unsplit/model/config.json")["held_out"]
+    assert transom.evaluate(version_2 / "finished-unsplit", version_2 / "unsplit")["images"] == len(held_out) == 6
+
+
+def test_version_2_grafts_are_recognised_and_resume(version_2):
+    def graft(name):
+        values = read_json(version_2 / "expected.json")["graft"]
+        return transom.graft(version_2 / "swin", "win_tiny", version_2 / "unsplit", version_2 / name, set=values)
+
+    before = snapshot(version_2 / "finished-graft")
+    assert graft("finished-graft")["kl"] == read_json(version_2 / "finished-graft/graft.json")["result"]["kl"]
+    assert snapshot(version_2 / "finished-graft") == before
+    assert graft("stopped-graft")["resumed_from"] == 2
+    assert transom.create_model(version_2 / "stopped-graft").num_classes == 5
