@@ -4,8 +4,9 @@ from typing import Literal, NamedTuple
 
 from transom.errors import check_choice
 
-# One class an image; any number of them; a class for each pixel; objects as boxes; and objects with their masks.
-LabelKind = Literal["classes", "tags", "masks", "boxes", "outlines"]
+# One class an image; any number of them; a class for each pixel; objects as boxes; objects with their masks; and
+# good images, maybe beside some that are not.
+LabelKind = Literal["classes", "tags", "masks", "boxes", "outlines", "anomalies"]
 
 
 class Listed(NamedTuple):

@@ -49,9 +49,8 @@ def load_adapted(model: Backbone, tensors: Mapping[str, Tensor], source: object)
     if isinstance(model, Pyramid) and STEM in tensors and tensors[STEM].shape[1] != model.in_chans:
         tensors[STEM] = adapt_stem(tensors[STEM], model.in_chans)
     classifier = _classifier_names(model) or {name for name in tensors if name.startswith("head.fc.")}
-    if any(
-        name in tensors and tensors[name].shape[:1] != getattr(own.get(name), "shape", ())[:1] for name in classifier
-    ):
+    shapes = [(tensors[name].shape, getattr(own.get(name), "shape", None)) for name in classifier if name in tensors]
+    if len(shapes) == len(classifier) and any(stored != wanted for stored, wanted in shapes):
         tensors = _with_fresh(tensors, own, classifier)
     load_whole(model, tensors, source)
 
