@@ -1,10 +1,13 @@
 """Swin's weights, from a stand-in for the Hub."""
 
 import hashlib
+from pathlib import Path
 
 import pytest
+from huggingface_hub.file_download import are_symlinks_supported
 
 import transom
+from tests.helpers import write
 from transom.models import swin_weights
 from transom.models.swin_weights import find_swin, public_swin
 
@@ -59,3 +62,35 @@ def test_a_failed_download_says_what_to_fetch_and_where_to_put_it(outcome, hub, 
     ) as error:
         transom.create_model("win_tiny", pretrained=True, cache_dir=tmp_path)
     assert str(tmp_path / "hub" / "checkpoints") in str(error.value)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_weights_with_no_pinned_hash_are_checked_against_their_blobs_name(shared, tmp_path, monkeypatch):
+    if not are_symlinks_supported(tmp_path):
+        pytest.skip("this system has no links")
+    store = pytest.importorskip("huggingface_hub.utils._shared_blobs") if shared else None
+    name, fetched = public_swin("win_small"), []
+    repository = tmp_path / f"models--timm--{name}"
+    blob, path = repository / "blobs" / hashlib.sha256(GOOD).hexdigest(), repository / "snapshots" / NEWER
+
+    def download(repo, file, revision, cache_dir, force_download):
+        fetched.append(force_download)
+        write(repository / "refs/main", NEWER)
+        blob.unlink(missing_ok=True)
+        write(blob, GOOD.decode())
+        if store:
+            place = {"blob_path": str(blob), "xet_hash": "c" * 64, "cache_dir": tmp_path}
+            assert store.publish_blob_to_shared_store(**place, expected_size=len(GOOD), replace_existing=True)
+        if not path.exists():
+            path.mkdir(parents=True)
+            (path / file).symlink_to(Path("../../blobs", blob.name))
+        return str(path / file)
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr(swin_weights, "hf_hub_download", download)
+    assert find_swin(name, tmp_path).read_bytes() == GOOD and blob.is_symlink() == shared
+    content = find_swin(name, tmp_path).resolve()
+    assert fetched == [False]
+    content.chmod(0o644)
+    content.write_bytes(GOOD[:4])
+    assert find_swin(name, tmp_path).read_bytes() == GOOD and fetched == [False, True]

@@ -1,4 +1,4 @@
-"""Instance Swin's public weights, and reading them under our tensor names."""
+"""Finding Swin's public weights, and reading them under our tensor names."""
 
 import hashlib
 import re
@@ -45,10 +45,14 @@ def _sha256(path: Path) -> str:
     return _sha256_of_version(path, status.st_size, status.st_ctime_ns)
 
 
-def _is_sound(path: Path, sha256: str | None) -> bool:
-    """The Hub's cache links each file to a blob that is named by its SHA-256, where the system has links."""
-    blob = path.resolve().name
-    return _sha256(path) == (sha256 or blob) or not (sha256 or len(blob) == 64)
+def _is_sound(path: Path, pinned: str | None) -> bool:
+    """Where the system has links, the Hub's cache links each file to a blob that is named by its SHA-256.
+
+    That blob may be a link too, into a store that repositories share and that names files by another hash.
+    """
+    blob = path.readlink().name if path.is_symlink() else ""
+    expected = pinned or (blob if re.fullmatch("[0-9a-f]{64}", blob) else None)
+    return expected is None or _sha256(path) == expected
 
 
 def _download(name: str, cache_dir: str | Path | None) -> Path:
