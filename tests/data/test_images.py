@@ -1,4 +1,5 @@
 import struct
+import sys
 import zlib
 from pathlib import Path
 
@@ -217,6 +218,12 @@ def test_heic_is_read_upright():
     path = Path(__file__).with_name("turned.heic")
     assert image_shape(path.read_bytes()) == (64, 32)
     assert np.abs(pixels_of(path)[[8, 56], 16].astype(int) - [[200, 30, 30], [30, 30, 200]]).max() < 8
+
+
+def test_heic_without_its_extra_names_the_file_and_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(transom.InputError, match=r"turned.heic: looks like HEIC.*pip install '.\[heic\]'"):
+        read_image(Path(__file__).with_name("turned.heic"))
 
 
 def test_any_cut_of_any_format_gives_pixels_or_a_clear_error(tmp_path):

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 from transom.data.media.colours import FULL_RANGE, in_srgb, is_unit_range, on_white, shown, to_unit_range
-from transom.errors import FileError, InputError
+from transom.errors import FileError, InputError, require_extra
 
 if TYPE_CHECKING:
     from transom.data.media.tiff import Tiff
@@ -75,7 +75,11 @@ def _open(file: IO[bytes], name: object) -> "Image.Image | Tiff":
 
         return Tiff(file, name)
     if start[4:] == b"ftyp":
-        from pi_heif import HeifImageFile
+        try:
+            require_extra("heic", "pillow_heif")
+        except InputError as error:
+            raise FileError(name, f"looks like HEIC, and {error}") from None
+        from pillow_heif import HeifImageFile
 
         return HeifImageFile(file)
     raise FileError(name, "is empty or not an image of a kind that transom reads; replace it, or convert it to PNG")
