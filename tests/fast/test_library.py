@@ -1,8 +1,10 @@
 """Compiling, caching and launching the kernels."""
 
+import ctypes
 import multiprocessing
 import os
 import sys
+import threading
 from functools import cache
 
 import pytest
@@ -103,8 +105,18 @@ def convolve_with_gradients(threads):
 def test_results_do_not_depend_on_the_threads(monkeypatch):
     alone = convolve_with_gradients(1)
     assert convolve_with_gradients(3) == alone
-    monkeypatch.setattr(launch, "_in_parallel", lambda: launch._on_new_threads)
+    monkeypatch.setattr(launch, "_in_parallel", lambda: launch._on_own_threads)
     assert convolve_with_gradients(3) == alone
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="this PyTorch has no OpenMP")
+def test_kernels_run_on_pytorchs_threads():
+    assert launch._in_parallel() is not launch._on_own_threads
+    seen = []
+    note = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda call: seen.append((threading.get_native_id(), call)))
+    for _ in range(2):
+        launch._in_parallel()(note, 1 << 40, 3)
+    assert len(seen) == 6 and len(set(seen)) == 3 and (threading.get_native_id(), 1 << 40) in seen
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")

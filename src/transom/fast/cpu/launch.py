@@ -1,6 +1,7 @@
 """Calling a kernel, on as many threads as PyTorch has for the caller."""
 
 import ctypes
+import os
 import struct
 from array import array
 from collections.abc import Callable
@@ -59,19 +60,44 @@ def _add_words(words: "array[int]", argument: Any) -> None:
         words.append(_address(argument))
 
 
-def _on_new_threads(function: Any, call: int, threads: int, _: int) -> None:
-    with ThreadPoolExecutor(threads) as pool:
-        pool.map(function, [call] * threads)
+Parallel = Callable[[Any, int, int], None]  # calls a C function with one pointer, on this many threads at once
 
 
 @cache
-def _in_parallel() -> Callable[[Any, int, int, int], None]:
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads, so it gets a pool of its own."""
+    return ThreadPoolExecutor(threads)
+
+
+def _on_own_threads(function: Any, call: int, threads: int) -> None:
+    list(_pool(os.getpid(), threads).map(function, [call] * threads))
+
+
+def _through_gomp(start: Any) -> Parallel:
+    start.argtypes, start.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
+    return lambda function, call, threads: start(function, call, threads, 0)
+
+
+def _through_vcomp(library: ctypes.CDLL) -> Parallel:
+    """The two calls that MSVC makes for a parallel region."""
+
+    def start(function: Any, call: int, threads: int) -> None:
+        library._vcomp_set_num_threads(threads)
+        library._vcomp_fork(True, 1, function, ctypes.c_void_p(call))
+
+    return start
+
+
+@cache
+def _in_parallel() -> Parallel:
     """OpenMP's way onto PyTorch's threads. They spin between its operators, so others would fight them for cores."""
-    for file in Path(torch.__file__).parent.glob("lib/libtorch_cpu.*"):
+    folder = Path(torch.__file__).parent / "lib"
+    for file in folder.glob("libtorch_cpu.*"):
         if start := getattr(ctypes.CDLL(str(file)), "GOMP_parallel", None):
-            start.argtypes, start.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
-            return start
-    return _on_new_threads
+            return _through_gomp(start)
+    if (file := folder / "libiomp5md.dll").is_file():  # Windows looks for a name only in the DLL that defines it
+        return _through_vcomp(ctypes.CDLL(str(file)))
+    return _on_own_threads
 
 
 def launch(name: str, items: int, scratch_size: int, *arguments: Argument) -> None:
@@ -82,6 +108,6 @@ def launch(name: str, items: int, scratch_size: int, *arguments: Argument) -> No
     for argument in arguments:
         _add_words(words, argument)
     if threads > 1:
-        _in_parallel()(function, words.buffer_info()[0], threads, 0)
+        _in_parallel()(function, words.buffer_info()[0], threads)
     else:
         function(words.buffer_info()[0])
