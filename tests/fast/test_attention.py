@@ -103,6 +103,19 @@ def test_sdpa_gets_no_empty_mask_and_stays_under_the_grid_limit(monkeypatch):
     compare(attend_sdpa, 15, 9, Windows(7, 3), "each", 70)
 
 
+def test_attention_on_cuda_never_goes_to_cudnn(monkeypatch):
+    cuda, allowed = torch.backends.cuda, []
+
+    def attend(q, *_):
+        allowed.append((cuda.cudnn_sdp_enabled(), cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled()))
+        return q
+
+    monkeypatch.setattr(F, "scaled_dot_product_attention", attend)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    attend_sdpa(torch.zeros(1, 7, 7, 96), Windows(7), None, None)
+    assert allowed == [(False, True, True)] and cuda.cudnn_sdp_enabled()
+
+
 @needs_triton
 @pytest.mark.parametrize(
     "case",

@@ -1,9 +1,11 @@
 """Window attention, written plainly."""
 
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from transom.ops.tracing import leaf, packed, without_autocast
 from transom.ops.windows import Windows, expand_table, window_layout
@@ -18,6 +20,13 @@ class Pooled(NamedTuple):
     keys: Tensor  # (B, h, P, d)
     values: Tensor  # (B, h, P, d)
     bias: Tensor  # (B or 1, h or 1, N or 1, P), minus infinity for a masked cell
+
+
+def attention_backends(x: Tensor) -> AbstractContextManager[Any]:
+    """Keep `scaled_dot_product_attention` from cuDNN, which takes about half a second to plan for each new shape."""
+    if not x.is_cuda:
+        return nullcontext()
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def split_windows(qkv: Tensor, windows: Windows) -> list[Tensor]:

@@ -47,7 +47,10 @@ class Readout(nn.Module):
         diagonal = self.gram.diagonal()
         penalty = _RIDGE * diagonal.mean() + len(diagonal)  # the latter holds the map back while it has seen little
         penalised = self.gram.diagonal_scatter(diagonal + penalty)
-        weights = torch.cholesky_solve(self.cross, torch.linalg.cholesky(penalised))
+        lower = torch.linalg.cholesky(penalised)
+        # This is `cholesky_solve`, which older versions of PyTorch lack on MPS.
+        halfway = torch.linalg.solve_triangular(lower, self.cross, upper=False)
+        weights = torch.linalg.solve_triangular(lower.mT, halfway, upper=True)
         return x @ weights[:-1] + weights[-1]
 
     @torch.no_grad()
