@@ -240,7 +240,7 @@ def test_export_replaces_only_its_own_files(trained, exported, tmp_path):
 
 def test_metadata_holds_only_what_applies(exported):
     detector, classifier = metadata_of(exported("detect")), metadata_of(exported("classify"))
-    assert not any(word in json.dumps(detector) for word in ("crop_pct", "temperature", "held_out"))
+    assert not any(word in json.dumps(detector) for word in ("crop_pct", "temperature"))
     assert not any(word in json.dumps(classifier) for word in ("tile", "threshold"))
     assert 0 < json.loads(detector["calibration"])["threshold"] < 1 and "crop_pct" in classifier["preprocessing"]
 

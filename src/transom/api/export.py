@@ -6,13 +6,12 @@ from typing import Any
 from transom.api.info import Size, parse_size
 from transom.api.predicting.predict import DEMO_PHOTO
 from transom.api.sources import is_onnx, open_network
+from transom.api.unseen import data_to_score
 from transom.console import log
-from transom.data.loading import announce_problems, load_for_scoring
 from transom.data.media.images import read_image
 from transom.engine.evaluation import measure_samples
 from transom.errors import FileError, InputError, require_extra
 from transom.files import write_atomically
-from transom.registry import listed
 from transom.tasks.parts import ClassMapping
 from transom.tasks.task import Task
 
@@ -49,10 +48,7 @@ def export(
     task, network = open_network(model)
     exported, spec = task if size is None else _at_fixed_size(task, size), task.spec
     if data is not None:
-        dataset, split = load_for_scoring(
-            data, listed(task.name).labels, None, spec.held_out, **spec.data_flags, pixels=spec.preprocessing
-        )
-        announce_problems(dataset)
+        dataset, split = data_to_score(data, [spec])
         samples, mapping = dataset.splits[split], ClassMapping.of(dataset, split, spec)
     log.info("tracing %s; this takes a few minutes", model)
     content, run, result = build_file(exported, network, read_image(DEMO_PHOTO), int8, end_to_end)
@@ -62,5 +58,7 @@ def export(
         for name, kind, runner in (("model", task, task.predictor.runner(network)), ("file", exported, run)):
             evaluator = kind.evaluator(mapping)
             scores = evaluator.summarise(samples, measure_samples(evaluator, runner, samples))
-            result[f"{name}_{task.score_key}"] = scores.metrics[task.score_key]
+            result |= {
+                f"{name}_{key}": scores.metrics[key] for key in (task.score_key, "top1") if key in scores.metrics
+            }
     return {"file": str(out), "task": task.name, **result, "megabytes": len(content) / 1e6}

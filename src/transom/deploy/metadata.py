@@ -14,13 +14,11 @@ _PIXEL_KEYS = {"interpolation", "mean", "std", "black_level", "white_level", "ba
 
 
 def describe(model: onnx.ModelProto, task: Task, precision: str, end_to_end: bool) -> None:
-    """Store what applies to this task, and nothing about the data that it was trained on but its classes and sizes."""
+    """Store what applies to this task. Of the photos that the model has seen, there are only short hashes."""
     spec = task.spec
     preprocessing = spec.preprocessing.model_dump(mode="json", include=task.export.preprocessing_keys | _PIXEL_KEYS)
     calibration = spec.calibration.model_dump(mode="json", include=task.export.calibration_keys)
-    config = {
-        key: value for key, value in config_of(spec).items() if key not in ("pretrained_cfg", "held_out", "data_flags")
-    }
+    config = {key: value for key, value in config_of(spec).items() if key != "pretrained_cfg"}
     config |= {"preprocessing": preprocessing, "calibration": calibration}
     left_to_the_caller = () if end_to_end else ("preprocessing", "calibration")
     metadata = {key: json.dumps(config[key]) for key in ("label_names", *left_to_the_caller) if config[key]}

@@ -15,13 +15,17 @@ Axes = dict[str, dict[int, str]]  # outputs by name, and the names of their free
 
 class ExportSpec(ABC, Generic[Own]):
     output_axes: ClassVar[Axes]  # of the network
-    answer_axes: ClassVar[Axes]  # of `final_outputs`
     preprocessing_keys: ClassVar[set[str]]  # the fields of `spec.preprocessing` that size the input
     calibration_keys: ClassVar[set[str]] = set()  # the fields of `spec.calibration` that the task uses
     takes_batches: ClassVar[bool] = True
 
     def __init__(self, predictor: Own) -> None:
         self.predictor = predictor
+
+    @property
+    @abstractmethod
+    def answer_axes(self) -> Axes:
+        """Those of `final_outputs`."""
 
     @abstractmethod
     def module(self, network: nn.Module) -> nn.Module:
