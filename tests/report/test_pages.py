@@ -28,8 +28,8 @@ def test_a_plot_spans_its_points_with_round_ticks(ys):
 def test_an_unfinished_runs_page_needs_no_model_and_no_image(evaluated, trained, tmp_path):
     task, progress = transom.load(trained("classify")[1]).task, Progress(step=7)
     if evaluated:
-        progress.history = [{"step": 5, "epoch": 1.0, "top1": 62.5}]
-        progress.best_step, progress.best = 5, asdict(Scores({"top1": 62.5}, {"red": {"top1": 50.0}}, [0]))
+        progress.history = [{"step": 5, "epoch": 1.0, "balanced_top1": 62.5}]
+        progress.best_step, progress.best = 5, asdict(Scores({"balanced_top1": 62.5}, {"red": {"top1": 50.0}}, [0]))
     write_report(tmp_path / "report.html", task.evaluator(None), None, [Sample("gone.png")], progress, {"lr": 0.1})
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "at step 7, before the run finished" in page and ("<b>62.5</b>" in page) == evaluated

@@ -118,7 +118,12 @@ def test_the_confusion_matrix_has_wrong_classes_misses_and_false_alarms():
     assert [scores.metrics[key] for key in ("precision", "recall", "f1")] == pytest.approx([100 / 3] * 3)
     review = detector().evaluator(MAPPING).review(sample, found)
     assert review.row == {"found": 1, "missed": 2, "false_alarms": 2}
-    assert (review.doubt, review.reason) == (pytest.approx(0.8), "an object labelled b looks like d (80%)")
+    assert review.doubt == pytest.approx(0.8)
+    assert review.reasons == [
+        "an object labelled b looks like d (80%)",
+        "a is found (70%) at [0, 100, 20, 120], where no box of it fits",
+        "nothing is found in a box labelled c",
+    ]
 
 
 def test_an_unlabelled_object_is_a_stronger_doubt_than_a_second_box_on_a_labelled_one():

@@ -23,7 +23,8 @@ from transom.tasks.parts import ClassMapping, Scores
 
 
 def scores_as_result(scores: Scores, images: int) -> dict[str, Any]:
-    return {"images": images, **scores.metrics, "per_class": scores.per_class}
+    appraisal = {"metric": scores.metric, "interval": scores.interval, "warnings": scores.warnings}
+    return {"images": images, **scores.metrics, **appraisal, "per_class": scores.per_class}
 
 
 def _load_data(data: str | Path, spec: ModelSpec, split: str | None, flags: dict[str, Any]) -> tuple[DataSet, str]:
@@ -84,7 +85,7 @@ def evaluate(
             for name in FILES.values():
                 files.check(files.folder / name)
         measures = measure_samples(evaluator, loaded.run, samples, loaded.device)
-        scores = evaluator.summarise(samples, measures)
+        scores = evaluator.appraise(samples, measures, evaluator.summarise(samples, measures))
         if results is not None:
             entries = cast(BoxEvaluator, evaluator).results_file(dataset, split, measures)
             results_folder.write(Path(results), json.dumps(entries).encode())

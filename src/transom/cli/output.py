@@ -18,6 +18,7 @@ TaskName = Annotated[str | None, Parameter(help="classify, tag, segment, detect 
 Settings = Annotated[list[str] | None, Parameter(help="KEY=VALUE. May be repeated.")]
 
 _NEVER_WRAP = 10_000
+_SAID_IN_WORDS = {"metric", "interval", "warnings"}
 
 
 def _cell(value: Any) -> str:
@@ -58,11 +59,24 @@ def print_fields(result: Mapping[str, Any]) -> None:
 
 
 def print_scores(result: Mapping[str, Any]) -> None:
+    """The main score and the warnings come last, where they stay on the screen."""
     per_class = result["per_class"]
     if len(per_class) <= 200:
         table([["class", *next(iter(per_class.values()))], *([name, *row.values()] for name, row in per_class.items())])
         print()
-    table((key, value) for key, value in result.items() if key != "per_class")
+    table((key, value) for key, value in result.items() if key not in _SAID_IN_WORDS and not isinstance(value, dict))
+    if result["interval"]:
+        print(f"\n{result['metric']} {result[result['metric']]:.1f} (95% interval: {span(result['interval'])})")
+    print_warnings(result)
+
+
+def span(interval: Sequence[float], sign: str = "") -> str:
+    return f"{interval[0]:{sign}.1f} to {interval[1]:{sign}.1f}"
+
+
+def print_warnings(result: Mapping[str, Any]) -> None:
+    for warning in result["warnings"]:
+        print(plain(warning))
 
 
 def print_prediction(result: Any) -> None:

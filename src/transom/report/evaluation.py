@@ -31,12 +31,12 @@ def write_evaluation(
     title: str,
 ) -> dict[str, str]:
     """Write `FILES`, and return their paths."""
-    reviews = [evaluator.review(sample, measure) for sample, measure in zip(samples, measures, strict=True)]
+    reviews, _ = evaluator.reviews(samples, measures)
     ranking = by_doubt(reviews)
     ranks = {index: rank for rank, index in enumerate(ranking, 1)}
     rows = [
-        {"image": text_name(sample.name), **row, "rank": ranks[index], "doubt": doubt, "reason": reason}
-        for index, (sample, (row, doubt, reason)) in enumerate(zip(samples, reviews, strict=True))
+        {"image": text_name(sample.name), **each.row, "rank": ranks[index], "doubt": each.doubt, "reason": each.reason}
+        for index, (sample, each) in enumerate(zip(samples, reviews, strict=True))
     ]
     mistakes = [index for index in ranking if reviews[index].reason]
     shown = mistakes[:_MISTAKES_SHOWN]

@@ -26,7 +26,7 @@ def write_report(
     """Without `run` this is the page of an unfinished run, which has no pictures and takes milliseconds."""
     scores, history = Scores(**progress.best) if progress.best else None, progress.history
     losses = [step for step, _ in progress.losses], [loss for _, loss in progress.losses]
-    validation = [line["epoch"] for line in history], [line[evaluator.score_key] for line in history]
+    validation = [line["epoch"] for line in history], [line.get(evaluator.score_key) for line in history]
     page = render(
         "training.html",
         title=text_name(path.parent.resolve().name),

@@ -11,7 +11,7 @@ from transom.tasks.answers.palette import MUTED, VERDICT_COLOURS, class_colour
 
 
 class RankingJson(TypedDict):
-    """A classifier's likeliest classes, best first, and whether the best score is below the threshold."""
+    """A classifier's answer, then the other likeliest classes, and whether the first score is below the threshold."""
 
     top: list[ScoredClass]
     unsure: bool
@@ -54,6 +54,10 @@ class Ranking(_Scored):
     @property
     def form(self) -> Form:
         return "class"
+
+    def score_of(self, label: int) -> float:
+        """0 for a class that is too unlikely to be listed."""
+        return self.scores[self.labels.index(label)] if label in self.labels else 0.0
 
     def describe(self, classes: Classes) -> RankingJson:
         return {"top": self._entries(classes), "unsure": self.unsure}

@@ -58,3 +58,11 @@ def by_threshold(confidence: np.ndarray, right: np.ndarray) -> dict[str, list[An
         "answered": [percent(each.sum(), len(each)) for each in answered],
         "accuracy": [percent(right[each].sum(), each.sum()) for each in answered],
     }
+
+
+def caught_by_threshold(scores: np.ndarray, positive: np.ndarray) -> dict[str, list[Any]]:
+    """At each threshold on one class's `scores` (n,), the share of its images that reach it, and of the others."""
+    thresholds = [step / 100 for step in range(1, 100)]
+    reached = scores >= np.array(thresholds)[:, None]
+    recall, false_alarms = ((100 * reached[:, chosen].mean(1)).tolist() for chosen in (positive, ~positive))
+    return {"threshold": thresholds, "recall": recall, "false_alarms": false_alarms}

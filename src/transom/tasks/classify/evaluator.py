@@ -2,45 +2,64 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from transom.data.dataset import Sample, class_keys
 from transom.tasks.answers.classes import Ranking
 from transom.tasks.classify import calibration
-from transom.tasks.parts import Evaluator, Picture, Review, Scores, percent
+from transom.tasks.parts import Baseline, Doubt, Evaluator, Picture, Review, Scores, Weighable, percent
 from transom.tasks.scoring.confusion import most_confused
+from transom.tasks.scoring.weighted import auroc, mean_ratio
 
 TOP = 5
 _MISTAKES_SHOWN = 24
 
 
 class ClassEvaluator(Evaluator[Ranking, Ranking]):
-    score_key = "top1"
+    score_key = "balanced_top1"
     worst_title = "The most confident mistakes"
 
     def measure(self, sample: Sample, prediction: Ranking) -> Ranking:
         return prediction
 
-    def _are_right(self, samples: Sequence[Sample], rankings: Sequence[Ranking]) -> np.ndarray:
-        pairs = zip(samples, rankings, strict=True)
-        return np.array([ranking.labels[0] == self.mapping.label(sample) for sample, ranking in pairs])
+    def _truths(self, samples: Sequence[Sample]) -> np.ndarray:
+        return np.array([self.mapping.label(sample) for sample in samples])
+
+    def _answers(self, measures: Sequence[Ranking]) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's class and its score."""
+        answers = [self.predictor.answer(each) for each in measures]
+        return np.array([each.labels[0] for each in answers]), np.array([each.scores[0] for each in answers])
 
     def calibrated(self, samples: Sequence[Sample], measures: Sequence[Ranking]) -> tuple[Self, list[Ranking]]:
         scores, classes = np.array([each.scores for each in measures]), len(self.spec.classes)
-        factor = calibration.fit_temperature(scores, self._are_right(samples, measures), classes)
+        right = self._truths(samples) == [each.labels[0] for each in measures]
+        factor = calibration.fit_temperature(scores, right, classes)
         rows = calibration.tempered(scores, classes, factor).tolist()
         fitted = self._with_calibration(temperature=self.spec.calibration.temperature * factor)
         return fitted, [Ranking(each.labels, row) for each, row in zip(measures, rows, strict=True)]
 
     def summarise(self, samples: Sequence[Sample], measures: Sequence[Ranking]) -> Scores:
-        truths = [self.mapping.label(sample) for sample in samples]
-        pairs = Counter(zip(truths, (ranking.labels[0] for ranking in measures), strict=True))
-        actual, guessed = Counter(truths), Counter(ranking.labels[0] for ranking in measures)
-        right, confidence = self._are_right(samples, measures), np.array([each.scores[0] for each in measures])
-        in_top = [truth in ranking.labels[:TOP] for truth, ranking in zip(truths, measures, strict=True)]
+        truths, (guesses, confidence) = self._truths(samples), self._answers(measures)
+        pairs, right = Counter(zip(truths.tolist(), guesses.tolist(), strict=True)), truths == guesses
+        actual, guessed = Counter(truths.tolist()), Counter(guesses.tolist())
         keys, bins = class_keys(self.spec.classes), calibration.reliability(confidence, right)
+        metrics = {
+            "balanced_top1": 100 * float(np.mean([pairs[label, label] / count for label, count in actual.items()])),
+            "top1": 100 * int(right.sum()) / len(truths),
+        }
+        if len(keys) > TOP:
+            in_top = [truth in ranking.labels[:TOP] for truth, ranking in zip(truths, measures, strict=True)]
+            metrics["top5"] = 100 * float(np.mean(in_top))
+        rare_class: dict[str, Any] = {}
+        if len(keys) == len(actual) == 2:
+            rare = min(actual, key=lambda label: (actual[label], label))
+            own, other = (np.array([each.score_of(label) for each in measures]) for label in (rare, 1 - rare))
+            # Confident scores all round to 1, but the other class's stay apart.
+            metrics["auroc"] = float(auroc(np.ones((1, len(own))), own / other.clip(min=1e-45), truths == rare)[0])
+            rare_class = {"name": keys[rare], "by_threshold": calibration.caught_by_threshold(own, truths == rare)}
         per_class = {
             keys[label]: {
                 "top1": percent(pairs[label, label], actual[label]),
@@ -50,28 +69,53 @@ class ClassEvaluator(Evaluator[Ranking, Ranking]):
             for label in sorted(actual)
         }
         return Scores(
-            {
-                "top1": 100 * int(right.sum()) / len(truths),
-                "top5": 100 * float(np.mean(in_top)),
-                "ece": calibration.calibration_error(bins),
-            },
+            metrics | {"ece": calibration.calibration_error(bins)},
             per_class,
             sorted(np.flatnonzero(~right).tolist(), key=lambda index: -confidence[index])[:_MISTAKES_SHOWN],
             most_confused(pairs, keys),
             by_threshold=calibration.by_threshold(confidence, right),
             reliability=bins,
+            rare_class=rare_class,
+            warnings=self._warnings(actual, metrics),
         )
 
+    def _warnings(self, actual: Counter[int], metrics: dict[str, float]) -> list[str]:
+        ((label, count),) = actual.most_common(1)
+        name, share = self.spec.classes[label], 100 * count / actual.total()
+        if len(actual) == 1:
+            return [f"All scored images are of the class {name!r}, so the scores say nothing about the others."]
+        if metrics["top1"] <= share and metrics["balanced_top1"] > 100 / len(actual) + 1e-9:
+            return [
+                f"By top1 the model does no better than always answering {name!r}, which gets {share:.1f}. "
+                "It gains only on the rarer classes, which balanced_top1 counts alike."
+            ]
+        return []
+
+    def weighable(self, samples: Sequence[Sample], measures: Sequence[Ranking]) -> Weighable:
+        truths = self._truths(samples)
+        right, places = truths == self._answers(measures)[0], (np.arange(len(truths)), truths)
+        parts, wholes = (csr_array((each, places), dtype=float) for each in (right, np.ones(len(truths))))
+        return Weighable(lambda weights: mean_ratio(weights, parts, wholes), truths)
+
+    def baseline(self, samples: Sequence[Sample], measures: Sequence[Ranking]) -> Baseline | None:
+        counts = np.bincount(self._truths(samples))
+        if (present := int(np.count_nonzero(counts))) < 2:
+            return None
+        return Baseline(100 / present, f"always answering {self.spec.classes[counts.argmax()]!r}")
+
     def review(self, sample: Sample, measure: Ranking) -> Review:
-        """The doubt is the margin by which the best other class beats the label."""
-        truth, scores = self.mapping.label(sample), dict(zip(measure.labels, measure.scores, strict=True))
-        own = scores.pop(truth, 0.0)
-        label, guess = self.spec.classes[truth], self.spec.classes[measure.labels[0]]
-        right = measure.labels[0] == truth
-        row = {"label": label, "prediction": guess, "score": measure.scores[0], "label_score": own, "right": right}
-        reason = "" if right else f"labelled {label} ({own:.0%}), but looks like {guess} ({measure.scores[0]:.0%})"
-        return Review(row, (1 + max(scores.values(), default=0.0) - own) / 2, reason)
+        """The doubt is the margin by which the best other class beats the label. No threshold changes it."""
+        truth, answer, names = self.mapping.label(sample), self.predictor.answer(measure), self.spec.classes
+        own, guess = measure.score_of(truth), answer.labels[0]
+        row = {"label": names[truth], "prediction": names[guess], "score": answer.scores[0], "label_score": own}
+        row["right"] = guess == truth
+        best, score = measure.labels[0], measure.scores[0]
+        if best == truth:
+            return Review(row, [Doubt((1 + max(measure.scores[1:], default=0.0) - own) / 2, "")])
+        reason = f"labelled {names[truth]} ({own:.0%}), but looks like {names[best]} ({score:.0%})"
+        return Review(row, [Doubt((1 + score - own) / 2, reason, truth)])
 
     def pictures(self, sample: Sample, prediction: Ranking) -> list[Picture]:
-        truth, guess = (self.spec.classes[label] for label in (self.mapping.label(sample), prediction.labels[0]))
-        return [Picture(f"{truth}, taken for {guess} ({prediction.scores[0]:.0%})")]
+        answer = self.predictor.answer(prediction)
+        truth, guess = (self.spec.classes[label] for label in (self.mapping.label(sample), answer.labels[0]))
+        return [Picture(f"{truth}, taken for {guess} ({answer.scores[0]:.0%})")]

@@ -7,8 +7,9 @@ import numpy as np
 
 from transom.data.dataset import Sample, class_keys
 from transom.tasks.answers.classes import Tags
-from transom.tasks.parts import Evaluator, Picture, Review, Scores
+from transom.tasks.parts import Baseline, Doubt, Evaluator, Picture, Review, Scores, Weighable
 from transom.tasks.scoring.thresholds import rates
+from transom.tasks.scoring.weighted import mean_of_present
 from transom.tasks.tag import metric
 
 _WORST_SHOWN = 24
@@ -29,7 +30,8 @@ class TagEvaluator(Evaluator[Tags, np.ndarray]):
         return truth
 
     def measure(self, sample: Sample, prediction: Tags) -> np.ndarray:
-        return np.array(prediction.scores)[np.argsort(prediction.labels)]
+        scores = np.array(prediction.scores)[np.argsort(prediction.labels)]
+        return scores * np.isin(np.arange(len(scores)), self.mapping.classes)  # the data cannot judge other tags
 
     def calibrated(
         self, samples: Sequence[Sample], measures: Sequence[np.ndarray]
@@ -39,14 +41,15 @@ class TagEvaluator(Evaluator[Tags, np.ndarray]):
 
     def summarise(self, samples: Sequence[Sample], measures: Sequence[np.ndarray]) -> Scores:
         scores, truth, keys = np.stack(measures), self._truth(samples), class_keys(self.spec.classes)
-        counts = metric.count(scores, truth, self.threshold)
+        counts, shared = metric.count(scores, truth, self.threshold), self.mapping.shared
         commonest = [label for label in np.argsort(-counts[2], kind="stable") if counts[2, label]]
         curves = {keys[label]: metric.precision_and_recall(scores[:, label], truth[:, label]) for label in commonest}
         per_class: dict[str, dict] = {
             key: {"ap": metric.average_precision(*curves[key]) if key in curves else None, "threshold": threshold}
             | rates(*own)
             | {"images": int(own[2])}
-            for key, threshold, own in zip(keys, self.threshold, counts.T, strict=True)
+            for label, (key, threshold, own) in enumerate(zip(keys, self.threshold, counts.T, strict=True))
+            if label in shared
         }
         mean_ap, mean_f1 = (sum(per_class[key][name] for key in curves) / max(1, len(curves)) for name in ("ap", "f1"))
         errors = self._errors(scores, truth).sum(1)
@@ -58,6 +61,22 @@ class TagEvaluator(Evaluator[Tags, np.ndarray]):
             by_threshold=metric.by_threshold(scores, truth),
         )
 
+    def weighable(self, samples: Sequence[Sample], measures: Sequence[np.ndarray]) -> Weighable:
+        scores, truth = np.stack(measures), self._truth(samples)
+        tags = [metric.RankedTag(scores[:, label], truth[:, label]) for label in np.flatnonzero(truth.any(0))]
+
+        def mean_ap(weights: np.ndarray) -> np.ndarray:
+            each, present = np.zeros((2, len(weights), len(tags)))
+            for column, tag in enumerate(tags):
+                each[:, column], present[:, column] = tag.average_precision(weights), weights[:, tag.labelled].any(1)
+            return mean_of_present(each, present)
+
+        return Weighable(mean_ap)
+
+    def baseline(self, samples: Sequence[Sample], measures: Sequence[np.ndarray]) -> Baseline | None:
+        shares = self._truth(samples).mean(0)
+        return Baseline(100 * shares[shares > 0].mean(), "giving every image the same tags") if shares.any() else None
+
     def _errors(self, scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """For each tag that is missed or is a false alarm, how far its score is from its label; 0 for the others."""
         return np.abs(scores - truth) * ((scores >= self.threshold) != truth)
@@ -66,16 +85,17 @@ class TagEvaluator(Evaluator[Tags, np.ndarray]):
         return "; ".join(self.spec.classes[label] for label in np.flatnonzero(chosen))
 
     def review(self, sample: Sample, measure: np.ndarray) -> Review:
-        """The doubt is that of the tag that is most wrong."""
         truth, reported = self._truth([sample])[0], measure >= self.threshold
         groups = {"labels": truth, "tags": reported, "missed": truth & ~reported, "false_alarms": reported & ~truth}
         row, errors = {column: self._names(chosen) for column, chosen in groups.items()}, self._errors(measure, truth)
-        if not errors.any():
-            return Review(row, 0.0, "")
-        worst = int(errors.argmax())
-        tag = f"{self.spec.classes[worst]} ({measure[worst]:.0%})"
-        reason = f"labelled {tag}, but it is not found" if truth[worst] else f"{tag} is found, but is not labelled"
-        return Review(row, float(errors[worst]), reason)
+        doubts = []
+        for label in np.flatnonzero(errors).tolist():
+            tag, weight = f"{self.spec.classes[label]} ({measure[label]:.0%})", float(errors[label])
+            if truth[label]:
+                doubts.append(Doubt(weight, f"labelled {tag}, but it is not found", label))
+            else:
+                doubts.append(Doubt(weight, f"{tag} is found, but is not labelled"))
+        return Review(row, doubts)
 
     def pictures(self, sample: Sample, prediction: Tags) -> list[Picture]:
         row = self.review(sample, self.measure(sample, prediction)).row

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from transom.tasks.scoring.thresholds import THRESHOLDS, best_threshold, rates
+from transom.tasks.scoring.weighted import ratio
 
 DEFAULT_THRESHOLD = 0.5
 _SHARED_WEIGHT = 30  # in images of a tag: one with fewer mostly takes the threshold that suits all tags
@@ -20,6 +21,25 @@ def precision_and_recall(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndar
 
 def average_precision(precision: np.ndarray, recall: np.ndarray) -> float:
     return 100 * float(np.diff(recall, prepend=0) @ precision)
+
+
+class RankedTag:
+    """One tag's images in the order of their scores, so that its average precision is quick for any weights."""
+
+    def __init__(self, scores: np.ndarray, truth: np.ndarray) -> None:
+        self.order = np.argsort(-scores)
+        self.labelled = self.order[truth[self.order]]
+        # For each labelled image, the last place that passes its score, among all and among the labelled.
+        self.ends = [np.searchsorted(-scores[each], -scores[self.labelled], "right") - 1 for each in self._rankings()]
+
+    def _rankings(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.labelled, self.order
+
+    def average_precision(self, weights: np.ndarray) -> np.ndarray:
+        """From 0 to 1, for each row of `weights` (trials, images)."""
+        pairs = zip(self._rankings(), self.ends, strict=True)
+        found, reported = (weights[:, ranking].cumsum(1)[:, ends] for ranking, ends in pairs)
+        return ratio((weights[:, self.labelled] * ratio(found, reported)).sum(1), found[:, -1])
 
 
 def precision_curve(precision: np.ndarray, recall: np.ndarray) -> list[float]:

@@ -6,12 +6,14 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
-from transom.data.dataset import DataSet, Sample, class_keys
+from transom.data.dataset import DataSet, Instance, Sample, class_keys
+from transom.data.labels.objects import decode_mask, encode_mask, outline_of
 from transom.tasks.answers.objects import Objects
 from transom.tasks.detect.scoring import metric, operating_point
-from transom.tasks.detect.scoring.operating_point import Judged
-from transom.tasks.detect.scoring.review import strongest_doubt
-from transom.tasks.parts import Evaluator, Picture, Review, Scores
+from transom.tasks.detect.scoring.operating_point import Judged, mask_overlaps, match, overlaps_of
+from transom.tasks.detect.scoring.ranked import LEVELS, RankedDetections
+from transom.tasks.detect.scoring.review import box_doubts, mask_doubts
+from transom.tasks.parts import Baseline, Evaluator, Picture, Review, Scores, Weighable
 from transom.tasks.scoring.confusion import most_confused
 from transom.tasks.scoring.thresholds import best_threshold, rates
 
@@ -26,23 +28,26 @@ class BoxEvaluator(Evaluator[Objects, Objects]):
         return prediction
 
     def _judged(self, sample: Sample, found: Objects, threshold: float | None = None) -> Judged:
+        """The data cannot judge a detection of a class that it lacks."""
+        if len(self.mapping.shared) < len(self.spec.classes):
+            found = found.select(np.isin(found.labels, self.mapping.classes))
         return Judged.of(self.predictor.answer(found, threshold), self.mapping.objects(sample))
 
-    def _by_threshold(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> dict[str, list[Any]]:
-        pairs = zip(samples, measures, strict=True)
-        return operating_point.by_threshold([self._judged(sample, found, 0) for sample, found in pairs])
+    def _judged_at_any_score(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> list[Judged]:
+        return [self._judged(sample, found, 0) for sample, found in zip(samples, measures, strict=True)]
 
     def calibrated(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> tuple[Self, Sequence[Objects]]:
-        threshold = best_threshold(self._by_threshold(samples, measures)["f1"])
+        threshold = best_threshold(operating_point.by_threshold(self._judged_at_any_score(samples, measures))["f1"])
         return self._with_calibration(threshold=threshold), measures
 
     def summarise(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> Scores:
-        keys = class_keys(self.spec.classes)
-        truths = [self.mapping.objects(sample) for sample in samples]
+        keys, threshold = class_keys(self.spec.classes), cast(float, self.predictor.threshold)
+        at_any_score = self._judged_at_any_score(samples, measures)
+        truths = [each.truths for each in at_any_score]
         tables = {
             kind: metric.precision_table(samples, truths, measures, len(keys), kind == "mask_ap") for kind in self.kinds
         }
-        judged = [self._judged(sample, found) for sample, found in zip(samples, measures, strict=True)]
+        judged = [each.from_score(threshold) for each in at_any_score]
         pairs: Counter[tuple[int, int]] = Counter()
         for each in judged:
             pairs.update(each.pairs(nothing=len(keys)))
@@ -54,24 +59,39 @@ class BoxEvaluator(Evaluator[Objects, Objects]):
         commonest = [label for label in np.argsort(-counts[2, :-1], kind="stable") if counts[2, label]]
         return Scores(
             {key: value for kind, table in tables.items() for key, value in metric.summary(table, kind).items()}
-            | {"threshold": cast(float, self.predictor.threshold)}
+            | {"threshold": threshold}
             | rates(*counts[:, :-1].sum(1)),
             {
-                key: {kind: metric.mean_precision(table[:, :, label, 0]) for kind, table in tables.items()}
+                keys[label]: {kind: metric.mean_precision(table[:, :, label, 0]) for kind, table in tables.items()}
                 | {"box_ap50": metric.mean_precision(tables["box_ap"][0, :, label, 0])}
                 | rates(*counts[:, label])
                 | {"objects": int(counts[2, label])}
-                for label, key in enumerate(keys)
+                for label in sorted(self.mapping.shared)
             },
             [index for index, count in mistakes.most_common(_WORST_SHOWN) if count],
             most_confused(pairs, [*keys, "(nothing)"]),
             curves={keys[label]: tables["box_ap"][0, :, label, 0].tolist() for label in commonest},
-            by_threshold=self._by_threshold(samples, measures),
+            by_threshold=operating_point.by_threshold(at_any_score),
         )
+
+    def _overlaps(self, sample: Sample, found: Objects, truths: Sequence[Instance]) -> np.ndarray:
+        """Those that `score_key` goes by."""
+        return overlaps_of(found, truths)
+
+    def weighable(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> Weighable:
+        truths = [self.mapping.objects(sample) for sample in samples]
+        owners = [
+            match(found, own, self._overlaps(sample, found, own), LEVELS).astype(np.int32)
+            for sample, found, own in zip(samples, measures, truths, strict=True)
+        ]
+        return Weighable(RankedDetections(truths, measures, owners).mean_ap)
+
+    def baseline(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> Baseline:
+        return Baseline(0, "finding nothing")
 
     def review(self, sample: Sample, measure: Objects) -> Review:
         judged = self._judged(sample, measure)
-        return Review(judged.counts(), *strongest_doubt(judged, measure, self.spec.classes))
+        return Review(judged.counts(), box_doubts(sample, judged, measure, self.spec.classes))
 
     def pictures(self, sample: Sample, prediction: Objects) -> list[Picture]:
         judged = self._judged(sample, prediction)
@@ -87,3 +107,22 @@ class BoxEvaluator(Evaluator[Objects, Objects]):
 class OutlineEvaluator(BoxEvaluator):
     score_key = "mask_ap"
     kinds = ("box_ap", "mask_ap")
+
+    def _overlaps(self, sample: Sample, found: Objects, truths: Sequence[Instance]) -> np.ndarray:
+        return mask_overlaps(found, truths, sample.shape)
+
+    def review(self, sample: Sample, measure: Objects) -> Review:
+        row, doubts = super().review(sample, measure)
+        wrong = mask_doubts(sample, self._judged(sample, measure), self.spec.classes)
+        return Review(row | {"wrong_masks": len(wrong)}, doubts + wrong)
+
+    def pictures(self, sample: Sample, prediction: Objects) -> list[Picture]:
+        labelled = [
+            each._replace(outline=encode_mask(decode_mask(outline_of(each), sample.shape)))
+            for each in self.mapping.objects(sample)
+        ]
+        return [
+            Picture("labelled masks", Objects(labelled, outlined=True)),
+            Picture("predicted masks", self._judged(sample, prediction).found),
+            *super().pictures(sample, prediction),
+        ]

@@ -8,28 +8,56 @@ import numpy as np
 from faster_coco_eval.core import mask as coco_mask
 
 from transom.data.dataset import Instance
+from transom.data.labels.objects import Shape, outline_of, to_rle
 from transom.tasks.answers.objects import Objects
-from transom.tasks.detect.scoring.metric import xywh
 from transom.tasks.scoring.thresholds import THRESHOLDS, rates
 
-_MATCH = 0.5
+MATCH = 0.5
 
 FALSE_ALARM, IN_CROWD = -1, -2
 
 
+def _as_coco(corners: Any) -> np.ndarray:
+    boxes = np.array(corners, np.float64).reshape(-1, 4)
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes
+
+
+def _overlaps(found: Any, labelled: Any, truths: Sequence[Instance]) -> np.ndarray:
+    crowds = [int(each.crowd) for each in truths]
+    return np.reshape(coco_mask.iou(found, labelled, crowds), (len(found), len(truths)))
+
+
 def overlaps_of(found: Objects, truths: Sequence[Instance]) -> np.ndarray:
     """(detections, truths). With a crowd, it is the share of the detection that lies inside."""
-    boxes, crowds = [xywh(each.box) for each in truths], [int(each.crowd) for each in truths]
-    return np.reshape(coco_mask.iou(list(map(xywh, found.boxes)), boxes, crowds), (len(found.boxes), len(truths)))
+    return _overlaps(_as_coco(found.boxes), _as_coco([each.box for each in truths]), truths)
 
 
-def _assign(overlaps: np.ndarray, scores: np.ndarray, free: np.ndarray) -> np.ndarray:
+def mask_overlaps(found: Objects, truths: Sequence[Instance], shape: Shape) -> np.ndarray:
+    """`overlaps_of`, by masks."""
+    return _overlaps(found.masks or [], [to_rle(outline_of(each), shape) for each in truths], truths)
+
+
+def _assign(overlaps: np.ndarray, scores: np.ndarray, free: np.ndarray, least: float) -> np.ndarray:
     """Each detection's truth, or FALSE_ALARM. The best detections choose first, as in COCO, among the `free` truths."""
-    owners, overlaps = np.full(len(scores), FALSE_ALARM), overlaps * free
-    for row in np.argsort(-scores, kind="stable") if free.any() else ():
-        if overlaps[row].max() >= _MATCH:
-            owners[row] = overlaps[row].argmax()
-            overlaps[:, owners[row]] = 0
+    rows, columns = np.nonzero((overlaps >= least) & free)
+    order = np.lexsort((-columns, -overlaps[rows, columns], rows, -scores[rows]))
+    chosen, taken = dict[int, int](), set[int]()
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in chosen and column not in taken:
+            chosen[row] = column
+            taken.add(column)
+    owners = np.full(len(scores), FALSE_ALARM)
+    owners[list(chosen)] = list(chosen.values())
+    return owners
+
+
+def match(found: Objects, truths: Sequence[Instance], overlaps: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    """(levels, detections): at each least overlap, the index of each one's object, FALSE_ALARM or IN_CROWD."""
+    crowd = np.array([each.crowd for each in truths], bool)
+    overlaps = overlaps * (found.labels[:, None] == [each.label for each in truths])
+    owners = np.stack([_assign(overlaps, found.scores, ~crowd, least) for least in levels])
+    owners[(owners == FALSE_ALARM) & (overlaps[:, crowd].max(1, initial=0) >= np.array(levels)[:, None])] = IN_CROWD
     return owners
 
 
@@ -42,11 +70,12 @@ class Judged(NamedTuple):
 
     @classmethod
     def of(cls, found: Objects, truths: Sequence[Instance]) -> "Judged":
-        crowd, labels = np.array([each.crowd for each in truths], bool), [each.label for each in truths]
-        overlaps = overlaps_of(found, truths) * (found.labels[:, None] == labels)
-        owners = _assign(overlaps, found.scores, ~crowd)
-        owners[(owners == FALSE_ALARM) & (overlaps[:, crowd] >= _MATCH).any(1)] = IN_CROWD
-        return cls(found, truths, owners)
+        return cls(found, truths, match(found, truths, overlaps_of(found, truths), [MATCH])[0])
+
+    def from_score(self, threshold: float) -> "Judged":
+        """Weaker detections choose later, so leaving them out changes no other's match."""
+        kept = self.found.scores >= threshold
+        return Judged(self.found.select(kept), self.truths, self.owners[kept])
 
     def missed(self) -> list[int]:
         taken = set(self.owners.tolist())
@@ -58,9 +87,13 @@ class Judged(NamedTuple):
 
     def confusions(self) -> np.ndarray:
         """`owners`, but a false alarm on a missed object of another class has that object."""
-        free = np.isin(np.arange(len(self.truths)), self.missed())
-        overlaps = overlaps_of(self.found, self.truths) * (self.owners == FALSE_ALARM)[:, None]
-        return np.where(self.owners == FALSE_ALARM, _assign(overlaps, self.found.scores, free), self.owners)
+        missed, is_false = self.missed(), self.owners == FALSE_ALARM
+        if not (missed and is_false.any()):
+            return self.owners
+        free = np.zeros(len(self.truths), bool)
+        free[missed] = True
+        overlaps = overlaps_of(self.found, self.truths) * is_false[:, None]
+        return np.where(is_false, _assign(overlaps, self.found.scores, free, MATCH), self.owners)
 
     def pairs(self, nothing: int) -> Counter[tuple[int, int]]:
         """Counts by (truth, prediction), with the class `nothing` for what was missed and for false alarms."""

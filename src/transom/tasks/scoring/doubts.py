@@ -1,0 +1,52 @@
+"""What speaks against an image's labels, and whether the model knows enough to say so."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+_LEARNT = 2 / 3  # the share of a class's other labels that a model must agree with
+_PRIOR_LABELS = 2  # a class with hardly any labels is taken to be learnt as well as the average class
+
+
+class Doubt(NamedTuple):
+    weight: float  # from 0 to 1
+    reason: str  # empty where the model agrees, but only narrowly
+    label: int | None = None  # the model's class, if the doubt is void unless the model has learnt that class
+    place: str | None = None  # of the object in its label file
+
+
+class Review(NamedTuple):
+    """One image, measured."""
+
+    row: dict[str, Any]  # for a table; every image has the same keys
+    doubts: list[Doubt]
+
+    @property
+    def doubt(self) -> float:
+        return max((each.weight for each in self.doubts), default=0.0)
+
+    @property
+    def reasons(self) -> list[str]:
+        """The strongest first."""
+        stated = sorted((each for each in self.doubts if each.reason), key=lambda each: -each.weight)
+        return [f"{each.place}: {each.reason}" if each.place else each.reason for each in stated]
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(self.reasons)
+
+    def without(self, classes: Collection[int]) -> "Review":
+        return Review(self.row, [each for each in self.doubts if each.label not in classes])
+
+
+def unlearnt_classes(labels: Iterable[int], reviews: Sequence[Review]) -> set[int]:
+    """The classes that a model disputes so often that one more dispute says nothing of a label."""
+    totals = Counter(labels)
+    disputed = Counter(each.label for review in reviews for each in review.doubts if each.reason)
+    agreed = {label: max(0, total - disputed[label]) for label, total in totals.items()}
+    usual = sum(agreed[label] / total for label, total in totals.items()) / max(1, len(totals))
+    return {
+        label
+        for label, total in totals.items()
+        if disputed[label] and agreed[label] + _PRIOR_LABELS * usual < _LEARNT * (total - 1 + _PRIOR_LABELS)
+    }
