@@ -588,14 +588,6 @@ OBJECTS = {
         ),
         refusal="p00.txt: is named after an image.*no format",
     ),
-    "MOT": Layout(
-        "detect",
-        lambda d: d.images("MOT17-{label}/img1/{n:06}.jpg").table(
-            "MOT17-{label}/gt/gt.txt", "", "{n},1,912,484,97,109"
-        ),
-        FLAT,
-        refusal="gt.txt: is named like labels",
-    ),
     "Severstal": Layout(
         "segment",
         lambda d: d.images("train_images/{name}.jpg").table(

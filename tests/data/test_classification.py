@@ -14,9 +14,9 @@ import transom
 from tests.data.drawing import FLAT, Drawing, json_lines
 from tests.data.layouts import LAYOUTS
 from tests.helpers import class_folders, noise, save, snapshot, write
-from transom.data.labels.tags import tags_of
 from transom.data.loading import load_for_scoring, load_for_training
 from transom.data.media import scan
+from transom.data.tables.tags import tags_of
 
 
 def counts(result):

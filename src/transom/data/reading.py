@@ -10,8 +10,8 @@ from transom.data.discover.record import record_reading
 from transom.data.discover.survey import Survey
 from transom.data.labels.assemble import merge_spellings
 from transom.data.labels.combine import combine
-from transom.data.labels.groups import apply_groups
 from transom.data.labels.views import turn_into
+from transom.data.tables.groups import apply_groups
 from transom.errors import InputError
 from transom.registry import LabelKind
 

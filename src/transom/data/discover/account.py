@@ -10,9 +10,9 @@ from transom.data.discover.names import some
 from transom.data.discover.survey import Survey, is_image
 from transom.data.discover.suspects import find_suspects
 from transom.data.formats import READERS
-from transom.data.labels.tables import find_tables
 from transom.data.labels.views import can_serve, wrong_kind
 from transom.data.listing import folder_of, suffix_of
+from transom.data.tables.table import find_tables
 from transom.errors import FileError, InputError
 from transom.registry import task_for
 

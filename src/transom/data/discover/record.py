@@ -7,8 +7,8 @@ from transom.data.dataset import DataSet, Problem
 from transom.data.discover.claims import Claim, pattern_of
 from transom.data.discover.names import some
 from transom.data.discover.survey import Survey, grouped, is_image
-from transom.data.labels.tables import find_tables
 from transom.data.listing import folder_of, suffix_of
+from transom.data.tables.table import find_tables
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xls", ".ods", ".mat")
 
@@ -47,8 +47,9 @@ def record_reading(survey: Survey, claim: Claim, data: DataSet, suspects: set[st
     unread = set(data.unread)
     labels = masks or [file for file in claim.labels if file not in unread]
     data.unused = _unused(survey, {*images, *labels, *data.also_read}, suspects)
+    videos = [sample.group for sample in data.samples() if sample.span and sample.frame is not None and sample.group]
     data.read = {
-        "images": _where(survey, list(dict.fromkeys(map(folder_of, images))) or labels),
+        "images": _where(survey, list(dict.fromkeys([*map(folder_of, images), *videos])) or labels),
         "labels": _where(survey, labels) if labels else "the names of the images' folders",
     }
     if outside := [file for file in images if not survey.holds(file) and survey.is_file(file)]:

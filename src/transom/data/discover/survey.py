@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from transom.data.discover.names import split_name, split_of_folders, split_within
 from transom.data.listing import MAX_DEPTH, disk_name, entries, folder_of, name_of, stem_of, suffix_of, text_name
 from transom.data.media.images import SUFFIXES, UNREADABLE
+from transom.data.media.video import VIDEO_SUFFIXES
 from transom.errors import FileError
 from transom.registry import LabelKind
 
@@ -28,6 +29,18 @@ _OWN_OUTPUTS = (".prediction.json", ".prediction.jsonl", ".overlay.jpg", f"{os.s
 _HEAD = 1 << 16
 
 T = TypeVar("T")
+
+
+class NoLabels(FileError):
+    """DATA holds no labels, as against labels that cannot be read."""
+
+
+class UnmatchedFlag(FileError):
+    """`--images`, `--labels` or `--column` names nothing in this DATA. It may be meant for another."""
+
+    def __init__(self, file: object, cause: str, flag: str = "") -> None:
+        super().__init__(file, cause)
+        self.flag = flag
 
 
 def is_image(path: str) -> bool:
@@ -81,10 +94,22 @@ class Survey:
         self.folder_split = cache(self._folder_split)
         self.given_images = self._matches("--images", images) if images else []
         self.given_labels = self._matches("--labels", labels) if labels else []
-        if given.is_file() and not labels:
-            self.given_labels = [self.path(self.root, os.path.relpath(given, root))]
-        else:
+        self.given_file = self.path(self.root, os.path.relpath(given, root)) if given.is_file() else None
+        if self.given_file is None:
             self.under(self.root)
+        elif not labels:
+            self.given_labels = self._labels_of(self.given_file)
+
+    def _labels_of(self, given: str) -> list[str]:
+        """A file that is given as DATA is the labels, unless it is a video."""
+        if suffix_of(given) not in VIDEO_SUFFIXES:
+            return [given]
+        stem = stem_of(given).lower()
+        videos = [file for file in self.listing(self.root) if suffix_of(file) in VIDEO_SUFFIXES]
+        found = self.child(self.root, f"{stem}.txt", f"{stem}_gt.txt", *(["gt.txt"] if len(videos) == 1 else []))
+        if found is None:
+            raise NoLabels(given, "is a video with no labels beside it; give --labels with its file of MOT rows")
+        return [found]
 
     def listing(self, folder: str) -> dict[str, bool]:
         """The paths in `folder`, and whether each is a folder. Empty if there is no such folder."""
@@ -168,9 +193,13 @@ class Survey:
         patterns = _alternatives(disk_name(str(value)))
         found = {match for pattern in patterns for match in glob.glob(pattern, root_dir=self.root, recursive=True)}  # noqa: PTH207
         paths = sorted((self.path(self.root, match) for match in found), key=lambda path: path.split(os.sep))  # noqa: PTH206
-        if not (paths := [path for path in paths if path in self.listing(folder_of(path)) and "__MACOSX" not in path]):
-            raise FileError(self.root, f"holds nothing that matches {flag} {value}; give its path from this folder")
-        return paths
+        if paths := [path for path in paths if path in self.listing(folder_of(path)) and "__MACOSX" not in path]:
+            return paths
+        if Path(value).is_file():  # as a shell completes it
+            return [self.path(self.root, str(Path(value).absolute()))]
+        raise UnmatchedFlag(
+            self.root, f"holds nothing that matches {flag} {value}; give its path from this folder", flag
+        )
 
     def _files_of(self, paths: list[str]) -> list[str]:
         found = ([path] if self.is_file(path) else self.under(path) for path in paths)

@@ -5,8 +5,8 @@ import re
 from transom.data.discover.names import is_prose
 from transom.data.discover.pairing import find_masks
 from transom.data.discover.survey import Survey, grouped, head, is_image, stem_key
-from transom.data.labels.tables import find_tables
 from transom.data.listing import name_of, stem_of, suffix_of
+from transom.data.tables.table import find_tables
 
 _SIDECARS = frozenset(".txt .xml .json .geojson .csv .yaml .mat .npy .npz .pts .pkl .h5".split()) | {""}  # noqa: SIM905
 _TEXTS = (".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".txt", ".csv", ".tsv", ".odgt")

@@ -4,21 +4,11 @@ from collections.abc import Callable, Iterable
 
 from transom.data.discover.claims import Claim
 from transom.data.discover.survey import Survey
-from transom.data.formats import (
-    anomalies,
-    cityscapes,
-    class_folders,
-    coco,
-    cvat,
-    imagenet,
-    label_studio,
-    labelme,
-    mask_folders,
-    parquet,
-    table,
-    voc,
-    yolo,
-)
+from transom.data.formats import parquet, table
+from transom.data.formats.classes import anomalies, class_folders, imagenet
+from transom.data.formats.masks import cityscapes, mask_folders
+from transom.data.formats.objects import coco, mot, voc, yolo
+from transom.data.formats.tools import cvat, label_studio, labelme
 
 # Every reader is asked. The order counts only between claims on the same files, or on the same labels in two formats.
 READERS: list[Callable[[Survey], Iterable[Claim]]] = [
@@ -29,6 +19,7 @@ READERS: list[Callable[[Survey], Iterable[Claim]]] = [
     cvat.claims,
     labelme.claims,
     label_studio.claims,
+    mot.claims,
     yolo.claims,
     mask_folders.claims,
     voc.claims,

@@ -4,17 +4,13 @@ Parquet cannot give one row without decoding its whole group, which shuffled tra
 images are streamed once into a flat file in the cache folder, and read from there by offset.
 """
 
-import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from transom.console import log, progress
 from transom.data.dataset import DataSet, Problem, Sample
@@ -22,13 +18,13 @@ from transom.data.discover.claims import CLASSES, Claim
 from transom.data.discover.names import some, split_name
 from transom.data.discover.survey import Survey, grouped
 from transom.data.labels.assemble import Entry, assemble, class_name
-from transom.data.labels.tables import several_columns
+from transom.data.media.cache import cache_root, unpacked
+from transom.data.tables.table import several_columns
 from transom.errors import FileError
-from transom.files import atomic_file, read_json, write_json
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "transom", "parquet")
+    return cache_root() / "parquet"
 
 
 @contextmanager
@@ -63,25 +59,9 @@ def _columns(file: str, schema: Any, given: str | None) -> tuple[str, str, list[
     return images[0], labels[0], names.get(labels[0])
 
 
-def _unpack(file: str, shard: Any, column: str) -> tuple[Path, list[int]]:
-    """The flat file of a shard's images, and each one's length."""
-    status = Path(file).stat()
-    keys = os.fsencode(Path(file).resolve()), repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
-    place, version = (hashlib.sha256(key).hexdigest()[:20] for key in keys)
-    flat, index = (cache_folder() / f"{place}-{version}.{suffix}" for suffix in ("images", "json"))
-    flat.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with FileLock(flat.with_name(f"{place}.lock")):
-        with suppress(OSError, FileError):
-            if sum(lengths := read_json(index)) == flat.stat().st_size:
-                return flat, lengths
-        for stale in flat.parent.glob(f"{place}-*"):
-            stale.unlink()
-        lengths = []
-        with atomic_file(flat) as copy:
-            for batch in shard.iter_batches(batch_size=64, columns=[column], use_threads=False):
-                lengths += [copy.write(image or b"") for image in batch.column(0).field("bytes").to_pylist()]
-        write_json(index, lengths)
-    return flat, lengths
+def _images(shard: Any, column: str) -> Iterator[bytes]:
+    for batch in shard.iter_batches(batch_size=64, columns=[column], use_threads=False):
+        yield from (image or b"" for image in batch.column(0).field("bytes").to_pylist())
 
 
 def _read_shard(survey: Survey, file: str) -> tuple[list[Entry], list[str] | None, int]:
@@ -91,18 +71,17 @@ def _read_shard(survey: Survey, file: str) -> tuple[list[Entry], list[str] | Non
         values = shard.read([label]).column(0).to_pylist()
         if all(value in (None, -1) for value in values):
             return [], names, len(values)
-        flat, lengths = _unpack(file, shard, image)
-    entries, offset, split, cached = [], 0, survey.split_named(file), str(flat)
-    for row, (value, length) in enumerate(zip(values, lengths, strict=True)):
+        flat, spans = unpacked(cache_folder(), file, partial(_images, shard, image))
+    entries, split = [], survey.split_named(file)
+    for row, (value, span) in enumerate(zip(values, spans, strict=True)):
         if value not in (None, -1):
             labels = value if isinstance(value, list) else [value]
             if not all(each in range(len(names)) if names else isinstance(each, int | str) for each in labels):
                 raise FileError(
                     file, f"row {row}: its {label} is not a class or a list of classes; give --column with another"
                 )
-            sample = Sample(cached, span=(offset, length), title=f"{file}#{row}")
+            sample = Sample(flat, span=span, title=f"{file}#{row}", label_file=file, entry=row, entry_unit="row")
             entries.append(Entry(sample, split, [class_name(names[each] if names else each, file) for each in labels]))
-        offset += length
     return entries, names, len(values) - len(entries)
 
 

@@ -13,10 +13,10 @@ from transom.data.discover.locate import Locator
 from transom.data.discover.names import is_structural, some, split_name
 from transom.data.discover.survey import Survey
 from transom.data.labels.assemble import Entry, assemble
-from transom.data.labels.box_columns import BoxColumns, check_not_boxes, find_box_columns
-from transom.data.labels.tables import LABEL_NAMES, Table, find_tables, plain, several_columns
-from transom.data.labels.tags import tags_of
 from transom.data.listing import folder_of, name_of, suffix_of, text_name
+from transom.data.tables.box_columns import BoxColumns, check_not_boxes, find_box_columns
+from transom.data.tables.table import LABEL_NAMES, Table, find_tables, plain, several_columns
+from transom.data.tables.tags import tags_of
 from transom.errors import FileError
 from transom.registry import LabelKind
 

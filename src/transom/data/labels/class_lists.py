@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from transom.data.dataset import IGNORE
 from transom.data.discover.survey import Survey
-from transom.data.labels.tables import plain
 from transom.data.listing import name_of, read_lines
+from transom.data.tables.table import plain
 from transom.errors import FileError
 
 

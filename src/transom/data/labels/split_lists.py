@@ -7,8 +7,8 @@ from functools import cache
 from transom.data.dataset import DataSet, Problem, Sample
 from transom.data.discover.names import some, split_name, split_within, words
 from transom.data.discover.survey import Survey, grouped, stem_key
-from transom.data.labels.tables import read_table
 from transom.data.listing import disk_name, folder_of, name_of, read_lines, stem_of, suffix_of, text_name
+from transom.data.tables.table import read_table
 from transom.errors import FileError
 
 Listed = list[tuple[str, str, str]]  # the list's file, a split, and an image as written

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from transom.data.discover.names import some
-from transom.data.labels.tables import Table, plain
+from transom.data.tables.table import Table, plain
 from transom.errors import FileError
 
 Box = tuple[float, float, float, float]

@@ -1,0 +1,1 @@
+"""Formats that label each pixel."""

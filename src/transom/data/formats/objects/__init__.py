@@ -1,0 +1,1 @@
+"""Formats of boxes and outlines."""

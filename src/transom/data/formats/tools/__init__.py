@@ -1,0 +1,1 @@
+"""Labelling tools' own formats, which hold objects or classes."""

@@ -1,0 +1,1 @@
+"""Tables whose rows name images: finding them, and telling what their columns hold."""
