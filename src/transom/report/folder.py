@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from transom.files import OwnFiles, lock_folder
+from transom.files import OwnFiles, hold_folder
+from transom.record import REPORT_OF, Record
 
 
 @contextmanager
 def output_folder(folder: Path, verb: str) -> Iterator[OwnFiles]:
     """Hold a folder that is new, empty or `verb`'s own."""
-    with lock_folder(folder, f".{verb}"):
+    with hold_folder(folder, is_ours=verb in Record(folder)[REPORT_OF]):
         (folder / f".{verb}").touch()
-        yield OwnFiles(folder, verb)
+        files = OwnFiles(folder, verb)
+        files.record.set(REPORT_OF, verb, True)
+        yield files

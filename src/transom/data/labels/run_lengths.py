@@ -29,11 +29,22 @@ def run_totals(compressed: Sequence[str]) -> np.ndarray:
     return np.bincount(owners, numbers * uses, len(compressed))
 
 
-def cropped(mask: dict[str, Any]) -> tuple[np.ndarray, int, int]:
-    """The least part (h, w) of a mask that holds all of it, and that part's left and top."""
-    height, (lengths, _) = mask["size"][0], _changes([mask["counts"]])
+def _run_lengths(mask: dict[str, Any]) -> np.ndarray:
+    """Of zeros and of ones in turn, column by column."""
+    counts = mask["counts"]
+    lengths, _ = _changes([counts.decode() if isinstance(counts, bytes) else counts])
     for start in (1, 2):
         lengths[start::2] = lengths[start::2].cumsum()
+    return lengths
+
+
+def mask_area(mask: dict[str, Any]) -> int:
+    return int(_run_lengths(mask)[1::2].sum())
+
+
+def cropped(mask: dict[str, Any]) -> tuple[np.ndarray, int, int]:
+    """The least part (h, w) of a mask that holds all of it, and that part's left and top."""
+    height, lengths = mask["size"][0], _run_lengths(mask)
     edges = lengths.cumsum()[: len(lengths) // 2 * 2]  # where each run of ones starts and ends, column by column
     if not lengths[1::2].any():
         return np.zeros((0, 0), bool), 0, 0
