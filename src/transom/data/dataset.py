@@ -181,19 +181,12 @@ class DataSet:
     def used_classes(self, split: str) -> set[int]:
         return {label for sample in self.splits[split] for label in sample.labels()}
 
-    def match_classes(self, split: str, names: list[str], aliases: list[str]) -> list[int]:
-        """For each class here, the index of the model's class of that name; -1 for one that `split` does not use."""
+    def match_classes(self, names: list[str], aliases: list[str]) -> list[int]:
+        """For each class here, the index of the model's class of that name; -1 where it has none."""
         # A class that is only a number matches the model's class of that index.
         known = {} if self.named_classes else {str(index): index for index in range(len(names))}
         for listed in (list(map(same_name, names)), aliases, names):
             known |= {name: index for index, name in enumerate(listed)}
-        same_list = self.classes == names  # a list may repeat a name
-        by_name = [known.get(name, known.get(same_name(name), -1)) for name in self.classes]
-        matched = list(range(len(names))) if same_list else by_name
-        if lacking := sorted(self.classes[index] for index in self.used_classes(split) if matched[index] < 0):
-            raise FileError(
-                self.root,
-                f"the {split} split has classes that the model lacks: {', '.join(lacking[:10])}. "
-                f"Rename or remove them; the model's are {', '.join(names[:10])}{', ...' * (len(names) > 10)}",
-            )
-        return matched
+        if self.classes == names:  # a list may repeat a name
+            return list(range(len(names)))
+        return [known.get(name, known.get(same_name(name), -1)) for name in self.classes]
