@@ -44,6 +44,10 @@ class Instance(NamedTuple):
     id: int | None = None  # its track's
     verdict: str | None = None  # in a report: "found", "missed" or "false alarm"
     entry: int | str | None = None  # where its sample's label file has it: see `Sample.entry_of`
+    centre: tuple[float, float] | None = None  # a measured region's: the mean x and y of its pixels
+    length: float | None = None  # the axes of the ellipse that has its moments
+    width: float | None = None
+    perimeter: float | None = None
 
 
 class MaskCoding(NamedTuple):
@@ -76,6 +80,7 @@ class Sample:
     entry: int | str | None = None  # where that file labels the whole image
     entry_unit: str = "line"  # what an `entry` counts or names, here and in the objects
     guessed: bool = False  # its labels are a model's, and no person has changed or confirmed them
+    seal: str | None = None  # what its label file says a guess's labels add up to: see `seals`
 
     @property
     def name(self) -> str:
