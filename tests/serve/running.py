@@ -10,8 +10,8 @@ import httpx
 from PIL import Image
 
 from tests.helpers import scene
+from transom.web.lifetime import Server
 from transom.web.serve.app import create_app
-from transom.web.serve.lifetime import Server
 from transom.web.serve.schema import Limits
 
 TOKEN = "a-token-for-the-tests"
@@ -24,19 +24,25 @@ def wait_until(condition, seconds=60):
         time.sleep(0.01)
 
 
-@contextmanager
-def serving(model, token=None, **limits):
+def serving(model, token=None, origins=(), port=0, **limits):
     """Yield a client for `model`'s server."""
     limits = Limits(**{"max_megabytes": 1, "max_megapixels": 1, "queue": 32} | limits)
-    server = Server(create_app(model, "<i>mine</i>", limits, token))
+    return running(create_app(model, "<i>mine</i>", limits, token, origins), port)
+
+
+@contextmanager
+def running(app, port=0):
+    server = Server(app)
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:
-        listener.bind(("127.0.0.1", 0))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(("127.0.0.1", port))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
             wait_until(lambda: server.started or not thread.is_alive())
             with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+                client.server = server
                 yield client
         finally:
             server.should_exit = True

@@ -11,7 +11,7 @@ import transom
 from tests.serve.running import picture, post, serving
 from transom.api.explain import grad_cam
 from transom.deploy.runtime import CONFIG_KEY
-from transom.web.serve.schema import AnswerSchema
+from transom.web.serve.schema import answer_schema, answer_type
 
 TASKS = ["classify", "tag", "segment", "detect", "instances"]
 
@@ -22,6 +22,10 @@ def approximately(value):
     if isinstance(value, list):
         return [approximately(each) for each in value]
     return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
+
+
+def schema_of(model):
+    return answer_schema(answer_type(model.task.predictor))
 
 
 def check_against_predict(model, client):
@@ -35,7 +39,7 @@ def check_against_predict(model, client):
         responses = list(clients.map(ask, cases))
     for (content, threshold), response in zip(cases, responses, strict=True):
         assert response.json() == approximately(model.predict(content, threshold)[0] | {"image": "été.png"})
-        AnswerSchema.model_validate(response.json())
+        schema_of(model).model_validate(response.json())
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -47,7 +51,7 @@ def test_each_task_is_served(trained, task):
         assert (card["task"], card["classes"], card["explains"]) == (task, model.classes, True)
         explanation = post(client, picture(), "/explain", index=1).json()
         assert explanation["label"] == model.classes[1]
-        np.testing.assert_allclose(explanation["heat"], grad_cam(model, picture(), 1)[1], atol=1e-3)
+        np.testing.assert_allclose(explanation["heat"], grad_cam(model, picture(), 1).heat, atol=1e-3)
         assert post(client, picture(), "/explain", index=99).status_code == 422
 
 
@@ -79,17 +83,17 @@ def test_an_onnx_file_is_served(trained, tmp_path):
 def test_a_segmenters_masks_come_on_request(trained):
     model = transom.load(trained("segment")[1])
     with serving(model) as client:
-        answer = AnswerSchema.model_validate(post(client, picture(), masks=True).json())
+        answer = schema_of(model).model_validate(post(client, picture(), masks=True).json())
     ids = model.predict(picture())[0].prediction.ids
     assert len(answer.classes) == 3
     for region in answer.classes:
-        np.testing.assert_array_equal(coco_mask.decode(region.mask.model_dump()), ids == region.index)
+        np.testing.assert_array_equal(coco_mask.decode(region["mask"]), ids == region["index"])
 
 
 def test_a_large_grad_cam_is_shrunk_and_keeps_its_peaks(trained, monkeypatch):
     heat = np.zeros((1024, 2048), np.float32)
     heat[401, 1202] = 1
-    monkeypatch.setattr("transom.web.serve.jobs.grad_cam", lambda *_: (0, heat))
+    monkeypatch.setattr("transom.web.serve.jobs.grad_cam", lambda *given: grad_cam(*given)._replace(heat=heat))
     with serving(transom.load(trained("classify")[1])) as client:
         sent = np.array(post(client, picture(), "/explain").json()["heat"])
     assert sent.shape == (256, 512) and sent[100, 300] == sent.sum() == 1
@@ -97,9 +101,11 @@ def test_a_large_grad_cam_is_shrunk_and_keeps_its_peaks(trained, monkeypatch):
 
 def test_the_schema_covers_the_routes_and_no_page_loads_from_outside(trained):
     with serving(transom.load(trained("classify")[1])) as client:
-        paths = client.get("/openapi.json").json()["paths"]
+        schema = client.get("/openapi.json").json()
         assert [client.get(path).status_code for path in ("/docs", "/redoc")] == [404, 404]
         assert "default-src 'none'" in client.get("/").headers["content-security-policy"]
+    paths, answer = schema["paths"], schema["components"]["schemas"]["AnswerSchema"]
+    assert set(answer["required"]) == {"image", "width", "height", "top", "unsure"}
     assert set(paths) == {"/predict", "/explain", "/model", "/health"}
     predict = paths["/predict"]["post"]
     assert list(predict["requestBody"]["content"]) == ["multipart/form-data"]
@@ -110,5 +116,5 @@ def test_the_schema_covers_the_routes_and_no_page_loads_from_outside(trained):
 def test_each_image_far_from_the_training_size_gets_a_warning(trained):
     with serving(transom.load(trained("segment")[1])) as client:
         answers = [post(client, picture(width=width, height=300)).json() for width in (900, 800)]
-    warnings = [AnswerSchema(**each).warning.partition(",")[0] for each in answers]
+    warnings = [each["warning"].partition(",")[0] for each in answers]
     assert warnings == ["an image is 900x300", "an image is 800x300"]

@@ -12,7 +12,7 @@ import pytest
 
 import transom
 from tests.serve.running import TOKEN, connect, picture, raw_request, status_from, wait_until
-from transom.web.serve.run import TOKEN_VARIABLE
+from transom.web.listening import TOKEN_VARIABLE
 
 
 class Bound(Exception):

@@ -4,53 +4,45 @@ import base64
 import csv
 import io
 import json
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageColor
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import transom
 from tests.helpers import COLOURS, noise, save, scene
+from tests.serve.browsing import chromium, needs_chromium, visiting
 from tests.serve.running import TOKEN, encoded, picture, serving
 from transom.data.labels.objects import decode_mask
+from transom.report.pages import data_url
 from transom.tasks.answers.palette import class_colour
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-expect.set_options(timeout=30_000)
+pytestmark = needs_chromium
 
 
 @pytest.fixture(scope="module")
 def browser():
-    flags = ["--disable-gpu", "--disable-quic", "--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
 def open_page(browser, trained):
-    """`open_page(task)` gives the page and its model. No page may throw, break its policy or ask another host."""
-    faults = []
+    """`open_page(task)` gives the page and its model."""
     with ExitStack() as stack:
 
         def open_page(task, token=None, edit=lambda model: None, **context):
             model = transom.load(trained(task)[1])
             edit(model)
-            url = str(stack.enter_context(serving(model, token, max_megapixels=4)).base_url)
-            page = stack.enter_context(browser.new_context(**context)).new_page()
-            page.on("pageerror", faults.append)
-            page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-            page.on("request", lambda request: request.url.startswith((url, "data:")) or faults.append(request.url))
-            page.goto(url)
+            url = stack.enter_context(serving(model, token, max_megapixels=4)).base_url
+            page = stack.enter_context(visiting(browser, url, **context))
             expect(page.locator("#lock" if token else "#start")).to_be_visible()
             return page, model
 
         yield open_page
-    assert not faults
 
 
 def choose(page, files):
@@ -62,7 +54,7 @@ def choose(page, files):
 
 def wait_for_answers(page):
     expect(page.locator("#picture")).to_be_visible()
-    expect(page.locator("#save-csv")).to_be_enabled()
+    expect(page.locator("#progress")).to_have_attribute("aria-busy", "false")
 
 
 def downloaded(page, button):
@@ -148,6 +140,8 @@ def test_the_threshold_and_hidden_classes_decide_what_is_shown_and_saved(open_pa
         return len(rows)
 
     usual = check_csv(None)
+    expect(page.locator("#faults")).to_contain_text("1 file of 3 could not be read")
+    expect(page.locator("#fault-names li")).to_contain_text(["bad.png: is empty or not an image"])
     page.press("#threshold", "End")
     expect(page.locator("#headline")).to_have_text("No objects")
     bare = on_screen(page)
@@ -271,3 +265,71 @@ def test_an_image_far_from_the_training_size_shows_its_warning(open_page):
         page.locator("#thumbnails > *").nth(number).click()
         expect(page.locator("#warning")).to_be_visible(visible=bool(expected))
         expect(page.locator("#warning")).to_contain_text(expected)
+
+
+def test_the_page_outlasts_a_restart_with_another_token_and_model(browser, trained):
+    first, second = (transom.load(trained(task)[1]) for task in ("classify", "detect"))
+    with ExitStack() as stack:
+        with serving(first) as client:
+            page = stack.enter_context(visiting(browser, client.base_url))
+            expect(page.locator("#start")).to_be_visible()
+            choose(page, {"a.png": picture(0)})
+        page.set_input_files("#files", {"name": "b.png", "mimeType": "", "buffer": picture(1)})
+        expect(page.locator("#offline")).to_contain_text("does not answer")
+        with serving(second, TOKEN, port=client.base_url.port):
+            expect(page.locator("#token")).to_be_focused()
+            page.keyboard.type(f"{TOKEN}\n")
+            wait_for_answers(page)
+            expect(page.locator("#notice")).to_contain_text("another model")
+            expected = [("a.png", first.predict(picture(0))[0].top[0]["label"])]
+            expected += [("b.png", each["label"]) for each in second.predict(picture(1))[0].objects]
+            assert [(row["image"], row["label"]) for row in saved_rows(page)] == expected
+            page.locator("#thumbnails > *").first.click()
+            expect(page.locator("#headline")).to_have_text(expected[0][1])
+            expect(page.locator("#caption")).to_contain_text("earlier model")
+
+
+def answer_with(page, **keys):
+    """Give the page this answer in place of the model's."""
+    page.route("**/predict?*", lambda route: route.fulfill(json=keys))
+
+
+def test_in_a_crowd_on_a_phone_no_name_hides_a_box_and_a_tap_names_one(open_page):
+    page, _ = open_page("detect", viewport={"width": 360, "height": 700}, is_mobile=True, has_touch=True)
+    boxes = [[x, y, x + 7, y + 7] for x in range(1, 80, 8) for y in range(0, 64, 8)]
+    crowd = [{"label": "red", "index": 0, "score": 0.99, "box": box} for box in boxes]
+    crowd[9] |= {"label": "green", "index": 1}
+    grey = data_url(Image.new("RGB", (80, 64), "grey"))
+    answer_with(page, width=80, height=64, objects=crowd, picture=grey)
+    choose(page, {"a.png": picture()})
+    shown = at_pixel_centres(on_screen(page))
+    assert all(abs(shown[y + 1 : y + 6, x + 1 : x + 6] - 128).max() < 5 for x, y, _, _ in boxes)
+    scale = page.locator("#picture").bounding_box()["width"] / 80
+    page.tap("#picture", position={"x": 12 * scale, "y": 11 * scale})
+    expect(page.locator("#picked")).to_have_text("green, 99%")
+    page.get_by_role("checkbox", name="green").tap()
+    expect(page.locator("#headline")).to_have_text("79 objects, 1 hidden")
+    answer_with(page, width=80, height=64, objects=crowd[:1], picture=grey)
+    choose(page, {"b.png": picture()})
+    expect(page.locator("#rows li")).to_have_text(["red1", "greenhidden"])
+
+
+def test_an_answer_of_an_unknown_kind_is_listed_and_drawn(open_page):
+    page, _ = open_page("classify")
+    keys = {"score": 3.14159, "worn": True, "heat": [[0, 2], [0, 0]], "patches": [{"box": [40, 8, 70, 30]}]}
+
+    def describe(route):
+        response = route.fetch()
+        route.fulfill(response=response, json=response.json() | {"task": "wear", "answer_keys": list(keys)})
+
+    page.route("**/model", describe)
+    page.reload()
+    expect(page.locator("#start")).to_be_visible()
+    answer_with(page, width=80, height=64, picture=data_url(Image.new("RGB", (80, 64), "grey")), **keys)
+    choose(page, {"a.png": picture()})
+    expect(page.locator("#headline")).to_have_text("Worn")
+    expect(page.locator("#facts dd")).to_have_text(["3.142", "yes", "1"])
+    assert [(row["score"], row["x0"]) for row in saved_rows(page)] == [("3.142", "40")]
+    page.get_by_role("switch").press("Space")
+    shown = at_pixel_centres(on_screen(page))
+    assert shown[16, 60, 0] > shown[48, 20, 0] + 50

@@ -1,9 +1,11 @@
 """Who and what the server turns away."""
 
 import random
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -21,7 +23,9 @@ from tests.serve.running import (
     status_from,
     wait_until,
 )
-from transom.web.serve import jobs, uploads
+from transom.web import lifetime, uploads
+from transom.web.access import checked_origins
+from transom.web.serve import jobs
 
 
 @pytest.fixture
@@ -216,3 +220,60 @@ def test_only_so_many_uploads_may_be_arriving(client, monkeypatch):
         assert status_from(slow) == 100
         assert post(client, picture()).status_code == 503
     wait_until(lambda: post(client, picture()).status_code == 200)
+
+
+@pytest.mark.parametrize("after_an_answer", [False, True])
+def test_half_a_header_is_closed_after_a_time(client, monkeypatch, after_an_answer):
+    monkeypatch.setattr(lifetime, "HEADER_SECONDS", 0.5)
+    with connect(client.base_url) as connection:
+        if after_an_answer:
+            connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            while not connection.recv(4096).endswith(b"}"):
+                pass
+        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: loc")
+        assert connection.recv(4096) == b""
+
+
+def test_a_video_is_told_that_the_server_takes_images(client):
+    refusal = post(client, b"\0\0\0\x18ftypisom" + bytes(64), name="street.MP4")
+    assert refusal.status_code == 422 and "is a video, and this server takes images" in refusal.json()["detail"]
+
+
+@pytest.mark.parametrize("token", [None, TOKEN])
+def test_an_allowed_origin_is_let_in_and_no_other(model, token):
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+    with serving(model, token, checked_origins("HTTP://localhost:3000/")) as client:
+        for origin, allowed in (("http://localhost:3000", True), ("http://localhost:3001", False)):
+            assert client.options("/predict", headers=asking | {"Origin": origin}).is_success == allowed
+            answer = post(client, picture(), headers={"Origin": origin, "Authorization": f"Bearer {TOKEN}"})
+            assert answer.headers.get("access-control-allow-origin") == (origin if allowed else None)
+            assert answer.is_success == (allowed or bool(token))
+
+
+@pytest.mark.parametrize("origin", ["*", "null", "localhost:3000", "http://localhost:3000/app"])
+def test_an_origin_is_a_scheme_and_a_host(origin):
+    with pytest.raises(transom.InputError, match="--allow-origin"):
+        transom.serve("model", allow_origin=[origin])
+
+
+@pytest.mark.parametrize("route, interrupts", [("/predict", 0), ("/explain", 0), ("/predict", 2)])
+def test_a_huge_image_lets_small_ones_pass_and_stops_when_its_client_leaves_or_at_a_second_ctrl_c(
+    trained, monkeypatch, route, interrupts
+):
+    monkeypatch.setattr(jobs, "LONG_WORK_PIXELS", 50_000)
+    model, tiles = transom.load(trained("segment")[1]), []
+    spec = model.task.spec
+    spec.preprocessing = spec.preprocessing.model_copy(update={"size": None, "trained_sizes": None, "tile": 96})
+    model.network.register_forward_hook(lambda *_: tiles.append(time.sleep(0.1)))
+    with serving(model) as client:
+        head, body = raw_request(client.base_url, encoded(np.zeros((96, 9600, 3), np.uint8)))
+        with connect(client.base_url) as connection:
+            connection.sendall(head.replace(b"/predict", route.encode()) + body)
+            wait_until(lambda: tiles)
+            assert post(client, picture()).status_code == 200
+            for _ in range(interrupts):
+                client.server.handle_exit(signal.SIGINT, None)
+            if interrupts:
+                with suppress(ConnectionError):
+                    assert connection.recv(4096) == b""
+    assert len(tiles) < 50  # of more than 100; the server's end waits for any work that is left

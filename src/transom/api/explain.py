@@ -1,12 +1,10 @@
 """`explain`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from transom.api.predicting.inputs import list_images
 from transom.api.predicting.model import Model
@@ -18,9 +16,9 @@ from transom.errors import InputError, unknown
 from transom.fast import autocast
 from transom.files import OwnFiles
 from transom.models.spec import ModelSpec
-from transom.report.explain import Explanation, explain_image
+from transom.report.explain import Explanation, Panel, Rows, explain_image
 from transom.report.folder import output_folder
-from transom.report.gradcam import class_heat, predicted_class
+from transom.report.gradcam import Evidence, find_evidence
 from transom.report.pages import render
 
 PAGE = "explain.html"
@@ -56,15 +54,16 @@ def _slug(name: object) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", Path(str(name)).stem)[:40]
 
 
-def grad_cam(model: Model, image: Any, label: str | int | None = None) -> tuple[int, np.ndarray]:
-    """The index of `label` or of the predicted class, and its heat (h, w) from 0 to 1 over the whole upright image."""
+def grad_cam(
+    model: Model, image: Any, label: str | int | None = None, pause: Callable[[], None] = lambda: None
+) -> Evidence:
+    """What speaks for `label`, or for the predicted class. `pause` is called between a large image's pieces."""
     if model.network is None:
         raise InputError("Grad-CAM needs gradients, which an ONNX file does not give; use the model folder")
     task, network = model.task, model.network
     pixels, index = image_from(image, task.spec.preprocessing), _find_class(task.spec, label)
     with autocast(next(network.parameters()).device, model.precision):
-        index = predicted_class(task, network, pixels) if index is None else index
-        return index, class_heat(task, network, pixels, index)
+        return find_evidence(task, network, model.run, pixels, index, pause)
 
 
 def _images_to_explain(images: Sequence[Any], out: Path) -> list[Any]:
@@ -72,11 +71,7 @@ def _images_to_explain(images: Sequence[Any], out: Path) -> list[Any]:
     earlier = OwnFiles(out.resolve(), "explain")
 
     def is_output(image: Any) -> bool:
-        return (
-            isinstance(image, str | Path)
-            and (path := Path(image).resolve()).parent == earlier.folder
-            and earlier.wrote(path)
-        )
+        return isinstance(image, str | Path) and earlier.wrote(Path(image).resolve())
 
     listed = [image for image in list_images(images) if not is_output(image)]
     if not listed:
@@ -95,6 +90,15 @@ def _write_pictures(files: OwnFiles, prefix: str, found: Explanation) -> dict[st
     return paths
 
 
+def _side_by_side(models: list[tuple[str, Rows]]) -> dict[str, list[tuple[str, list[Panel]]]]:
+    """For each kind of picture, the models that have it, with their panels."""
+    rows: dict[str, list[tuple[str, list[Panel]]]] = {}
+    for name, own in models:
+        for row, panels in own.items():
+            rows.setdefault(row, []).extend([(name, panels)] if panels else [])
+    return {row: shown for row, shown in rows.items() if shown}
+
+
 def explain(
     model: str | Path,
     *images: Any,
@@ -104,7 +108,7 @@ def explain(
     pixel: str | tuple[int, int] | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
-    """Write Grad-CAM, feature maps, one pixel's attention and its receptive field, as PNGs and one page.
+    """Write the answer, Grad-CAM, feature maps, one pixel's attention and its receptive field, as PNGs and one page.
 
     `label` is the class to explain, by default the predicted one. `pixel` is (x, y), by default the centre.
     """
@@ -121,17 +125,17 @@ def explain(
             columns = []
             for place, (name, (task, network), wanted) in enumerate(zip(names, opened, labels, strict=True), 1):
                 found = explain_image(task, network, image_from(image, task.spec.preprocessing), wanted, point)
-                columns.append({"name": text_name(Path(name).name), "rows": found.rows})
+                columns.append((text_name(Path(name).name), found.rows))
                 results.append(
                     {
                         "image": title,
                         "model": str(name),
-                        "label": task.spec.classes[found.label],
-                        "index": found.label,
-                        "heat": found.heat.tolist(),
+                        **found.evidence.describe(),
+                        "answer": found.evidence.answer.describe(task.spec.classes),
+                        "heat": found.evidence.heat.tolist(),
                         "files": _write_pictures(files, f"{number}-{_slug(title)}.{place}-{_slug(name)}", found),
                     }
                 )
-            sections.append({"name": Path(title).name, "models": columns})
+            sections.append({"name": Path(title).name, "rows": _side_by_side(columns)})
         files.write(out / PAGE, render("explain.html", title="What the model sees", images=sections))
     return {"page": str(out / PAGE), "explanations": results}

@@ -10,7 +10,6 @@ from transom.data.discover.record import record_reading
 from transom.data.discover.survey import Survey
 from transom.data.labels.assemble import merge_spellings
 from transom.data.labels.combine import combine
-from transom.data.labels.origin import mark_guesses
 from transom.data.labels.views import turn_into
 from transom.data.tables.groups import apply_groups
 from transom.errors import InputError
@@ -19,13 +18,12 @@ from transom.registry import LabelKind
 Place = str | Path | None
 
 
-def read_as_written(survey: Survey) -> DataSet:
-    """One DATA, with each class as its label files spell it, and labels of the kind that they hold."""
+def _read_one(survey: Survey) -> DataSet:
     claim, data, suspects = choose(survey)
     data.splits = {split: data.splits[split] for split in SPLITS if split in data.splits}
     apply_groups(survey, data)
     record_reading(survey, claim, data, suspects)
-    mark_guesses(data)
+    merge_spellings(data)
     return data
 
 
@@ -42,7 +40,6 @@ def read_data(
     if not given:
         raise InputError("no data was given; name a folder or a label file")
     distinct = {path.resolve(): path for path in given}.values()
-    data = combine([read_as_written(Survey(path, kind, images, labels, column, group)) for path in distinct], kind)
-    merge_spellings(data)
+    data = combine([_read_one(Survey(path, kind, images, labels, column, group)) for path in distinct], kind)
     turn_into(data, kind)
     return data

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import matplotlib
-import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageDraw
@@ -13,11 +12,14 @@ from transom.backbones.protocol import backbone_of
 from transom.backbones.pyramid import Pyramid
 from transom.data.media.images import to_pil
 from transom.models.attention_probe import Look, look_from, recorded_qkv
-from transom.report.gradcam import class_heat, predicted_class, whole_input
+from transom.report.drawing import draw
+from transom.report.gradcam import Evidence, find_evidence, whole_input
 from transom.tasks.pixels import scaled, shape_of
 from transom.tasks.task import Task
 
-_DRAWN_AT, _LONGEST_INPUT, _CHANNELS_SHOWN = 448, 896, 3
+_DRAWN_AT, _LONGEST_INPUT, _CHANNELS_SHOWN, _LINES_SHOWN = 448, 896, 3, 3
+
+Point = tuple[float, float]  # x and y, as shares of the width and the height
 
 
 class Panel(NamedTuple):
@@ -26,10 +28,12 @@ class Panel(NamedTuple):
     picture: Image.Image
 
 
+Rows = dict[str, list[Panel]]
+
+
 class Explanation(NamedTuple):
-    label: int
-    heat: np.ndarray  # Grad-CAM (h, w), from 0 to 1
-    rows: dict[str, list[Panel]]
+    evidence: Evidence
+    rows: Rows
 
 
 def _coloured(values: Tensor, size: tuple[int, int], colours: str, smooth: bool) -> Image.Image:
@@ -55,7 +59,7 @@ def _feature_sheet(features: Tensor, size: tuple[int, int]) -> Image.Image:
     return sheet
 
 
-def _marked(picture: Image.Image, point: tuple[float, float]) -> Image.Image:
+def _marked(picture: Image.Image, point: Point) -> Image.Image:
     ImageDraw.Draw(picture).circle((point[0] * picture.width, point[1] * picture.height), 4, "#00e676", "black")
     return picture
 
@@ -85,15 +89,12 @@ def _shares(look: Look) -> str:
     return ", ".join(f"{name} {share:.0%}" for name, share in parts.items() if share)
 
 
-def explain_image(
-    task: Task, network: nn.Module, image: Tensor, label: int | None, point: tuple[float, float]
-) -> Explanation:
-    """Explain the whole of `image` (3, H, W). `point` is x and y as shares of its width and height."""
-    backbone, shape, device = backbone_of(network), shape_of(image), next(network.parameters()).device
+def _inner_rows(task: Task, network: nn.Module, image: Tensor, photo: Image.Image, point: Point) -> Rows:
+    """The backbone's maps, attention and receptive field, as far as it has them."""
+    backbone, device = backbone_of(network), next(network.parameters()).device
+    if not backbone.widths:
+        return {}
     pixels = whole_input(image, task.spec.preprocessing, _LONGEST_INPUT).to(device).requires_grad_()
-    photo = to_pil(image).resize(scaled(shape, _DRAWN_AT / max(shape))[::-1])
-    label = predicted_class(task, network, image) if label is None else label
-    heat = class_heat(task, network, image, label)
     with torch.enable_grad(), recorded_qkv(backbone) as recorded:
         maps = backbone.forward_stages(pixels)
         (reach,) = torch.autograd.grad(maps[-1][(0, *_token_at(maps[-1], point))].square().sum(), pixels)
@@ -105,8 +106,7 @@ def explain_image(
             picture = _marked(_attention_picture(photo, look, layer.windows.halo), point)
             looks.append(Panel(f"attention-{stage}-{index}", f"stage {stage}, block {index}: {_shares(look)}", picture))
     field_picture = _coloured(field.clamp(max=field.flatten().quantile(0.999)).sqrt(), photo.size, "inferno", True)
-    rows = {
-        "Grad-CAM": [Panel("gradcam", task.spec.classes[label], _heat_over(photo, torch.from_numpy(heat)))],
+    return {
         "Feature maps": [
             Panel(f"features-{stage}", f"stage {stage}", _feature_sheet(features[0].detach(), photo.size))
             for stage, features in enumerate(maps, 1)
@@ -114,8 +114,26 @@ def explain_image(
         "Attention": looks,
         "Effective receptive field": [Panel("receptive-field", "square-root scale", _marked(field_picture, point))],
     }
-    return Explanation(label, heat, rows)
 
 
-def _token_at(features: Tensor, point: tuple[float, float]) -> tuple[int, int]:
+def explain_image(task: Task, network: nn.Module, image: Tensor, label: int | None, point: Point) -> Explanation:
+    """Explain the whole of `image` (3, H, W)."""
+    shape, whole = shape_of(image), to_pil(image)
+    photo = whole.resize(scaled(shape, _DRAWN_AT / max(shape))[::-1])
+    found = find_evidence(task, network, task.predictor.runner(network), image, label, lambda: None)
+    answer = draw(whole, found.answer, task.spec.classes, _DRAWN_AT, enlarge=True)
+    heat = photo if found.label is None else _heat_over(photo, torch.from_numpy(found.heat))
+    rows = {
+        "Answer": [Panel("answer", _summary(found.answer.lines(task.spec.classes)), answer)],
+        "Grad-CAM": [Panel("gradcam", found.caption, heat)],
+    }
+    return Explanation(found, rows | _inner_rows(task, network, image, photo, point))
+
+
+def _summary(lines: list[str]) -> str:
+    more = f", and {len(lines) - _LINES_SHOWN} more" if len(lines) > _LINES_SHOWN else ""
+    return "; ".join(" ".join(line.split()) for line in lines[:_LINES_SHOWN]) + more
+
+
+def _token_at(features: Tensor, point: Point) -> tuple[int, int]:
     return int(point[1] * features.shape[1]), int(point[0] * features.shape[2])

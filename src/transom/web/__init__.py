@@ -1,1 +1,1 @@
-"""The pages in a browser, and their servers."""
+"""`serve` and `label`: two servers, with the guards and the page modules that they share."""

@@ -17,7 +17,7 @@ def run(
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Draw Grad-CAM, feature maps, attention and the receptive field.
+    """Draw the answer, Grad-CAM, feature maps, attention and the receptive field.
 
     Args:
         images: Image files, or folders of them.

@@ -13,6 +13,7 @@ def run(
     max_megabytes: float = 50,
     max_megapixels: float = 64,
     queue: int = 64,
+    allow_origin: list[str] | None = None,
 ) -> None:
     """Serve a model over HTTP, with a page for trying it in a browser.
 
@@ -22,6 +23,7 @@ def run(
         max_megabytes: The largest upload.
         max_megapixels: The largest image.
         queue: How many images may be in hand at once. Further requests get 503.
+        allow_origin: A web app that may call the server, such as http://localhost:3000. May be repeated.
     """
     transom.serve(
         model,
@@ -32,4 +34,5 @@ def run(
         max_megabytes=max_megabytes,
         max_megapixels=max_megapixels,
         queue=queue,
+        allow_origin=allow_origin or (),
     )

@@ -3,11 +3,13 @@
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any
 
 # Many inputs -> an outcome for each, in order. Inputs are batched where their jobs are equal.
 BatchWork = Callable[[list[Any]], Iterable[Any]]
+# One input's long work. It calls the function that it is given between its steps.
+LongWork = Callable[[Callable[[], None]], Any]
 
 GATHER_SHARE, LONGEST_GATHER_SECONDS = 0.05, 0.1
 
@@ -42,6 +44,12 @@ class Batcher:
             self._changed.notify()
         return future
 
+    def submit_long(self, work: LongWork) -> Future[Any]:
+        """The outcome of `work`. Waiting batches run between its steps, and cancelling it ends it at the next one."""
+        future: Future[Any] = Future()
+        self._thread.submit(self._run_long, work, future)
+        return future
+
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
@@ -52,12 +60,33 @@ class Batcher:
 
     def _run_waiting(self, job: BatchWork) -> None:
         with self._changed:
+            if job not in self._waiting:  # it ran in a pause of long work
+                return
             self._changed.wait_for(lambda: self._in_hand >= self._crowd, self._gather_until - time.monotonic())
             waiting, self._crowd = self._waiting.pop(job), self._in_hand
         start = time.monotonic()
         _run(job, {future: value for future, value in waiting.items() if future.set_running_or_notify_cancel()})
         end = time.monotonic()
         self._gather_until = end + min(GATHER_SHARE * (end - start), LONGEST_GATHER_SECONDS)
+
+    def _run_long(self, work: LongWork, future: Future[Any]) -> None:
+        def pause() -> None:
+            with self._changed:
+                jobs = list(self._waiting)
+            for job in jobs:
+                self._run_waiting(job)
+            if future.cancelled():
+                raise CancelledError
+
+        try:
+            pause()
+            outcome = work(pause)
+        except Exception as error:
+            if future.set_running_or_notify_cancel():
+                future.set_exception(error)
+        else:
+            if future.set_running_or_notify_cancel():  # only now, since a running future cannot be cancelled
+                future.set_result(outcome)
 
 
 def _run(job: BatchWork, batch: dict[Future[Any], Any]) -> None:

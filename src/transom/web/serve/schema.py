@@ -1,12 +1,13 @@
 """What requests and answers hold. The OpenAPI schema is made from these."""
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from typing import Any, get_args, get_type_hints
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, create_model
 
 from transom.data.media.images import MAX_PIXELS
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+from transom.tasks.answers.base import Prediction
+from transom.tasks.parts import Predictor
+from transom.web.site import Strict
 
 
 class Limits(Strict):
@@ -25,48 +26,36 @@ class ExplainOptions(Strict):
     index: int | None = Field(None, ge=0, description="The class to explain. By default, the predicted one.")
 
 
-class Mask(Strict):
-    """COCO's compressed run-length encoding."""
-
-    size: tuple[int, int] = Field(description="Height and width.")
-    counts: str
-
-
-class Class(Strict):
-    label: str
-    index: int
-
-
-class ScoredClass(Class):
-    score: float
-
-
-class Region(Class):
-    share: float = Field(description="The class's share of the image's pixels.")
-    mask: Mask | None = None
-
-
-class FoundObject(ScoredClass):
-    box: tuple[float, float, float, float] = Field(description="x0, y0, x1, y1, in the upright image's pixels.")
-    mask: Mask | None = None
-
-
-class AnswerSchema(Strict):
-    """What `transom predict --json` prints. It has one of `top`, `tags`, `classes` and `objects`."""
-
+class _Answer(Strict):
     image: str = Field(description="The upload's file name.")
     width: int
     height: int
-    top: list[ScoredClass] | None = Field(None, description="A classifier's likeliest classes, best first.")
-    unsure: bool | None = Field(None, description="Whether a classifier's best score is below the threshold.")
-    tags: list[ScoredClass] | None = Field(None, description="The tags that the image shows, best first.")
-    classes: list[Region] | None = Field(None, description="The classes that a segmenter found, largest first.")
-    objects: list[FoundObject] | None = Field(None, description="The objects that a detector found, best first.")
     warning: str | None = Field(None, description="For an image that is far in size from the training images.")
     picture: str | None = Field(None, description="A JPEG as a data URL, scaled down if it is large.")
 
 
-class Explanation(Class):
+def answer_type(predictor: Predictor[Any]) -> type:
+    """The TypedDict of the keys that this predictor's kind of `Prediction` adds to an answer."""
+    bases = (base for each in type(predictor).__mro__ for base in vars(each).get("__orig_bases__", ()))
+    arguments = (argument for base in bases for argument in get_args(base) if isinstance(argument, type))
+    return next(each for each in arguments if issubclass(each, Prediction)).json_type
+
+
+def answer_schema(keys: type) -> type[BaseModel]:
+    """What `POST /predict` gives, for the `keys` of one `answer_type`."""
+    fields: dict[str, Any] = {
+        key: (kind, ... if key in keys.__required_keys__ else None)  # type: ignore[attr-defined]
+        for key, kind in get_type_hints(keys).items()
+    }
+    about = f"What `transom predict --json` prints. {keys.__doc__ or ''}"
+    return create_model("AnswerSchema", __base__=_Answer, __doc__=about, **fields)
+
+
+class Explanation(Strict):
+    label: str | None = Field(description="The class that is explained. None where nothing was found.")
+    index: int | None
+    score: float | None = Field(description="That class's score, or its share of the pixels, where it was found.")
+    caption: str
     heat: list[list[float]] = Field(description="Grad-CAM from 0 to 1, as rows of a grid over the upright image.")
 
 
@@ -74,16 +63,9 @@ class ModelCard(Strict):
     name: str
     architecture: str
     task: str
+    answer_keys: list[str] = Field(description="The keys that this task adds to an answer.")
     classes: list[str]
     colours: list[str] = Field(description="The colour in which transom draws each class.")
     threshold: float | list[float] | None = Field(description="The model's own threshold; for tags, one a class.")
     explains: bool = Field(description="Whether POST /explain works. It does not for an ONNX file.")
     limits: Limits
-
-
-class Health(Strict):
-    status: str = "ok"
-
-
-class Refusal(Strict):
-    detail: str = Field(description="The cause, as a sentence.")

@@ -14,7 +14,6 @@ from transom.data.discover.survey import Survey, head
 from transom.data.labels.assemble import class_name
 from transom.data.labels.objects import clean_outline, outline_box
 from transom.data.labels.run_lengths import run_totals
-from transom.data.labels.seals import SEAL
 from transom.data.listing import name_of
 from transom.errors import FileError
 from transom.files import read_json
@@ -104,9 +103,7 @@ def _read_document(data: DataSet, file: str, document: Document, split: str | No
         if (key := str(image["id"])) in samples:
             raise FileError(file, f"two images have the id {key}, so their objects cannot be told apart; renumber them")
         stated = (float(image["height"]), float(image["width"])) if image.get("height") and image.get("width") else None
-        sample = samples[key] = Sample(locator.find(image["file_name"], folders, split), stated=stated)
-        sample.image_id, sample.seal = image["id"], image.get(SEAL)
-        sample.label_file, sample.entry_unit = file, "annotation"
+        samples[key] = Sample(locator.find(image["file_name"], folders, split), image_id=image["id"], stated=stated)
     _check_runs(
         file,
         [
