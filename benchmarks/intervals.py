@@ -45,9 +45,9 @@ def segmented(generator, ease):
     return Sample(""), measures
 
 
-def detected(generator, ease):
+def detected(generator, ease, shares=(0.5, 0.5)):
     count = 1 + generator.poisson(3)
-    corners, labels = generator.uniform(0, 400, (count + 2, 2)), generator.integers(0, 2, count + 2)
+    corners, labels = generator.uniform(0, 400, (count + 2, 2)), generator.choice(len(shares), count + 2, p=shares)
     boxes = np.hstack([corners, corners + 50])  # the last two are not objects
     blur = generator.lognormal(generator.normal(1 - ease / 2, 0.2), 0.4, count + 2)
     error, measures = generator.normal(0, 0.8, boxes.shape), []
@@ -67,8 +67,10 @@ class Case(NamedTuple):
     group_size: int = 1
 
 
+_ZIPF = 1 / np.arange(1, 21)
 CASES = {
     "3 classes, 9 images": Case("classify", 3, partial(classified, shares=[1 / 3] * 3), 9),
+    "2 classes, 30 images": Case("classify", 2, partial(classified, shares=[0.5] * 2), 30),
     "10 classes, 100 images": Case("classify", 10, partial(classified, shares=[0.1] * 10), 100),
     "10 uneven classes, 340 images": Case("classify", 10, partial(classified, shares=np.arange(2, 12) / 65), 340),
     "a class of 10%, 120 images": Case("classify", 2, partial(classified, shares=[0.9, 0.1]), 120),
@@ -79,6 +81,7 @@ CASES = {
     "masks, 10 groups of 5": Case("segment", 3, segmented, 10, 5),
     "boxes, 9 images": Case("detect", 2, detected, 9),
     "boxes, 40 images": Case("detect", 2, detected, 40),
+    "20 uneven classes of boxes, 60 images": Case("detect", 20, partial(detected, shares=_ZIPF / _ZIPF.sum()), 60),
 }
 
 

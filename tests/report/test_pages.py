@@ -42,3 +42,22 @@ def test_each_tasks_report(task, words, trained):
     page = (trained(task)[1] / "report.html").read_text("utf-8")
     assert all(word in page for word in words)
     assert_self_contained(page)
+
+
+@pytest.mark.parametrize(
+    "curve, words",
+    [([30, 50, 60, 64], "still improving"), ([70, 60, 65, 69], "never beat"), ([30, 60, 64, 64.2], None)],
+)
+def test_a_finished_runs_page_says_how_it_went(curve, words, trained, tmp_path):
+    model, per_class = (
+        transom.load(trained("classify")[1]),
+        {"a": {"top1": 90.0}, "b": {"top1": None}, "c": {"top1": 5.0}},
+    )
+    history = [{"step": 10 * n, "epoch": n, "balanced_top1": score} for n, score in enumerate(curve)]
+    best = Scores({"balanced_top1": max(curve)}, per_class, [], warnings=["It is <weak>."], interval=[41.0, 78.0])
+    progress = Progress(step=30, history=history, best_step=10 * curve.index(max(curve)), best=asdict(best))
+    write_report(tmp_path / "report.html", model.task.evaluator(None), model.run, [], progress, {})
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert re.findall("still improving|never beat", page) == ([words] if words else [])
+    assert "It is &lt;weak&gt;." in page and "41.0 to 78.0" in page
+    assert re.findall("<tr><th>([abc])</th>", page) == ["c", "a", "b"]

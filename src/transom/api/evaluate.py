@@ -1,25 +1,33 @@
 """`eval`."""
 
 import json
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from transom.api.predicting.model import load
-from transom.console import log
+from transom.api.thresholds import Asked, ByClass, check_destination, save_with_thresholds
+from transom.api.unseen import data_to_score
 from transom.data.dataset import DataSet
+from transom.data.discover.names import some
 from transom.data.listing import text_name
-from transom.data.loading import announce_problems, load_for_scoring
 from transom.engine.evaluation import measure_samples
 from transom.errors import InputError
 from transom.files import OwnFiles
-from transom.models.spec import ModelSpec
-from transom.registry import listed
 from transom.report.evaluation import FILES, write_evaluation
 from transom.report.folder import output_folder
 from transom.tasks.detect.scoring.evaluator import BoxEvaluator
-from transom.tasks.parts import ClassMapping, Scores
+from transom.tasks.parts import Scores
+from transom.tasks.parts.mapping import Shared
+
+Data = str | Path | Sequence[str | Path]
+
+_LEFT_OUT = {
+    "trained": "a model trained on them",
+    "pretrained": "the pretrained weights were fitted on them",
+    "guessed": "their labels are guesses that nobody has checked",
+}
 
 
 def scores_as_result(scores: Scores, images: int) -> dict[str, Any]:
@@ -27,38 +35,28 @@ def scores_as_result(scores: Scores, images: int) -> dict[str, Any]:
     return {"images": images, **scores.metrics, **appraisal, "per_class": scores.per_class}
 
 
-def _load_data(data: str | Path, spec: ModelSpec, split: str | None, flags: dict[str, Any]) -> tuple[DataSet, str]:
-    """A flag that is not given takes the value that training had, unless this data is laid out otherwise."""
-    read = partial(
-        load_for_scoring, data, listed(spec.task).labels, split, spec.held_out, pixels=spec.preprocessing, **flags
-    )
-    root = Path(data).absolute()
-    stored: dict[str, Any] = {
-        key: value
-        for key, value in spec.data_flags.items()
-        if flags[key] is None and (root / value).is_relative_to(root)  # an absolute path would bring back the old data
-    }
-    if not stored:
-        return read()
-    words = " ".join(f"--{key} {value}" for key, value in stored.items())
-    try:
-        found = read(**stored)
-    except InputError as error:
-        log.warning("warning: reading this data without training's %s, which fails here: %s", words, error)
-        return read()
-    log.info("read the data with %s, as training did", words)
-    return found
+def omissions(data: DataSet, shared: Shared) -> list[str]:
+    """What was not scored, in sentences."""
+    said = [f"{count} of the images are not scored, since {_LEFT_OUT[why]}." for why, count in data.left_out.items()]
+    if shared.unscored:
+        who = "The model lacks" if len(shared.mappings) == 1 else "Not every model has"
+        said.append(f"{who} these classes, which are not scored: {some(shared.unscored, 20)}.")
+    return said
 
 
 def evaluate(
     model: str | Path,
-    data: str | Path,
+    data: Data,
     *,
     out: str | Path | None = None,
     split: str | None = None,
     images: str | Path | None = None,
     labels: str | Path | None = None,
     column: str | None = None,
+    group: str | None = None,
+    threshold: ByClass = None,
+    recall: ByClass = None,
+    save: str | Path | None = None,
     multi_scale: bool = False,
     flip: bool = False,
     results: str | Path | None = None,
@@ -68,6 +66,7 @@ def evaluate(
     """Score `model` on labelled data, by default on its validation split.
 
     `out` is a folder for the report, a row for each image and the likely label mistakes. `results` names a COCO file.
+    `threshold` and `recall` say when a classifier answers with a class, and `save` is a folder for a copy that does so.
     """
     loaded = load(model, device=device, precision=precision, multi_scale=multi_scale, flip=flip)
     task, written = loaded.task, {}
@@ -76,21 +75,37 @@ def evaluate(
             raise InputError(f"a COCO results file holds objects, and this model's task is {task.name}")
         results_folder = OwnFiles(Path(results).parent, "eval")
         results_folder.check(Path(results))
-    dataset, split = _load_data(data, task.spec, split, {"images": images, "labels": labels, "column": column})
-    announce_problems(dataset)
-    samples, evaluator = dataset.splits[split], task.evaluator(ClassMapping.of(dataset, split, task.spec))
+    asked = Asked.of(task.spec, threshold, recall) if threshold or recall else None
+    if save is not None:
+        if not asked:
+            raise InputError("--save writes the model with new thresholds, so it needs --threshold or --recall")
+        check_destination(model, Path(save))
+    flags: dict[str, Any] = {"images": images, "labels": labels, "column": column, "group": group}
+    dataset, split = data_to_score(data, [task.spec], split=split, **flags)
+    shared = Shared.of(dataset, split, [task.spec])
+    samples, (mapping,), warnings = shared.samples, shared.mappings, omissions(dataset, shared)
     with ExitStack() as held:
         if out is not None:
             files = held.enter_context(output_folder(Path(out), "eval"))
             for name in FILES.values():
                 files.check(files.folder / name)
-        measures = measure_samples(evaluator, loaded.run, samples, loaded.device)
+        task = asked.watching(task) if asked else task
+        measures = measure_samples(task.evaluator(mapping), loaded.run, samples, loaded.device)
+        if asked:
+            task, caveats = asked.fitted(task, mapping, samples, measures)
+            warnings += caveats
+        evaluator = task.evaluator(mapping)
         scores = evaluator.appraise(samples, measures, evaluator.summarise(samples, measures))
+        scores.warnings += warnings
         if results is not None:
             entries = cast(BoxEvaluator, evaluator).results_file(dataset, split, measures)
             results_folder.write(Path(results), json.dumps(entries).encode())
         if out is not None:
-            title = text_name(f"{Path(model).absolute().name} on {Path(data).resolve().name}, {split}")
-            written = write_evaluation(files, evaluator, loaded.run, samples, measures, scores, title)
-    details = {"by_threshold": scores.by_threshold, "confusion": scores.confusion, "reliability": scores.reliability}
+            title = text_name(f"{Path(model).absolute().name} on {dataset.root.resolve().name}, {split}")
+            written = write_evaluation(files, evaluator, loaded.run, samples, measures, scores, title, dataset.root)
+    if save is not None:
+        save_with_thresholds(model, task.spec, Path(save))
+        written["saved"] = str(save)
+    details = {key: getattr(scores, key) for key in ("by_threshold", "confusion", "reliability", "rare_class")}
+    details |= {"unscored_classes": shared.unscored, "left_out": dataset.left_out}
     return scores_as_result(scores, len(samples)) | {key: value for key, value in details.items() if value} | written

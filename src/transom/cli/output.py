@@ -22,7 +22,9 @@ _SAID_IN_WORDS = {"metric", "interval", "warnings"}
 
 
 def _cell(value: Any) -> str:
-    return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else plain(value)
+    if isinstance(value, float):
+        return f"{value:.2g}" if 0 < value < 0.01 else f"{value:.2f}"
+    return "-" if value is None else plain(value)
 
 
 def table(rows: Iterable[Sequence[Any]]) -> None:
@@ -65,7 +67,7 @@ def print_scores(result: Mapping[str, Any]) -> None:
         table([["class", *next(iter(per_class.values()))], *([name, *row.values()] for name, row in per_class.items())])
         print()
     table((key, value) for key, value in result.items() if key not in _SAID_IN_WORDS and not isinstance(value, dict))
-    if result["interval"]:
+    if result.get("interval"):
         print(f"\n{result['metric']} {result[result['metric']]:.1f} (95% interval: {span(result['interval'])})")
     print_warnings(result)
 
@@ -75,7 +77,7 @@ def span(interval: Sequence[float], sign: str = "") -> str:
 
 
 def print_warnings(result: Mapping[str, Any]) -> None:
-    for warning in result["warnings"]:
+    for warning in result.get("warnings", ()):
         print(plain(warning))
 
 

@@ -44,6 +44,10 @@ class Instance(NamedTuple):
     id: int | None = None  # its track's
     verdict: str | None = None  # in a report: "found", "missed" or "false alarm"
     entry: int | str | None = None  # where its sample's label file has it: see `Sample.entry_of`
+    centre: tuple[float, float] | None = None  # a measured region's: the mean x and y of its pixels
+    length: float | None = None  # the axes of the ellipse that has its moments
+    width: float | None = None
+    perimeter: float | None = None
 
 
 class MaskCoding(NamedTuple):
@@ -76,6 +80,7 @@ class Sample:
     entry: int | str | None = None  # where that file labels the whole image
     entry_unit: str = "line"  # what an `entry` counts or names, here and in the objects
     guessed: bool = False  # its labels are a model's, and no person has changed or confirmed them
+    seal: str | None = None  # what its label file says a guess's labels add up to: see `seals`
 
     @property
     def name(self) -> str:
@@ -181,19 +186,12 @@ class DataSet:
     def used_classes(self, split: str) -> set[int]:
         return {label for sample in self.splits[split] for label in sample.labels()}
 
-    def match_classes(self, split: str, names: list[str], aliases: list[str]) -> list[int]:
-        """For each class here, the index of the model's class of that name; -1 for one that `split` does not use."""
+    def match_classes(self, names: list[str], aliases: list[str]) -> list[int]:
+        """For each class here, the index of the model's class of that name; -1 where it has none."""
         # A class that is only a number matches the model's class of that index.
         known = {} if self.named_classes else {str(index): index for index in range(len(names))}
         for listed in (list(map(same_name, names)), aliases, names):
             known |= {name: index for index, name in enumerate(listed)}
-        same_list = self.classes == names  # a list may repeat a name
-        by_name = [known.get(name, known.get(same_name(name), -1)) for name in self.classes]
-        matched = list(range(len(names))) if same_list else by_name
-        if lacking := sorted(self.classes[index] for index in self.used_classes(split) if matched[index] < 0):
-            raise FileError(
-                self.root,
-                f"the {split} split has classes that the model lacks: {', '.join(lacking[:10])}. "
-                f"Rename or remove them; the model's are {', '.join(names[:10])}{', ...' * (len(names) > 10)}",
-            )
-        return matched
+        if self.classes == names:  # a list may repeat a name
+            return list(range(len(names)))
+        return [known.get(name, known.get(same_name(name), -1)) for name in self.classes]

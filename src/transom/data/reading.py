@@ -10,6 +10,7 @@ from transom.data.discover.record import record_reading
 from transom.data.discover.survey import Survey
 from transom.data.labels.assemble import merge_spellings
 from transom.data.labels.combine import combine
+from transom.data.labels.origin import mark_guesses
 from transom.data.labels.views import turn_into
 from transom.data.tables.groups import apply_groups
 from transom.errors import InputError
@@ -18,12 +19,13 @@ from transom.registry import LabelKind
 Place = str | Path | None
 
 
-def _read_one(survey: Survey) -> DataSet:
+def read_as_written(survey: Survey) -> DataSet:
+    """One DATA, with each class as its label files spell it, and labels of the kind that they hold."""
     claim, data, suspects = choose(survey)
     data.splits = {split: data.splits[split] for split in SPLITS if split in data.splits}
     apply_groups(survey, data)
     record_reading(survey, claim, data, suspects)
-    merge_spellings(data)
+    mark_guesses(data)
     return data
 
 
@@ -40,6 +42,7 @@ def read_data(
     if not given:
         raise InputError("no data was given; name a folder or a label file")
     distinct = {path.resolve(): path for path in given}.values()
-    data = combine([_read_one(Survey(path, kind, images, labels, column, group)) for path in distinct], kind)
+    data = combine([read_as_written(Survey(path, kind, images, labels, column, group)) for path in distinct], kind)
+    merge_spellings(data)
     turn_into(data, kind)
     return data

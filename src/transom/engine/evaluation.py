@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,7 +10,21 @@ from transom.console import progress
 from transom.data.dataset import Sample
 from transom.engine.inference import CPU, infer
 from transom.errors import InputError
-from transom.tasks.parts import Evaluator, Runner
+from transom.tasks.parts import Evaluator, Runner, Scores
+
+
+class Scored(NamedTuple):
+    """One of several models, on the same samples."""
+
+    name: str
+    evaluator: Evaluator
+    run: Runner
+    measures: Sequence[Any]
+    scores: Scores
+
+    @property
+    def score(self) -> float:
+        return self.scores.metrics[self.evaluator.score_key]
 
 
 def measure_samples(

@@ -1,12 +1,13 @@
 """What `eval --out` writes: a page, a row for each image, and the likely label mistakes."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from transom.data.dataset import Sample
 from transom.data.listing import text_name
 from transom.files import OwnFiles
-from transom.report.cases import draw_cases
+from transom.report.cases import draw_cases, label_source
 from transom.report.pages import render
 from transom.report.scores import score_plots
 from transom.spreadsheet import BYTE_ORDER_MARK, csv_bytes, csv_lines
@@ -29,25 +30,29 @@ def write_evaluation(
     measures: Sequence[Any],
     scores: Scores,
     title: str,
+    root: Path,
 ) -> dict[str, str]:
-    """Write `FILES`, and return their paths."""
-    reviews, _ = evaluator.reviews(samples, measures)
+    """Write `FILES`, and return their paths. `root` is the data's."""
+    reviews, unlearnt = evaluator.reviews(samples, measures)
     ranking = by_doubt(reviews)
     ranks = {index: rank for rank, index in enumerate(ranking, 1)}
     rows = [
-        {"image": text_name(sample.name), **each.row, "rank": ranks[index], "doubt": each.doubt, "reason": each.reason}
-        for index, (sample, each) in enumerate(zip(samples, reviews, strict=True))
+        {"image": text_name(sample.name), **review.row, "rank": ranks[index]}
+        | {"doubt": review.doubt, "reason": review.reason, "labelled_in": label_source(sample, root)}
+        for index, (sample, review) in enumerate(zip(samples, reviews, strict=True))
     ]
     mistakes = [index for index in ranking if reviews[index].reason]
     shown = mistakes[:_MISTAKES_SHOWN]
     worst = [index for index in scores.worst if index not in shown]
-    cases = draw_cases(evaluator, run, samples, {index: measures[index] for index in shown + worst})
+    cases = draw_cases(evaluator, run, samples, {index: measures[index] for index in shown + worst}, root)
     contents = {
         "report": render(
             "evaluation.html",
             title=title,
             evaluator=evaluator,
             rows=rows,
+            reviews=reviews,
+            unlearnt=unlearnt,
             files=FILES,
             scores=scores,
             plots=score_plots(scores),

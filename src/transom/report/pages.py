@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from transom.data.media.images import encoded
+from transom.report.scores import class_scores
 
 
 def data_url(picture: Image.Image, format: str = "JPEG") -> str:
@@ -17,11 +18,13 @@ def number(value: Any, name: str = "") -> str:
     """Metrics run to 100, and a threshold to 1."""
     if value is None:
         return "n/a"
-    return f"{value:.{3 if name == 'threshold' else 1}f}" if isinstance(value, float) else f"{value:,}"
+    if name == "threshold":
+        return f"{value:.3g}"
+    return f"{value:.1f}" if isinstance(value, float) else f"{value:,}"
 
 
 _TEMPLATES = Environment(loader=PackageLoader("transom.report"), autoescape=True, undefined=StrictUndefined)
-_TEMPLATES.filters |= {"data_url": data_url, "number": number}
+_TEMPLATES.filters |= {"data_url": data_url, "number": number, "class_scores": class_scores}
 
 
 def render(template: str, **values: Any) -> bytes:

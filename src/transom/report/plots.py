@@ -46,13 +46,14 @@ def line_plot(
     y_label: str,
     caption: str = "",
     guide: Sequence[tuple[float, float]] = (),
+    corners: Sequence[tuple[float, float]] = (),
 ) -> Plot:
-    """A point with no finite value is left out."""
+    """A point with no finite value is left out. The axes reach at least to the `corners`."""
     points = {
         name: [(x, y) for x, y in zip(*line, strict=True) if y is not None and math.isfinite(y)]
         for name, line in lines.items()
     }
-    shown = [point for line in (*points.values(), guide) for point in line]
+    shown = [point for line in (*points.values(), guide, corners) for point in line]
     across = Axis(x_label, _ticks([x for x, _ in shown]), (_LEFT, _RIGHT))
     up = Axis(y_label, _ticks([y for _, y in shown]), (_BOTTOM, _TOP))
     return Plot(across, up, points, {name: class_colour(index) for index, name in enumerate(lines)}, guide, caption)

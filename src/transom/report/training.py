@@ -14,6 +14,23 @@ from transom.report.plots import line_plot
 from transom.report.scores import score_plots
 from transom.tasks.parts import Evaluator, Runner, Scores
 
+_LATE = 0.7  # of a run's steps
+_CLEAR_GAIN = 1.0  # in points
+
+
+def _course(progress: Progress, score_key: str) -> str:
+    """What a finished run's curve says, if anything."""
+    if not progress.best_step:
+        return "Training never beat the model that it started from, so that one is kept."
+    scores = {line["step"]: line[score_key] for line in progress.history if score_key in line}
+    earlier = {step: score for step, score in scores.items() if step <= _LATE * progress.step}
+    if not any(earlier) or (gain := max(scores.values()) - max(earlier.values())) < _CLEAR_GAIN:
+        return ""
+    return (
+        f"The run was still improving when it ended: it gained {gain:.1f} points after step {max(earlier):,} "
+        f"of {progress.step:,}. More epochs or minutes may give a better model."
+    )
+
 
 def write_report(
     path: Path,
@@ -33,6 +50,7 @@ def write_report(
         evaluator=evaluator,
         step=progress.step,
         images=len(samples),
+        course=run and _course(progress, evaluator.score_key),
         best=next((line for line in history if line["step"] == progress.best_step), None),
         curves=[
             line_plot({"loss": losses}, "step", "training loss"),

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from transom.data.dataset import DataSet
 from transom.data.discover.claims import Claim, pattern_of
 from transom.data.discover.names import some
-from transom.data.discover.survey import Survey, is_image
+from transom.data.discover.survey import NoLabels, Survey, is_image
 from transom.data.discover.suspects import find_suspects
 from transom.data.formats import READERS
 from transom.data.labels.views import can_serve, wrong_kind
@@ -70,7 +70,7 @@ def _nothing_found(survey: Survey, doubts: list[str]) -> FileError:
     others = some(f"{count} {suffix} files" for suffix, count in kinds.most_common())
     if not survey.images:
         mend = "unpack the archive" if kinds.keys() & _ARCHIVES else "give --images, or another folder"
-        return FileError(survey.root, f"holds no images{f', only {others}' if others else ''}; {mend}")
+        return NoLabels(survey.root, f"holds no images{f', only {others}' if others else ''}; {mend}")
     folders = some(dict.fromkeys(survey.relative(folder_of(file)) + "/" for file in survey.images))
     seen = [f"It has {len(survey.images)} images in {folders}" + (f", and {others} that label none" if others else "")]
     for table in [table for table in survey.once(find_tables).values() if len(table.header) > 1][:1]:
@@ -79,7 +79,7 @@ def _nothing_found(survey: Survey, doubts: list[str]) -> FileError:
             f"No column of {survey.relative(table.file)} ({columns}) looks like classes, but --column picks one"
         )
     mend = "--images and --labels say where the parts lie, and docs/data.md shows the layouts"
-    return FileError(survey.root, ". ".join(["holds no labelled images", *seen, *doubts, mend]))
+    return NoLabels(survey.root, ". ".join(["holds no labelled images", *seen, *doubts, mend]))
 
 
 def _of_wanted_kind(survey: Survey, claims: list[Claim]) -> list[Claim]:

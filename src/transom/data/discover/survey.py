@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from transom.data.discover.names import split_name, split_of_folders, split_within
+from transom.data.labels.seals import YOLO_LISTS
 from transom.data.listing import MAX_DEPTH, disk_name, entries, folder_of, name_of, stem_of, suffix_of, text_name
 from transom.data.media.images import SUFFIXES, UNREADABLE
 from transom.data.media.video import VIDEO_SUFFIXES
 from transom.errors import FileError
+from transom.record import holds_report
 from transom.registry import LabelKind
 
 IMAGE_SUFFIXES = SUFFIXES | UNREADABLE.keys()
@@ -24,8 +26,8 @@ _NOT_DATA = (
     {"args.yaml", "weights"},
     {"pyvenv.cfg"},
 )
-_OUTPUT_MARKERS = (".eval", ".explain")
-_OWN_OUTPUTS = (".prediction.json", ".prediction.jsonl", ".overlay.jpg", f"{os.sep}predictions.csv")
+_OWN_FILES = ("predictions.csv", "regions.csv", "region-totals.csv", *YOLO_LISTS)
+_OWN_OUTPUTS = (".prediction.json", ".prediction.jsonl", ".overlay.jpg", *(os.sep + name for name in _OWN_FILES))
 _HEAD = 1 << 16
 
 T = TypeVar("T")
@@ -66,7 +68,7 @@ def _is_not_data(folder: str, listing: dict[str, bool]) -> bool:
     inside = folder + os.sep
     if any(all(inside + name in listing for name in names) for names in _NOT_DATA):
         return True
-    return any(os.access(inside + name, os.F_OK) for name in _OUTPUT_MARKERS)
+    return holds_report(folder)
 
 
 class Survey:

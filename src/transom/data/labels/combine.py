@@ -6,7 +6,6 @@ from pathlib import Path
 
 from transom.data.dataset import IGNORE, DataSet, Sample, same_name
 from transom.data.discover.names import SPLITS, some
-from transom.data.labels.assemble import merge_spellings
 from transom.data.labels.masks import recode_masks
 from transom.data.labels.views import can_serve, turn_into
 from transom.errors import FileError
@@ -134,5 +133,4 @@ def combine(parts: Sequence[DataSet], wanted: LabelKind | None = None) -> DataSe
         data.unread += part.unread
         data.unused += part.unused
     data.read = {key: _joined([f"{part.root}: {part.read[key]}" for part in parts]) for key in parts[0].read}
-    merge_spellings(data)
     return data

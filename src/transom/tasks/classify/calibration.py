@@ -1,13 +1,16 @@
-"""Making a classifier's confidence mean what it says (Guo et al., 2017)."""
+"""Making a classifier's confidence mean what it says (Guo et al., 2017), and the thresholds of its classes."""
 
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from transom.tasks.parts import percent
 
 _TEMPERATURES = np.geomspace(1 / 16, 16, 161)
 _BINS = 10
+_LEAST_THRESHOLD = 1e-30  # since 0 stands for none
 
 
 def tempered(scores: np.ndarray, classes: int, temperature: float) -> np.ndarray:
@@ -66,3 +69,20 @@ def caught_by_threshold(scores: np.ndarray, positive: np.ndarray) -> dict[str, l
     reached = scores >= np.array(thresholds)[:, None]
     recall, false_alarms = ((100 * reached[:, chosen].mean(1)).tolist() for chosen in (positive, ~positive))
     return {"threshold": thresholds, "recall": recall, "false_alarms": false_alarms}
+
+
+def chosen_class(scores: Tensor, thresholds: Tensor) -> Tensor:
+    """The index (1,) of the answer among `scores` (k,). A class with a threshold wins from it, and loses below it."""
+    margins = scores - thresholds
+    return torch.where((thresholds > 0) & (margins >= 0), margins + 2, margins).argmax(0, keepdim=True)
+
+
+def threshold_for_recall(scores: np.ndarray, positive: np.ndarray, recall: float) -> float:
+    """The threshold on one class's `scores` (n,) that is expected to catch `recall`, from 0 to 1, of its new images.
+
+    A new image is as likely to fall in any of the gaps between those that are `positive`, or below the lowest.
+    """
+    own = np.sort(scores[positive])
+    lowest_caught = own[np.clip(int((1 - recall) * (len(own) + 1) + 1e-9) - 1, 0, len(own) - 1)]
+    below = scores[scores < lowest_caught].max(initial=0)
+    return max(float(lowest_caught + below) / 2, _LEAST_THRESHOLD)

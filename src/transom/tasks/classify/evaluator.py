@@ -68,6 +68,9 @@ class ClassEvaluator(Evaluator[Ranking, Ranking]):
             }
             for label in sorted(actual)
         }
+        if thresholds := self.spec.calibration.class_thresholds:
+            for label in actual:
+                per_class[keys[label]]["threshold"] = thresholds[label] or None
         return Scores(
             metrics | {"ece": calibration.calibration_error(bins)},
             per_class,
@@ -118,4 +121,5 @@ class ClassEvaluator(Evaluator[Ranking, Ranking]):
     def pictures(self, sample: Sample, prediction: Ranking) -> list[Picture]:
         answer = self.predictor.answer(prediction)
         truth, guess = (self.spec.classes[label] for label in (self.mapping.label(sample), answer.labels[0]))
-        return [Picture(f"{truth}, taken for {guess} ({answer.scores[0]:.0%})")]
+        verdict = "right" if truth == guess else f"taken for {guess}"
+        return [Picture(f"{truth}, {verdict} ({answer.scores[0]:.0%})")]

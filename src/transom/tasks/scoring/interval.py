@@ -81,7 +81,11 @@ def score_interval(weighable: Weighable, groups: np.ndarray) -> list[float]:
     tosses = score * (1 - score) / variance * (_NORMAL / _quantile(weighable, groups, len(left_out))) ** 2
     if weighable.classes is not None:  # a rare class's few images may all be right by luck, and then show no variance
         tosses = min(tosses, _tosses(weighable, np.arange(len(groups))))
-    return _wilson(score, tosses)
+    # AP from a few objects of each class is too high. That bias fades as the root of the size, so the jackknife,
+    # which takes it to fade as the size, sees half of it. The interval reaches around both estimates.
+    bias = 2 * (len(left_out) - 1) * (left_out.mean() - score)
+    ends = _wilson(score, tosses) + _wilson(float(np.clip(score - bias, 0, 1)), tosses)
+    return [min(ends), max(ends)]
 
 
 def difference_interval(first: Weighable, second: Weighable, groups: np.ndarray) -> list[float]:
@@ -89,8 +93,7 @@ def difference_interval(first: Weighable, second: Weighable, groups: np.ndarray)
     (before, first_out), (after, second_out) = _jackknife(first, groups), _jackknife(second, groups)
     variance = _variance(second_out - first_out)
     if first.classes is not None or not (_variance(first_out) or _variance(second_out)):
-        variance += (
-            _tosses(first, np.arange(len(groups))) ** -2
-        )  # one more image on which they differ (Agresti and Min, 2005)
+        # Models that agree on every image so far may still differ on the next.
+        variance = max(variance, _tosses(first, np.arange(len(groups))) ** -2)
     half = _quantile(first, groups, len(first_out)) * np.sqrt(variance)
     return (100 * np.clip([after - before - half, after - before + half], -1, 1)).tolist()

@@ -1,6 +1,7 @@
 """Choosing the score from which a model answers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from transom.tasks.parts import percent
 
@@ -14,6 +15,14 @@ def rates(found: int, reported: int, objects: int) -> dict[str, float]:
         "recall": percent(found, objects) or 0.0,
         "f1": percent(2 * found, reported + objects) or 0.0,
     }
+
+
+def rates_by_threshold(counts: Sequence[Sequence[int]]) -> dict[str, list[Any]]:
+    """From what `rates` takes, at each of THRESHOLDS. Where nothing is reported, there is no precision."""
+    rows = [
+        rates(found, reported, objects) | {"precision": percent(found, reported)} for found, reported, objects in counts
+    ]
+    return {"threshold": THRESHOLDS} | {key: [row[key] for row in rows] for key in rows[0]}
 
 
 def best_threshold(f1: Sequence[float]) -> float:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.tasks.scoring.thresholds import THRESHOLDS, best_threshold, rates
+from transom.tasks.scoring.thresholds import THRESHOLDS, best_threshold, rates_by_threshold
 from transom.tasks.scoring.weighted import ratio
 
 DEFAULT_THRESHOLD = 0.5
@@ -55,8 +55,7 @@ def count(scores: np.ndarray, truth: np.ndarray, thresholds: Any) -> np.ndarray:
 
 def by_threshold(scores: np.ndarray, truth: np.ndarray) -> dict[str, list[Any]]:
     """Precision, recall and F1 over all tags, if they shared one threshold."""
-    rows = [rates(*count(scores, truth, threshold).sum(1)) for threshold in THRESHOLDS]
-    return {"threshold": THRESHOLDS} | {key: [row[key] for row in rows] for key in rows[0]}
+    return rates_by_threshold([count(scores, truth, threshold).sum(1) for threshold in THRESHOLDS])
 
 
 def best_thresholds(scores: np.ndarray, truth: np.ndarray) -> list[float]:

@@ -14,6 +14,7 @@ from transom.data.discover.survey import Survey, head
 from transom.data.labels.assemble import class_name
 from transom.data.labels.objects import clean_outline, outline_box
 from transom.data.labels.run_lengths import run_totals
+from transom.data.labels.seals import SEAL
 from transom.data.listing import name_of
 from transom.errors import FileError
 from transom.files import read_json
@@ -103,7 +104,9 @@ def _read_document(data: DataSet, file: str, document: Document, split: str | No
         if (key := str(image["id"])) in samples:
             raise FileError(file, f"two images have the id {key}, so their objects cannot be told apart; renumber them")
         stated = (float(image["height"]), float(image["width"])) if image.get("height") and image.get("width") else None
-        samples[key] = Sample(locator.find(image["file_name"], folders, split), image_id=image["id"], stated=stated)
+        sample = samples[key] = Sample(locator.find(image["file_name"], folders, split), stated=stated)
+        sample.image_id, sample.seal = image["id"], image.get(SEAL)
+        sample.label_file, sample.entry_unit = file, "annotation"
     _check_runs(
         file,
         [

@@ -15,6 +15,7 @@ from transom.data.discover.names import split_name
 from transom.data.discover.survey import Survey, grouped, head, is_image
 from transom.data.labels.assemble import class_name, place
 from transom.data.labels.class_lists import read_names
+from transom.data.labels.seals import YOLO_LISTS, rows_are_sealed
 from transom.data.listing import disk_name, folder_of, name_of, read_lines, read_text, stem_of, suffix_of
 from transom.errors import FileError
 from transom.files import read_yaml
@@ -28,9 +29,9 @@ Rows = list[list[float]]
 Settings = dict[str, Any]
 
 
-def _rows(path: str) -> Rows:
+def _rows(path: str, text: str) -> Rows:
     rows = {}
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         try:
             values = list(map(float, line.split()))
         except ValueError:
@@ -74,7 +75,8 @@ def _may_be_keypoints(row: list[float]) -> bool:
 
 def _label(data: DataSet, labels: dict[str, str], names: dict[int, str] | None, keypoints: bool) -> None:
     """Give `data`'s samples their objects. `labels` maps an image to its label file."""
-    rows = {path: _rows(path) for path in labels.values()}
+    texts = {path: read_text(path) for path in labels.values()}
+    rows = {path: _rows(path, text) for path, text in texts.items()}
     every = [row for found in rows.values() for row in found]
     if keypoints:
         data.problems.append(Problem(str(data.root), "its keypoints are not used; only each row's box is"))
@@ -89,20 +91,19 @@ def _label(data: DataSet, labels: dict[str, str], names: dict[int, str] | None, 
     data.category_ids = {split: {name: key for key, name in names.items()} for split in data.splits}
     for sample in data.samples():
         if path := labels.get(sample.file):
+            sample.label_file, sample.guessed = path, rows_are_sealed(texts[path])
             sample.objects = [_object(path, row, ids, keypoints) for row in rows[path]]
 
 
 def _names(config: str, settings: Settings) -> dict[int, str] | None:
     names = settings.get("names")
     if not names:
-        count = settings.get("nc", "")
+        count = settings.get("nc") or ""
         return {index: str(index) for index in range(min(int(count), _MOST_CLASSES))} if count.isdecimal() else None
     names = dict(enumerate(names)) if isinstance(names, list) else names
     if not isinstance(names, dict) or not all(str(key).isdecimal() for key in names):
         raise FileError(config, "`names` must be a list of class names, or map each number to one")
-    return dict(
-        sorted((int(k), class_name(None if name in ("null", "~") else name, config)) for k, name in names.items())
-    )
+    return dict(sorted((int(key), class_name(name, config)) for key, name in names.items()))
 
 
 def _resolve(survey: Survey, written: str, bases: list[str]) -> str | None:
@@ -245,6 +246,8 @@ def _configs(survey: Survey, files: list[str]) -> dict[str, Settings]:
         if re.search(r"\b(names|nc)['\"]?\s*:", head(file)) or file in survey.given_labels:
             settings = read_yaml(Path(file))
             if isinstance(settings, dict) and ("names" in settings or settings.keys() >= {"nc", "train"}):
+                if (settings.get("train"), settings.get("val")) == YOLO_LISTS:  # they are only for Ultralytics
+                    settings = settings | {"train": "images", "val": None}
                 found[file] = settings
     return found
 

@@ -17,6 +17,7 @@ from transom.data.discover.survey import Survey, head
 from transom.data.labels.assemble import Entry, NamedObject, assemble, class_name, unused_shapes
 from transom.data.labels.class_lists import read_names
 from transom.data.labels.objects import Shape, ellipse, joined_object, outlined_object, pasted_object
+from transom.data.labels.seals import SEAL
 from transom.data.listing import folder_of
 from transom.data.media.images import decode
 from transom.files import read_json
@@ -55,6 +56,7 @@ def _read(survey: Survey, files: list[str]) -> DataSet:
         with parsing(file, "labelme"):
             size = int(document.get("imageHeight") or 0), int(document.get("imageWidth") or 0)
             sample = Sample(locator.partner(file, document.get("imagePath")), stated=size if all(size) else None)
+            sample.label_file, sample.entry_unit, sample.seal = file, "shape", document.get(SEAL)
             flags = [class_name(name, file) for name, on in (document.get("flags") or {}).items() if on]
             split = survey.split_of(file) or survey.split_of(sample.file)
             entries[file] = Entry(sample, split, flags, _objects(file, document["shapes"], size, unused))

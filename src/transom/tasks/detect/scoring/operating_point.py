@@ -10,7 +10,7 @@ from faster_coco_eval.core import mask as coco_mask
 from transom.data.dataset import Instance
 from transom.data.labels.objects import Shape, outline_of, to_rle
 from transom.tasks.answers.objects import Objects
-from transom.tasks.scoring.thresholds import THRESHOLDS, rates
+from transom.tasks.scoring.thresholds import THRESHOLDS, rates_by_threshold
 
 MATCH = 0.5
 
@@ -115,8 +115,5 @@ def by_threshold(images: Sequence[Judged]) -> dict[str, list[Any]]:
     """Precision, recall and F1 over all classes, at each of THRESHOLDS."""
     scores, owners = np.concatenate([each.found.scores for each in images]), np.concatenate([e.owners for e in images])
     objects = sum(not truth.crowd for each in images for truth in each.truths)
-    rows = []
-    for threshold in THRESHOLDS:
-        kept = owners[scores >= threshold]
-        rows.append(rates(int((kept >= 0).sum()), int((kept != IN_CROWD).sum()), objects))
-    return {"threshold": THRESHOLDS} | {key: [row[key] for row in rows] for key in rows[0]}
+    kept = (owners[scores >= threshold] for threshold in THRESHOLDS)
+    return rates_by_threshold([((each >= 0).sum(), (each != IN_CROWD).sum(), objects) for each in kept])
