@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import expit
 
 import transom
 from tests.helpers import class_folders, noise, save, snapshot
-from tests.scores.made_up import task_of
+from tests.scores.made_up import evaluator_of, rankings, task_of
 from transom.cli.verbs.evaluate import run as eval_command
+from transom.data.dataset import Sample
 from transom.tasks.classify.calibration import threshold_for_recall
 
 
@@ -37,6 +39,31 @@ def test_a_recall_holds_for_new_images(count, recall):
     draws = np.random.default_rng(0).random((2000, count))  # so a threshold misses its own value's share
     reached = np.mean([1 - threshold_for_recall(row, np.ones(count, bool), recall) for row in draws])
     assert recall <= reached <= recall + 1.5 / count
+
+
+@pytest.mark.parametrize(
+    "rare, mean, least_caught, most_flagged",
+    [(2, -3.5, 50, 17), (40, -3.5, 60, 17), (2, 4, 99, 3)],
+    ids=["rare and hard", "overlooked", "rare and easy"],
+)
+def test_training_moves_the_border_to_catch_a_rare_class(rare, mean, least_caught, most_flagged):
+    generator, evaluator, results = np.random.default_rng(0), evaluator_of("classify", 2), []
+    truths = np.repeat([0, 1], [20, rare])
+    for _ in range(60):
+        odds, unseen = generator.normal(np.where(truths, mean, -5)), generator.normal([[-5], [mean]], 1, (2, 200))
+        fitted, _ = evaluator.calibrated([Sample("", label) for label in truths.tolist()], rankings(expit(odds)))
+        stored = fitted.spec.calibration
+        threshold = stored.class_thresholds[1] if stored.class_thresholds else 0.5
+        results.append((expit(unseen / stored.temperature) >= threshold).mean(1))
+    flagged, caught = 100 * np.mean(results, 0)
+    assert caught >= least_caught and flagged <= most_flagged
+
+
+def test_two_even_classes_get_no_threshold():
+    truths = np.arange(60) % 2
+    found = rankings(expit(np.random.default_rng(0).normal(2.0 * truths - 1.3)))
+    fitted, _ = evaluator_of("classify", 2).calibrated([Sample("", label) for label in truths.tolist()], found)
+    assert not fitted.spec.calibration.class_thresholds
 
 
 @pytest.fixture

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from transom.tasks.parts import percent
 
 _TEMPERATURES = np.geomspace(1 / 16, 16, 161)
 _BINS = 10
+_RARE = 0.2  # of the images
+_MOST_FALSE_ALARMS = 0.15
 _LEAST_THRESHOLD = 1e-30  # since 0 stands for none
 
 
@@ -86,3 +89,21 @@ def threshold_for_recall(scores: np.ndarray, positive: np.ndarray, recall: float
     lowest_caught = own[np.clip(int((1 - recall) * (len(own) + 1) + 1e-9) - 1, 0, len(own) - 1)]
     below = scores[scores < lowest_caught].max(initial=0)
     return max(float(lowest_caught + below) / 2, _LEAST_THRESHOLD)
+
+
+def thresholds_of_two(odds: np.ndarray, truths: np.ndarray) -> list[float]:
+    """Each class's threshold, from the second's log odds (n,), or none where the likelier class may simply win.
+
+    A model knows its few images of a rare class by heart, and scores new ones far lower. So the border goes between
+    the two classes' scores on images that it has not seen.
+    """
+    for label, own_odds in enumerate((-odds, odds)):
+        own, others = own_odds[truths == label], np.sort(own_odds[truths != label])
+        if not (len(own) and (alarms := int(_MOST_FALSE_ALARMS * (len(others) + 1)))):
+            continue
+        is_overlooked = (own > 0).mean() < 0.5 and others[-alarms] < 0
+        if len(own) <= _RARE * len(truths) or is_overlooked:
+            gap = (own.mean() - others.mean()) * len(own) / (len(own) + 1)  # a few images may be the easy ones
+            if (border := max(others.mean() + gap / 2, others[-alarms])) < 0:
+                return [float(expit(border)) if each == label else 0.0 for each in range(2)]
+    return []

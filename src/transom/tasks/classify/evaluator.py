@@ -18,6 +18,12 @@ TOP = 5
 _MISTAKES_SHOWN = 24
 
 
+def _log_odds(rankings: Sequence[Ranking]) -> np.ndarray:
+    """Of the second of two classes. Confident scores all round to 1, but the other class's stay apart."""
+    logs = np.log(np.array([[each.score_of(0), each.score_of(1)] for each in rankings]).clip(min=1e-30))
+    return logs[:, 1] - logs[:, 0]
+
+
 class ClassEvaluator(Evaluator[Ranking, Ranking]):
     score_key = "balanced_top1"
     worst_title = "The most confident mistakes"
@@ -35,11 +41,13 @@ class ClassEvaluator(Evaluator[Ranking, Ranking]):
 
     def calibrated(self, samples: Sequence[Sample], measures: Sequence[Ranking]) -> tuple[Self, list[Ranking]]:
         scores, classes = np.array([each.scores for each in measures]), len(self.spec.classes)
-        right = self._truths(samples) == [each.labels[0] for each in measures]
-        factor = calibration.fit_temperature(scores, right, classes)
+        truths = self._truths(samples)
+        factor = calibration.fit_temperature(scores, truths == [each.labels[0] for each in measures], classes)
         rows = calibration.tempered(scores, classes, factor).tolist()
-        fitted = self._with_calibration(temperature=self.spec.calibration.temperature * factor)
-        return fitted, [Ranking(each.labels, row) for each, row in zip(measures, rows, strict=True)]
+        tempered = [Ranking(each.labels, row) for each, row in zip(measures, rows, strict=True)]
+        thresholds = calibration.thresholds_of_two(_log_odds(tempered), truths) if classes == 2 else []
+        temperature = self.spec.calibration.temperature * factor
+        return self._with_calibration(temperature=temperature, class_thresholds=thresholds), tempered
 
     def summarise(self, samples: Sequence[Sample], measures: Sequence[Ranking]) -> Scores:
         truths, (guesses, confidence) = self._truths(samples), self._answers(measures)
@@ -56,9 +64,8 @@ class ClassEvaluator(Evaluator[Ranking, Ranking]):
         rare_class: dict[str, Any] = {}
         if len(keys) == len(actual) == 2:
             rare = min(actual, key=lambda label: (actual[label], label))
-            own, other = (np.array([each.score_of(label) for each in measures]) for label in (rare, 1 - rare))
-            # Confident scores all round to 1, but the other class's stay apart.
-            metrics["auroc"] = float(auroc(np.ones((1, len(own))), own / other.clip(min=1e-45), truths == rare)[0])
+            metrics["auroc"] = float(auroc(np.ones((1, len(truths))), _log_odds(measures), truths == 1)[0])
+            own = np.array([each.score_of(rare) for each in measures])
             rare_class = {"name": keys[rare], "by_threshold": calibration.caught_by_threshold(own, truths == rare)}
         per_class = {
             keys[label]: {
