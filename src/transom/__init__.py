@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from transom.api.backbones import create_model, save_model
     from transom.api.bench import bench
     from transom.api.check import check
+    from transom.api.compare import compare
     from transom.api.evaluate import evaluate
     from transom.api.explain import explain
     from transom.api.export import export
@@ -30,6 +31,7 @@ __all__ = [
     "Result",
     "bench",
     "check",
+    "compare",
     "create_model",
     "demo",
     "embed",

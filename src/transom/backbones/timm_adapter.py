@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from transom.backbones.protocol import STRIDES, Backbone
 from transom.errors import InputError
+from transom.ops.attention import attention_backends
 from transom.ops.grad_cam import pooled_heat
 from transom.ops.tracing import any_size
 from transom.ops.windows import pad_to_multiple
@@ -58,12 +59,12 @@ class TimmBackbone(Backbone):
             raise InputError(f"{name} gives no maps at strides 4 to 32 for images of any size; choose another --model")
 
     def forward(self, images: Tensor) -> Tensor:
-        with any_size():
+        with any_size(), attention_backends(images):
             return self.model(images)
 
     def forward_stages(self, images: Tensor, count: int = 4) -> list[Tensor]:
         self._check_has_maps()
-        with any_size():
+        with any_size(), attention_backends(images):
             # Models round odd sizes differently, and padding leaves them none to round.
             x = pad_to_multiple(images.permute(0, 2, 3, 1), STRIDES[-1]).permute(0, 3, 1, 2)
             height, width = x.shape[2:]

@@ -10,7 +10,21 @@ from cyclopts import App, CycloptsError, Parameter
 
 import transom
 from transom.cli.startup import import_torch
-from transom.cli.verbs import bench, check, demo, embed, evaluate, explain, export, graft, info, predict, serve, train
+from transom.cli.verbs import (
+    bench,
+    check,
+    compare,
+    demo,
+    embed,
+    evaluate,
+    explain,
+    export,
+    graft,
+    info,
+    predict,
+    serve,
+    train,
+)
 from transom.errors import plain
 
 app = App(
@@ -19,7 +33,7 @@ app = App(
     version=transom.__version__,
     default_parameter=Parameter(negative=()),
 )
-_VERBS = (demo, predict, check, train, evaluate, export, serve, embed, explain, graft, info, bench)
+_VERBS = (demo, predict, check, train, evaluate, compare, export, serve, embed, explain, graft, info, bench)
 for order, verb in enumerate(_VERBS):
     app.command(verb.run, name="eval" if verb is evaluate else verb.__name__.rpartition(".")[2], sort_key=order)
 
