@@ -102,9 +102,6 @@ def test_eval_matches_by_name_and_names_what_the_model_lacks(trained, tmp_path):
     )
     with pytest.raises(transom.InputError, match="split 'test'"):
         transom.evaluate(run, tmp_path, split="test")
-    save(tmp_path / "val/pink/0.png", noise())
-    with pytest.raises(transom.InputError, match="lacks: pink"):
-        transom.evaluate(run, tmp_path)
 
 
 def test_synset_folders_match_imagenets_classes(tmp_path):

@@ -61,6 +61,14 @@ def test_a_legend_goes_below_or_keeps_the_size():
     )
 
 
+def test_names_are_shortened_only_while_they_stay_apart(written):
+    long = "a very long name of a part, which goes on and on until its size: M"
+    names = ["screw, M4", "screw, M6", "tabby, tabby cat", f"{long}4", f"{long}6"]
+    draw(GREY, Tags(list(range(5)), [0.5] * 5), names)
+    shown = [text.removeprefix("50.0% ") for text in written]
+    assert shown[:3] == ["screw, M4", "screw, M6", "tabby"] and len(set(shown)) == 5 and max(map(len, shown)) <= 40
+
+
 def test_a_system_font_supplies_the_glyphs_that_the_default_lacks(tmp_path, monkeypatch):
     """The font has one glyph, a solid square, for a character that is otherwise drawn as an empty frame."""
     pen, builder = TTGlyphPen(None), FontBuilder(1000)

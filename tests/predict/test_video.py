@@ -1,4 +1,6 @@
 import csv
+import errno
+import itertools
 import json
 import multiprocessing
 import socket
@@ -7,6 +9,7 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -17,6 +20,7 @@ from tests.helpers import save, write
 from tests.predict.scripted import painted, scripted
 from transom.cli import main
 from transom.data.media import video
+from transom.data.media.video import live
 
 pytestmark = pytest.mark.usefixtures("by_task_name")
 FRAMES = [painted(seed)[0] for seed in range(12)]
@@ -75,9 +79,12 @@ def test_no_frame_is_kept(task, tmp_path, monkeypatch, three_cores):
 
     class Watched:
         def __init__(self, stored):
-            self.width, self.height, self.to_ndarray = stored.width, stored.height, stored.to_ndarray
+            self.stored = stored
             alive.add(self)
             most.append(len(alive))
+
+        def __getattr__(self, name):
+            return getattr(self.stored, name)
 
     monkeypatch.setattr(
         video.Video, "_decoded", lambda self: (each._replace(stored=Watched(each.stored)) for each in decoded(self))
@@ -123,9 +130,11 @@ def test_nothing_but_the_named_file_is_opened(tmp_path):
             "hls.mp4": f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{address}\n#EXT-X-ENDLIST\n",
             "concat.mp4": "ffconcat version 1.0\nfile other.mov\n",
         }
-        for source in [address, *(write(tmp_path / name, text) for name, text in playlists.items())]:
+        for source in [Path(address), *(write(tmp_path / name, text) for name, text in playlists.items())]:
             (outcome,) = scripted("tag").stream(source)
             assert isinstance(outcome, transom.InputError)
+        with pytest.raises(transom.InputError):
+            next(iter(video.Video(address)))
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
@@ -135,7 +144,7 @@ def test_nothing_but_the_named_file_is_opened(tmp_path):
 def camera(monkeypatch):
     """FFmpeg's generated test picture, at 100 frames a second, in place of any device."""
     source = "testsrc=size=64x48:rate=100:duration=2"
-    monkeypatch.setattr(video, "_camera_device", lambda name: (source, "lavfi", {}))
+    monkeypatch.setattr(live, "_camera_device", lambda name: (source, "lavfi", {}))
 
 
 def test_a_camera_drops_the_frames_that_came_meanwhile(camera):
@@ -143,6 +152,40 @@ def test_a_camera_drops_the_frames_that_came_meanwhile(camera):
     first = next(results)
     time.sleep(0.1)
     assert (first.image, first.frame) == ("0", 0) and next(results).seconds >= 0.1
+
+
+def test_a_camera_with_no_frame_ready_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
+    """The driver answers EAGAIN before each frame, as macOS's does, and at the end always."""
+    path, real_open = film(tmp_path / "a.mov", ticks=range(0, 120, 10)), av.open
+
+    class Driver:
+        def __init__(self, *_):
+            self.real = real_open(str(path))
+            self.stream = self.real.streams.video[0]
+            self.packets = iter([each for each in self.real.demux(self.stream) if each.size])
+            self.container = self.streams = self
+            self.format = self.real.format
+
+        def __getattr__(self, name):
+            return getattr(self.stream, name)
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *_):
+            self.real.close()
+
+        def best(self, kind):
+            return self
+
+        def demux(self, stream):
+            yield from itertools.islice(self.packets, 1)
+            raise av.BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
+
+    monkeypatch.setattr(av, "open", Driver)
+    monkeypatch.setattr(live, "_PATIENCE", 0.3)
+    *results, error = scripted("tag").stream(0)
+    assert [each.frame for each in results] == list(range(12)) and "gave no frame" in str(error)
 
 
 def test_ctrl_c_ends_a_camera_and_finishes_its_video(camera, tmp_path, monkeypatch):
@@ -169,7 +212,7 @@ def test_each_system_gets_its_own_driver(platform, source, device, monkeypatch):
     def refuse(name, mode, driver, options):
         raise OSError(2, f"{(name, driver) == device}")
 
-    monkeypatch.setattr(video, "sys", type("System", (), {"platform": platform}))
+    monkeypatch.setattr(live, "sys", type("System", (), {"platform": platform}))
     monkeypatch.setattr(av, "open", refuse)
     (outcome,) = scripted("tag").stream(source)
     assert str(outcome) == f"{source}: is not a file, nor a camera that can be read (true)"

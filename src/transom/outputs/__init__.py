@@ -6,6 +6,7 @@ from transom.outputs.label_studio import LabelStudio
 from transom.outputs.labelme import Labelme
 from transom.outputs.overlay import Overlay
 from transom.outputs.table import Table
+from transom.outputs.tracks import Events, Mot
 from transom.outputs.yolo import Yolo
 
 WRITERS: dict[str, type[Writer]] = {
@@ -15,4 +16,6 @@ WRITERS: dict[str, type[Writer]] = {
     "yolo": Yolo,
     "labelme": Labelme,
     "label-studio": LabelStudio,
+    "mot": Mot,
+    "events": Events,
 }

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from transom.data.media.images import encoded
-from transom.outputs.base import Answer, Place, Writer
-from transom.outputs.folder import OutputFolder
+from transom.errors import FileError, InputError
+from transom.outputs.base import Answer, Place
+from transom.outputs.clips import OVERLAY, RECORDS, ClipWriter
 from transom.outputs.recording import Recording, video_frame
 
-_RECORD, _OVERLAY = "{}.prediction.json", "{}.overlay.jpg"
-_VIDEO_FILES = ("{}.prediction.jsonl", "{}.overlay.mp4")
+_RECORD, _PICTURE = "{}.prediction.json", "{}.overlay.jpg"
 _LONGEST_JPEG = 65500
 
 
@@ -21,15 +21,9 @@ def real_path(result: Answer) -> str | None:
     return str(Path(source.name).resolve()) if source.name and source.lasting else None
 
 
-class Overlay(Writer):
-    needs_images = False
-
-    def __init__(self, folder: OutputFolder, classes: Sequence[str]) -> None:
-        super().__init__(folder, classes)
-        self.open_files = ExitStack()
-
+class Overlay(ClipWriter):
     def patterns(self, result: Answer, converted: Any) -> Sequence[str]:
-        return () if result.source.moment else (_RECORD, _OVERLAY, "{}.mask.png")
+        return () if result.source.moment else (_RECORD, _PICTURE, "{}.mask.png")
 
     def convert(self, result: Answer) -> Any:
         picture = result.draw()
@@ -37,11 +31,11 @@ class Overlay(Writer):
             return result.with_masks(), video_frame(picture)
         picture.thumbnail((_LONGEST_JPEG, _LONGEST_JPEG))
         pngs = {key: (f"{{}}.{key}.png", encoded(each, "PNG")) for key, each in result.prediction.pictures().items()}
-        return pngs | {"overlay": (_OVERLAY, encoded(picture, "JPEG", quality=88))}
+        return pngs | {"overlay": (_PICTURE, encoded(picture, "JPEG", quality=88))}
 
     def write(self, result: Answer, converted: Any, place: Place) -> None:
         if result.source.moment:
-            self._write_frame(result, *converted)
+            super().write(result, converted, place)
             return
         for key, (pattern, content) in converted.items():
             self.folder.own.write(path := self.folder.path / pattern.format(place.name), content)
@@ -49,19 +43,23 @@ class Overlay(Writer):
         record = json.dumps(result.copy() | {"source": real_path(result)}, indent=2)
         self.folder.own.write(self.folder.path / _RECORD.format(place.name), f"{record}\n".encode())
 
-    def _write_frame(self, result: Answer, record: dict[str, Any], frame: Any) -> None:
-        if result["frame"] == 0:
-            self.close()
-            source = real_path(result)
-            name = self.folder.name_for(Path(source).stem if source else "camera", source, _VIDEO_FILES)
-            records, self.video = self.folder.paths(name, _VIDEO_FILES)
-            self.records = self.open_files.enter_context(self.folder.own.open(records))
-            file = self.open_files.enter_context(self.folder.own.open(self.video))
-            self.recording = Recording(file, frame, result.source.rate)
-            self.open_files.callback(self.recording.close)
-        result["overlay"] = str(self.video)
-        self.records.write(json.dumps(record).encode() + b"\n")
-        self.recording.add(frame, result["seconds"])
+    def begin(self, files: ExitStack, result: Answer, converted: Any) -> None:
+        self.records = self.open(files, RECORDS)
+        self.recording: Recording | None = None
+        try:
+            with ExitStack() as video:
+                self.recording = Recording(self.open(video, OVERLAY), converted[1], result.source.rate)
+                video.callback(self.recording.close)
+                files.push(video.pop_all())
+        except FileError:
+            raise
+        except InputError as error:
+            cause = f"{error}, so it gets no drawn video. Its other results are written; scale it down to see them"
+            self.refusals.append(FileError(result.source.name, cause))
 
-    def close(self) -> None:
-        self.open_files.close()
+    def add(self, result: Answer, converted: Any) -> None:
+        record, frame = converted
+        self.records.write(json.dumps(record).encode() + b"\n")
+        if self.recording:
+            self.recording.add(frame, result["seconds"])
+            result["overlay"] = str(self.folder.path / OVERLAY.format(self.name))

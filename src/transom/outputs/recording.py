@@ -6,7 +6,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from transom.data.media.video import CONVERTING_THREADS
+from transom.data.media.video.display import CONVERTING_THREADS
+from transom.errors import InputError
 
 _TICK = Fraction(1, 90_000)
 _BT601 = 6  # FFmpeg's number for the matrix with which it converts from RGB
@@ -28,6 +29,10 @@ class Recording:
         self.stream = self.container.add_stream("h264", rate, {"preset": "veryfast", "tune": "zerolatency"})
         context = self.stream.codec_context
         context.width, context.height, context.time_base, context.colorspace = first.width, first.height, _TICK, _BT601
+        try:
+            self.container.start_encoding()
+        except av.FFmpegError:
+            raise InputError(f"H.264 cannot hold frames of {first.width}x{first.height}") from None
 
     def add(self, frame: Any, seconds: float) -> None:
         self.last_tick = max(self.last_tick + 1, round(seconds / _TICK))

@@ -45,3 +45,13 @@ class LabelPlacer:
         self.hidden += covered[best]
         self.taken = np.vstack([self.taken, spots[best]])
         return spots[best].tolist()
+
+    def place_in_column(self, index: int, width: int, height: int) -> list[float]:
+        """The box of a label that must be shown: at its object's corner, or in the nearest free row above or below."""
+        rows = sorted(range(-len(self.taken) - 1, len(self.taken) + 2), key=abs)
+        corners = self.boxes[index, :2] + [(0, (row - 1) * (height + 1)) for row in rows]
+        inside = np.minimum(corners, self.size - (width, height)).clip(min=0)
+        spots = np.hstack([inside, inside + np.array([width, height])])
+        best = spots[_overlaps(spots, self.taken).sum(1).argmin()]
+        self.taken = np.vstack([self.taken, best])
+        return best.tolist()

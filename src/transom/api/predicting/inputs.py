@@ -1,12 +1,15 @@
 """What SOURCE means: images in any form, folders, videos and cameras, in any nesting."""
 
 import os
+import re
+import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
 from io import IOBase
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +20,9 @@ from torch import Tensor
 from transom.console import log
 from transom.data.listing import walk
 from transom.data.media.images import SUFFIXES, PixelSettings, image_from
-from transom.data.media.video import VIDEO_SUFFIXES, Video, is_camera, is_video
+from transom.data.media.video import VIDEO_SUFFIXES, Video, is_address, is_live, is_video, open_source
 from transom.errors import FileError, InputError
+from transom.outputs.clips import Clip
 
 _RECORDS = {".overlay.jpg": ".prediction.json", ".mask.png": ".prediction.json", ".overlay.mp4": ".prediction.jsonl"}
 
@@ -35,6 +39,8 @@ class Input:
     moment: dict[str, Any] = field(default_factory=dict)  # a frame's `frame` and `seconds`
     rate: Fraction | None = None  # its video's frames a second
     reread: Callable[[], Tensor] | None = None  # the same as `read`, but slow, and holding no pixels
+    clip: Clip | None = None  # its video, or its run of images from one folder
+    number: int = 0  # its place there, from 0
 
 
 def _never(folder: Path, file: str) -> bool:
@@ -48,13 +54,21 @@ def _is_drawn_result(file: str) -> bool:
     )
 
 
-def _in_folder(folder: str | Path, is_output: IsOutput) -> list[Any]:
+def _by_number(file: str) -> list[Any]:
+    """Sorts frame9 before frame10, and keeps each folder's files together."""
+    folder, name = os.path.split(file)
+    return [folder, *(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name)))]
+
+
+def _in_folder(folder: str | Path, is_output: IsOutput, as_frames: bool) -> list[Any]:
     """Its images, or else its videos. What `predict` wrote there is not input."""
     found = walk(folder, SUFFIXES | VIDEO_SUFFIXES)
     files = [file for file in found if not (_is_drawn_result(file) or is_output(Path(folder), file))]
     images = [file for file in files if not is_video(file)]
     if images and len(images) < len(files):
         log.warning("warning: %s: videos left out: %d; name them to read them", folder, len(files) - len(images))
+    if as_frames:
+        images.sort(key=_by_number)
     return images or files or [FileError(folder, "holds no images")]
 
 
@@ -64,13 +78,13 @@ def _is_one(value: Any) -> bool:
     return isinstance(value, str | bytes | bytearray | IOBase | Image.Image) or not isinstance(value, Iterable)
 
 
-def _flattened(images: Any, is_output: IsOutput) -> Iterator[Any]:
+def _flattened(images: Any, is_output: IsOutput, as_frames: bool = False) -> Iterator[Any]:
     """Open folders and lists. Any other iterable is left whole, to be read only as far as it is needed."""
     if isinstance(images, str | Path) and os.path.isdir(images):  # noqa: PTH112 - pathlib raises on overlong names
-        yield from _in_folder(images, is_output)
+        yield from _in_folder(images, is_output, as_frames)
     elif isinstance(images, list | tuple | set | np.ndarray | Tensor) and not _is_one(images):
         for each in images:
-            yield from _flattened(each, is_output)
+            yield from _flattened(each, is_output, as_frames)
     else:
         yield images
 
@@ -89,61 +103,102 @@ def _read_later(pixels: Callable[[], np.ndarray], settings: PixelSettings) -> Te
     return image_from(pixels(), settings)
 
 
-def _frames(source: str, settings: PixelSettings) -> Iterator[Input]:
+def _new_clip(name: str, stem: str, path: str | None) -> Clip:
+    return Clip(name, stem, os.path.realpath(path) if path else secrets.token_hex(16))
+
+
+def _frames(source: str, settings: PixelSettings, every: int) -> Iterator[Input]:
     try:
-        for frame in (video := Video(source)):
+        video, due = open_source(source), 0
+        clip = _new_clip(
+            video.name, Path(source).stem if video.lasting else "camera", source if video.lasting else None
+        )
+        for frame in video:
+            if frame.number < due:
+                continue
+            due = frame.number + every
             yield Input(
                 partial(_read_later, frame.pixels, settings),
-                source,
-                lasting=not video.live,
+                video.name,
+                lasting=video.lasting,
                 moment={"frame": frame.number, "seconds": frame.seconds},
                 rate=frame.rate,
                 reread=partial(_read_later, partial(video.pixels_at, frame.number), settings),
+                clip=clip,
+                number=frame.number,
             )
     except InputError as error:
         yield Input(partial(_raise, error))
 
 
-def _length(part: Any) -> int | None:
-    if isinstance(part, str | Path) and is_video(str(part)):
+def _is_video(part: Any) -> bool:
+    return isinstance(part, str | Path) and is_video(str(part))
+
+
+def _run_of(part: Any) -> object:
+    """Equal for neighbours that are frames of one clip: images from one folder, or from memory."""
+    if _is_video(part) or isinstance(part, InputError):
+        return object()
+    return os.path.dirname(part) if isinstance(part, str | Path) else None  # noqa: PTH120 - pathlib is slower
+
+
+def _length(run: list[Any]) -> int | None:
+    if _is_video(run[0]):
         with suppress(InputError):  # it is reported in its turn
-            return Video(str(part)).length()
-    return 1 if _is_one(part) else None
+            return None if is_live(str(run[0])) else Video(str(run[0])).length()
+    return len(run) if all(map(_is_one, run)) else None
 
 
 class Inputs:
-    """The images that `sources` hold, in order. `total` is their number, where that can be known without reading."""
+    """The images that `sources` hold, in order. `total` is their number, where that can be known without reading.
 
-    def __init__(self, *sources: Any, is_output: IsOutput = _never) -> None:
-        self._is_output = is_output
-        self._parts = list(_flattened([str(each) if type(each) is int else each for each in sources], is_output))
-        lengths = [_length(part) for part in self._parts]
-        self.total = None if None in lengths else sum(filter(None, lengths))
-        self.named = [str(part) for part in self._parts if isinstance(part, str | Path)]
-        self.may_hold_frames = self.total is None or any(map(is_video, self.named))
-        self.live = any(map(is_camera, self.named))
+    Only one in `every` is taken of each video's frames and of each folder's images. With that or `as_frames`, a
+    folder's images are in the order of the numbers in their names.
+    """
+
+    def __init__(self, *sources: Any, is_output: IsOutput = _never, every: int = 1, as_frames: bool = False) -> None:
+        if not isinstance(every, int | np.integer) or every < 1:
+            raise InputError(f"--every takes a whole number from 1 up, not {every}")
+        self.every = every
+        self._flattened = partial(_flattened, is_output=is_output, as_frames=as_frames or every > 1)
+        self._parts = list(self._flattened([str(each) if type(each) is int else each for each in sources]))
+        lengths = [_length(list(run)) for _, run in groupby(self._parts, _run_of)]
+        self.total = None if None in lengths else sum(-(-length // every) for length in filter(None, lengths))
+        names = [str(part) for part in self._parts if isinstance(part, str | Path)]
+        self.named = [name for name in names if not is_address(name)]
+        self.may_hold_frames = self.total is None or any(map(is_video, names))
+        self.live = any(map(is_live, names))
 
     def each(self, settings: PixelSettings) -> Iterator[Input]:
-        for part in self._parts:
-            yield from self._expand(part, settings, borrowed=False)
+        parts = (each for part in self._parts for each in self._opened(part, borrowed=False))
+        for folder, run in groupby(parts, lambda each: _run_of(each[0])):
+            if isinstance(folder, str):
+                clip = _new_clip(folder or ".", Path(folder).absolute().name or "images", folder or ".")
+            else:
+                clip = _new_clip("images", "images", None)
+            for number, (part, borrowed) in islice(enumerate(run), 0, None, self.every):
+                if isinstance(part, InputError):
+                    yield Input(partial(_raise, part))
+                elif _is_video(part):
+                    yield from _frames(str(part), settings, self.every)
+                else:
+                    image = _still(part, settings, borrowed)
+                    image.clip, image.number = clip, number
+                    yield image
 
-    def _expand(self, part: Any, settings: PixelSettings, borrowed: bool) -> Iterator[Input]:
+    def _opened(self, part: Any, borrowed: bool) -> Iterator[tuple[Any, bool]]:
         """A `borrowed` image comes from an iterator, which may overwrite it to make the next."""
-        if isinstance(part, InputError):
-            yield Input(partial(_raise, part))
-        elif isinstance(part, str | Path) and is_video(str(part)):
-            yield from _frames(str(part), settings)
-        elif isinstance(part, str | Path):
-            yield Input(partial(image_from, part, settings), str(part), lasting=True)
-        elif _is_one(part):
-            yield _in_memory(part, settings, borrowed)
-        else:
-            for each in part:
-                for inner in _flattened(each, self._is_output):
-                    yield from self._expand(inner, settings, borrowed=True)
+        if _is_one(part):
+            yield part, borrowed
+            return
+        for each in part:
+            for inner in self._flattened(each):
+                yield from self._opened(inner, borrowed=True)
 
 
-def _in_memory(image: Any, settings: PixelSettings, borrowed: bool) -> Input:
+def _still(image: Any, settings: PixelSettings, borrowed: bool) -> Input:
+    if isinstance(image, str | Path):
+        return Input(partial(image_from, image, settings), str(image), lasting=True)
     try:
         if isinstance(image, Image.Image):
             image.load()  # here, since two threads must not decode one open file

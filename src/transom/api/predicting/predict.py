@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Generator, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from transom.api.predicting.following import Following
 from transom.api.predicting.inputs import Inputs
 from transom.api.predicting.model import check_threshold, load
 from transom.api.predicting.outputs import OutputFiles
@@ -12,6 +14,7 @@ from transom.api.predicting.result import Result, Results, gather
 from transom.console import progress
 from transom.errors import InputError, check_choice
 from transom.outputs import WRITERS
+from transom.outputs.clips import ClipWriter
 from transom.outputs.folder import OutputFolder
 
 DEMO_PHOTO = Path(__file__).parents[2] / "assets" / "chelsea.png"
@@ -28,6 +31,12 @@ class Predicting:
         out: str | Path | None,
         format: str | Sequence[str] | None,
         threshold: float | None,
+        *,
+        track: bool = False,
+        line: Any = None,
+        zone: Any = None,
+        every: int = 1,
+        classes: str | Sequence[str] | None = None,
         **loading: Any,
     ) -> None:
         formats = [format] if isinstance(format, str) else list(format or ())
@@ -36,22 +45,33 @@ class Predicting:
         if formats and out is None:
             raise InputError("--format writes files, so give --out a folder for them")
         check_threshold(threshold)
+        self.following = Following.of(track or "mot" in formats, line, zone, classes)
+        if "events" in formats and not self.following.places:
+            raise InputError("--format events lists what is counted, so give --line or --zone")
+        formats = formats or ["overlay"]
+        if self.following.places:
+            formats.append("events")
         folder = None if out is None else OutputFolder(Path(out))
-        self.inputs = Inputs(*sources, is_output=folder.is_copy) if folder else Inputs(*sources)
+        listing = partial(Inputs, *sources, every=every, as_frames=self.following.track)
+        self.inputs = listing(is_output=folder.is_copy) if folder else listing()
         if self.inputs.total == 0:
             raise InputError("give at least one image, folder, video or camera")
         self.model, self.threshold, self.outputs = load(model, **loading), threshold, None
         if folder:
             folder.inputs = set(map(os.path.realpath, self.inputs.named))
-            self.outputs = OutputFiles(folder, formats or ["overlay"], self.model.classes)
+            self.outputs = OutputFiles(folder, formats, self.model.classes)
 
     def _outcomes(self) -> Iterator[Result | InputError]:
         if self.outputs is None:
-            yield from self.model.answers(self.inputs, self.threshold, lambda result: result)
+            yield from self.model.answers(self.inputs, self.threshold, lambda result: result, self.following)
             return
+        of_videos = [writer for writer in self.outputs.writers.values() if isinstance(writer, ClipWriter)]
         with self.outputs:
-            for outcome in self.model.answers(self.inputs, self.threshold, self.outputs.convert):
+            for outcome in self.model.answers(self.inputs, self.threshold, self.outputs.convert, self.following):
                 yield outcome if isinstance(outcome, InputError) else self.outputs.write(*outcome)
+                for writer in of_videos:
+                    while writer.refusals:
+                        yield writer.refusals.pop(0)
 
     def __iter__(self) -> Generator[Result | InputError, None, None]:
         if self.inputs.total == 1:
@@ -69,6 +89,11 @@ def predict(
     out: str | Path | None = None,
     format: str | Sequence[str] | None = None,
     threshold: float | None = None,
+    track: bool = False,
+    line: Any = None,
+    zone: Any = None,
+    every: int = 1,
+    classes: str | Sequence[str] | None = None,
     multi_scale: bool = False,
     flip: bool = False,
     device: str = "auto",
@@ -76,10 +101,12 @@ def predict(
 ) -> Results:
     """Run `model` on images, folders or videos.
 
-    With `out`, write the results in each `format`: csv, coco, yolo, labelme, label-studio, or the default, overlay.
+    With `out`, write the results in each `format`: csv, coco, yolo, labelme, label-studio, mot, or by default overlay.
+    `track`, `line`, `zone`, `every` and `classes` are as for `Model.stream`.
     """
     loading: dict[str, Any] = {"multi_scale": multi_scale, "flip": flip, "device": device, "precision": precision}
-    return gather(Predicting(model, images, out, format, threshold, **loading))
+    video: dict[str, Any] = {"track": track, "line": line, "zone": zone, "every": every, "classes": classes}
+    return gather(Predicting(model, images, out, format, threshold, **video, **loading))
 
 
 def demo(model: str | Path = "win_tiny") -> Result:

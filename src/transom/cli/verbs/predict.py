@@ -1,42 +1,16 @@
 import sys
-from collections import Counter
+import time
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import Annotated
+
+from cyclopts import Parameter
 
 import transom
-from transom.cli.output import Device, Json, ModelName, Precision, print_prediction, show, table
+from transom.cli.output import Device, Json, ModelName, Precision, print_prediction, show
+from transom.cli.summary import MOST_LISTED, Summary, TrackSummary
 from transom.errors import plain
 
-if TYPE_CHECKING:
-    from transom.api.predicting.result import Result
-
-_MOST_LISTED = 20
-
-
-class _Summary:
-    """How often each class was the answer."""
-
-    def __init__(self, classes: list[str]) -> None:
-        self.classes, self.results, self.unanswered = classes, 0, 0
-        self.images: Counter[int] = Counter()
-        self.answers: Counter[int] = Counter()
-
-    def add(self, result: "Result") -> None:
-        answers = result.prediction.answers()
-        self.results += 1
-        self.unanswered += not answers
-        self.images.update(set(answers))
-        self.answers.update(answers)
-
-    def print(self, out: str | None) -> None:
-        commonest = self.answers.most_common(_MOST_LISTED)
-        rows = [("class", "images", "objects"), *((self.classes[i], self.images[i], count) for i, count in commonest)]
-        if commonest:
-            table(row[: 2 if self.answers == self.images else 3] for row in rows)
-        if others := len(self.answers) - len(commonest):
-            print(f"and {others} more classes")
-        print(f"{self.results} images" + f", {self.unanswered} with no answer" * bool(self.unanswered))
-        print(f"results: {plain(out)}" if out else "For each image's result, add --json, or --out DIR --format csv.")
+_Coordinates = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)]
 
 
 def run(
@@ -46,6 +20,11 @@ def run(
     out: str | None = None,
     format: list[str] | None = None,
     threshold: float | None = None,
+    track: bool = False,
+    line: _Coordinates = None,
+    zone: _Coordinates = None,
+    every: int = 1,
+    classes: list[str] | None = None,
     multi_scale: bool = False,
     flip: bool = False,
     device: Device = "auto",
@@ -55,36 +34,60 @@ def run(
     """Run a model on images, a video or a camera.
 
     Args:
-        images: Image files, folders of them, videos, or a camera's number, such as 0.
+        images: Image files, folders of them, videos, a camera's number such as 0, or an rtsp:// or http:// address.
         out: A folder for the results.
-        format: What goes there: csv, coco, yolo, labelme, label-studio, or the default, overlay, which is each
-            result as JSON and as a picture or video. May be repeated.
+        format: What goes there: csv, coco, yolo, labelme, label-studio, mot, or the default, overlay, which is
+            each result as JSON and as a picture or video. May be repeated.
         threshold: The least score of an answer; below it, a classifier is unsure. The default is the model's own.
+        track: Give each object an id that lasts from frame to frame.
+        line: X0,Y0,X1,Y1 in pixels: track, and count the objects that cross this line. May be repeated.
+        zone: X,Y,X,Y,X,Y... in pixels: track, and count and time the objects in this polygon. May be repeated.
+        every: Take only one frame in so many.
+        classes: A,B: report only the objects of these classes.
         multi_scale: For a segmenter, average six scales from 0.5 to 1.75.
         flip: For a segmenter, average with the mirrored image.
     """
     from transom.api.predicting.predict import Predicting
 
     job = Predicting(
-        model, images, out, format, threshold, multi_scale=multi_scale, flip=flip, device=device, precision=precision
+        model,
+        images,
+        out,
+        format,
+        threshold,
+        track=track,
+        line=line,
+        zone=zone,
+        every=every,
+        classes=classes,
+        multi_scale=multi_scale,
+        flip=flip,
+        device=device,
+        precision=precision,
     )
-    total, live = job.inputs.total, job.inputs.live
-    listed = json or live or (total is not None and total <= _MOST_LISTED)
-    summary, unread = _Summary(job.model.classes), 0
+    total, live, tracked = job.inputs.total, job.inputs.live, job.following.track
+    listed = json or live or (total is not None and total <= MOST_LISTED)
+    summary = TrackSummary(job.model.classes) if tracked else Summary(job.model.classes)
+    unread, frames, started = 0, 0, time.perf_counter()
     try:
         with closing(iter(job)) as outcomes:
             for outcome in outcomes:
                 if isinstance(outcome, transom.InputError):
                     print(f"error: {plain(outcome)}", file=sys.stderr)
                     unread += 1
-                elif listed:
+                    continue
+                frames += "frame" in outcome
+                summary.add(outcome)
+                if listed:
                     show(outcome, json, print_prediction)
-                else:
-                    summary.add(outcome)
     except KeyboardInterrupt:
         if not live:  # it is how a camera ends
             raise
-    if summary.results:
-        summary.print(out)
+    rate = summary.results / (time.perf_counter() - started)
+    if summary.results and not json and (tracked or not listed):
+        summary.print()
+        print(f"results: {plain(out)}" if out else "For each image's result, add --json, or --out DIR --format csv.")
+    if frames or summary.results > MOST_LISTED:
+        print(f"{rate:.1f} {'frames' if frames else 'images'} a second", file=sys.stderr)
     if unread:
         sys.exit(2)

@@ -17,9 +17,13 @@ _CORNERS = ("x0", "y0", "x1", "y1")
 
 
 class FoundObject(ScoredClass):
-    """`box` is x0, y0, x1, y1 in the upright image's pixels. `mask` is COCO's compressed run-length encoding."""
+    """`box` is x0, y0, x1, y1 in the upright image's pixels. `mask` is COCO's compressed run-length encoding.
+
+    `id` is its track's, where objects are tracked.
+    """
 
     box: list[float]
+    id: NotRequired[int]
     mask: NotRequired[Rle]
 
 
@@ -105,6 +109,8 @@ class Objects(Prediction):
 
 def _described(each: Instance, classes: Classes) -> FoundObject:
     found = FoundObject(label=classes[each.label], index=each.label, score=each.score or 0.0, box=list(each.box))
+    if each.id is not None:
+        found["id"] = each.id
     if each.outline:
         found["mask"] = each.outline
     return found
