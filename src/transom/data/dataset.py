@@ -140,6 +140,8 @@ class DataSet:
     read: dict[str, str] = field(default_factory=dict)  # where the images and the labels lie, for people
     unused: list[str] = field(default_factory=list)  # files and folders that look like data, but were not read
     left_out: dict[str, int] = field(default_factory=dict)  # how many images are not scored, by the reason
+    seen: dict[str, Any] = field(default_factory=dict)  # what a model that trains on it must remember: `ModelSpec.seen`
+    without_val: list[Sample] = field(default_factory=list)  # of several data sets, the images of those with no val
 
     def samples(self) -> Iterator[Sample]:
         return (sample for samples in self.splits.values() for sample in samples)

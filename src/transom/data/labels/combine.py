@@ -120,6 +120,9 @@ def combine(parts: Sequence[DataSet], wanted: LabelKind | None = None) -> DataSe
     data.mask_codes = {label: label for label in range(len(data.classes)) if parts[0].mask_codes}
     data.split_source = _joined([part.split_source for part in parts]) or None
     _add_samples(data, parts)
+    unsplit = (part.without_val if "val" in part.splits else part.splits.get("train", []) for part in parts)
+    without_val = {id(sample) for samples in unsplit for sample in samples}
+    data.without_val = [sample for sample in data.splits.get("train", ()) if id(sample) in without_val]
     for split in data.splits:  # a file's own ids mean something only beside the others of that file
         owners = [part for part in parts if split in part.splits]
         if len(owners) == 1 and split in owners[0].category_ids:
