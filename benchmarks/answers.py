@@ -1,11 +1,12 @@
 """How good the answers are: thresholds, calibration, label mistakes, Grad-CAM and tags.
 
-DATA holds cells, pedestrians, clothing, trash and coco-sample, as docs/figures.md describes them. A set's model is
-RUNS/NAME, which is trained with the default recipe if it is not there.
+DATA holds cells, pedestrians, clothing, trash and coco-sample, as docs/figures.md describes them. Each set's model is
+trained afresh with the default recipe, unless `--model NAME=MODEL` gives one.
 """
 
 import argparse
 import json
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,9 +20,9 @@ from sklearn.multiclass import OneVsRestClassifier
 import transom
 from benchmarks.common import Targets
 from transom.api.explain import grad_cam
-from transom.data.loading import load_for_scoring, load_for_training
+from transom.api.unseen import data_to_score
+from transom.data.loading import load_for_training
 from transom.engine.evaluation import measure_samples
-from transom.registry import listed
 from transom.report.evaluation import by_doubt
 from transom.tasks.parts import ClassMapping
 
@@ -31,12 +32,11 @@ DETECTION_SETS = ("cells", "pedestrians")
 
 def validation(arguments, name):
     """A set's model, its validation samples and their evaluator."""
-    if not (run := arguments.runs / name).exists():
-        transom.train(arguments.data / name, run)
-    model = transom.load(run)
-    data, split = load_for_scoring(
-        arguments.data / name, listed(model.task.name).labels, "val", model.task.spec.held_out
-    )
+    if name not in arguments.models:
+        arguments.models[name] = arguments.runs / name
+        transom.train(arguments.data / name, arguments.models[name])
+    model = transom.load(arguments.models[name])
+    data, split = data_to_score(arguments.data / name, [model.task.spec])
     return model, data.splits[split], model.task.evaluator(ClassMapping.of(data, split, model.task.spec))
 
 
@@ -89,7 +89,7 @@ def label_mistakes(targets, arguments):
             noisy[index] = replace(
                 samples[index], label=(samples[index].label + generator.integers(1, classes)) % classes
             )
-        ranking = by_doubt([evaluator.review(sample, each) for sample, each in zip(noisy, measures, strict=True)])
+        ranking = by_doubt(evaluator.reviews(noisy, measures)[0])
         shares.append(100 * np.isin(changed, ranking[: len(samples) // 10]).mean())
     print(f"trash: at worst {min(shares):.0f}%")
     targets.check("trash, % of changed labels in the first tenth of the ranking", np.mean(shares), ">=", 70)
@@ -104,7 +104,7 @@ def heat(targets, arguments):
                 inside = np.zeros(sample.shape, bool)
                 for x0, y0, x1, y1 in (map(round, each.box) for each in sample.objects if each.label == label):
                     inside[y0:y1, x0:x1] = True
-                _, coarse = grad_cam(model, sample.file, evaluator.mapping.classes[label])
+                coarse = grad_cam(model, sample.file, evaluator.mapping.classes[label]).heat
                 fine = np.asarray(Image.fromarray(coarse).resize(sample.shape[::-1], Image.Resampling.BILINEAR))
                 shares[evaluator.mapping.classes[label]].append((fine[inside].sum() / (fine.sum() or 1), inside.mean()))
         for label, pairs in shares.items():
@@ -136,8 +136,7 @@ def tags(targets, arguments):
     path, run = arguments.data / "coco-sample", arguments.runs / "coco-tags"
     if arguments.tag_images:
         source, path = path, arguments.runs / f"coco-{arguments.tag_images}"
-        if not path.exists():
-            _coco_subset(source, path, arguments.tag_images)
+        _coco_subset(source, path, arguments.tag_images)
     ours = transom.train(path, run, task="tag", epochs=arguments.tag_epochs)["map"]
     model, data = transom.load(run), load_for_training(path, "tags")
     train, val = data.splits["train"], data.splits["val"]
@@ -165,11 +164,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--runs", type=Path, default=Path("runs/answers"))
+    parser.add_argument("--model", action="append", default=[], metavar="NAME=MODEL", help="score this model on a set")
     parser.add_argument("--heat-images", type=int, help="the default is all validation images")
     parser.add_argument("--tag-images", type=int, help="the default is all training images")
     parser.add_argument("--tag-epochs", type=int, help="the default is the recipe's")
     arguments = parser.parse_args()
-    with Targets() as targets:
+    arguments.models = dict(pair.split("=", 1) for pair in arguments.model)
+    with Targets() as targets, tempfile.TemporaryDirectory() as runs:
+        arguments.runs = Path(runs)
         for name in arguments.only:
             parts[name](targets, arguments)

@@ -1,6 +1,6 @@
 """A rare class, under default settings: `tiles` as good and bad, with five bad images to train on.
 
-Each seed draws its five from the defective images. The others, and the good test images, are seen only by the final score.
+Each seed draws its five from the defective images. Only the final score sees the others, and the good test images.
 """
 
 import argparse

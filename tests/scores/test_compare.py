@@ -24,7 +24,7 @@ def test_a_real_difference_is_told_from_none(trained, tmp_path, capsys):
         assert (row["score"], row["interval"]) == (alone["balanced_top1"], alone["interval"])
     assert worse["difference"] == pytest.approx(-200 / 3) and worse["difference_interval"][1] < 0
     assert "is worse than" in worse["verdict"] and "no better than always answering" in worse["warnings"][0]
-    assert same["difference_interval"][0] < same["difference"] == 0 and "no real difference" in same["verdict"]
+    assert same["difference_interval"][0] < same["difference"] == 0 and "may be chance" in same["verdict"]
     assert first["megabytes"] == (run / "model/model.safetensors").stat().st_size / 1e6 and first["ms"] > 0
     page = (tmp_path / "out/report.html").read_text("utf-8")
     assert "red, taken for blue" in page and "val/green" not in page and "<b>swapped" not in page

@@ -64,7 +64,7 @@ def _verdict(name: str, first: str, difference: float, interval: Sequence[float]
         size = f"by {abs(difference):.1f} points ({sizes[0]:.1f} to {sizes[1]:.1f})"
         return f"{name} is {'better' if low > 0 else 'worse'} than {first}, {size}. The difference is real."
     reach = f"it may be from {-low or 0:.1f} points worse to {high:.1f} better"
-    return f"These images show no real difference between {name} and {first}: {reach}."
+    return f"These images cannot tell {name} from {first}: {reach}. Any difference may be chance."
 
 
 def _rows(scored: Sequence[Scored], samples: Sequence[Sample]) -> list[dict[str, Any]]:

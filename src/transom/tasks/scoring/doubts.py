@@ -36,7 +36,9 @@ class Review(NamedTuple):
         return "; ".join(self.reasons)
 
     def without(self, classes: Collection[int]) -> "Review":
-        return Review(self.row, [each for each in self.doubts if each.label not in classes])
+        """Doubts of `classes` lose their reasons, and half of their weight in the order of the images."""
+        doubts = [Doubt(each.weight / 2, "") if each.label in classes else each for each in self.doubts]
+        return Review(self.row, doubts)
 
 
 def unlearnt_classes(labels: Iterable[int], reviews: Sequence[Review]) -> set[int]:

@@ -40,6 +40,10 @@ class BoxEvaluator(Evaluator[Objects, Objects]):
         threshold = best_threshold(operating_point.by_threshold(self._judged_at_any_score(samples, measures))["f1"])
         return self._with_calibration(threshold=threshold), measures
 
+    def _mistakes(self, sample: Sample, judged: Judged) -> int:
+        counts = judged.counts()
+        return counts["missed"] + counts["false_alarms"]
+
     def summarise(self, samples: Sequence[Sample], measures: Sequence[Objects]) -> Scores:
         keys, threshold = class_keys(self.spec.classes), cast(float, self.predictor.threshold)
         at_any_score = self._judged_at_any_score(samples, measures)
@@ -54,8 +58,7 @@ class BoxEvaluator(Evaluator[Objects, Objects]):
         counts = np.zeros((3, len(keys) + 1), int)  # by class: found, reported, and objects
         for (truth, guess), count in pairs.items():
             counts[[0, 1, 2], [truth, guess, truth]] += count * (truth == guess), count, count
-        tallies = [each.counts() for each in judged]
-        mistakes = Counter({index: each["missed"] + each["false_alarms"] for index, each in enumerate(tallies)})
+        mistakes = Counter(dict(enumerate(map(self._mistakes, samples, judged))))
         commonest = [label for label in np.argsort(-counts[2, :-1], kind="stable") if counts[2, label]]
         return Scores(
             {key: value for kind, table in tables.items() for key, value in metric.summary(table, kind).items()}
@@ -107,6 +110,9 @@ class BoxEvaluator(Evaluator[Objects, Objects]):
 class OutlineEvaluator(BoxEvaluator):
     score_key = "mask_ap"
     kinds = ("box_ap", "mask_ap")
+
+    def _mistakes(self, sample: Sample, judged: Judged) -> int:
+        return super()._mistakes(sample, judged) + len(mask_doubts(sample, judged, self.spec.classes))
 
     def _overlaps(self, sample: Sample, found: Objects, truths: Sequence[Instance]) -> np.ndarray:
         return mask_overlaps(found, truths, sample.shape)
