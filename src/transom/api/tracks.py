@@ -18,8 +18,12 @@ from transom.errors import FileError, InputError
 _PEOPLE = ("person", "pedestrian", "people")
 
 
-def names_a_video(data: object) -> bool:
-    return isinstance(data, str | Path) and (is_address(str(data)) or is_video_file(str(data)))
+def only_video(data: str | Path | Sequence[str | Path]) -> str | None:
+    """The video, where DATA is one and nothing else."""
+    names = [str(each) for each in ([data] if isinstance(data, str | Path) else data)]
+    for name in filter(is_address, names):
+        raise FileError(without_secrets(name), "is an address, and only files can be scored")
+    return names[0] if len(names) == 1 and is_video_file(names[0]) else None
 
 
 def _labels_file(video: Path, labels: str | Path | None) -> Path:
@@ -74,10 +78,13 @@ def _found(model: Model, video: str, last: int) -> Iterator[list[Instance]]:
                 return
 
 
-def evaluate_tracks(model: Model, video: str | Path, labels: str | Path | None) -> dict[str, Any]:
-    """Track the objects of `video`, and score its labelled frames against the MOT file `labels`."""
-    if is_address(str(video)):
-        raise FileError(without_secrets(str(video)), "only a file can be scored")
+def evaluate_tracks(model: Model, video: str | Path, labels: str | Path | None, **unfit: Any) -> dict[str, Any]:
+    """Track the objects of `video`, and score its labelled frames against the MOT file `labels`.
+
+    `unfit` holds the options of `eval` that are only for images.
+    """
+    if given := [f"--{name}" for name, value in unfit.items() if value is not None]:
+        raise FileError(video, f"its tracks are scored without {', '.join(given)}. To score its boxes, give its folder")
     Following.of(True, None, None, None)  # names a missing extra before any work
     from transom.tracking.metrics import score_tracks
 
