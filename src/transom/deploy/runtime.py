@@ -41,14 +41,10 @@ def open_session(content: bytes, device: str = "cpu") -> onnxruntime.InferenceSe
     return session
 
 
-def run_named(session: onnxruntime.InferenceSession, inputs: dict[str, Tensor]) -> Outputs:
-    names = [output.name for output in session.get_outputs()]
-    arrays = session.run(names, {name: x.contiguous().numpy() for name, x in inputs.items()})
-    return {name.removeprefix(NETWORK): torch.from_numpy(array) for name, array in zip(names, arrays, strict=True)}
-
-
 def run_session(session: onnxruntime.InferenceSession, tensor: Tensor) -> Outputs:
-    return run_named(session, {session.get_inputs()[0].name: tensor})
+    names = [output.name for output in session.get_outputs()]
+    arrays = session.run(names, {session.get_inputs()[0].name: tensor.contiguous().numpy()})
+    return {name.removeprefix(NETWORK): torch.from_numpy(array) for name, array in zip(names, arrays, strict=True)}
 
 
 def runner_of(session: onnxruntime.InferenceSession, int8: bool = False) -> Runner:
@@ -65,13 +61,16 @@ def runner_of(session: onnxruntime.InferenceSession, int8: bool = False) -> Runn
 
 
 def _network_inside(path: Path) -> bytes:
-    """An end-to-end file's network. Around it, `predict` does its own steps, with tiles and any threshold."""
+    """An end-to-end file's network. Around it, `predict` does its own steps, with any threshold."""
     import onnx
     from onnx.utils import Extractor
 
     model = onnx.load(path, load_external_data=False)
-    ends = [value.name for value in model.graph.value_info if value.name.startswith(NETWORK)]
+    loops = [each.g for node in model.graph.node for each in node.attribute if each.name == "body"]
+    graph = next(each for each in (model.graph, *loops) if NETWORK + INPUT in {value.name for value in each.value_info})
+    ends = [value.name for value in graph.value_info if value.name.startswith(NETWORK)]
     ends.remove(NETWORK + INPUT)
+    model = onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
     return Extractor(model).extract_model([NETWORK + INPUT], sorted(ends)).SerializeToString()
 
 

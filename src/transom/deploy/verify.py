@@ -1,6 +1,7 @@
 """Comparing an exported graph with the code that it came from. It runs on the CPU: TF32 alone would differ more."""
 
 import copy
+import math
 from collections.abc import Iterator
 
 import onnx
@@ -9,13 +10,19 @@ from onnx import numpy_helper
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from transom.deploy.end_to_end import Ends
-from transom.deploy.runtime import INPUT, NETWORK, PICTURE, open_session, run_named, run_session
-from transom.tasks.parts import Outputs, Runner
+from transom.data.media.images import image_from
+from transom.deploy.end_to_end import PIXELS, Ends
+from transom.deploy.graph import any_size_graph
+from transom.deploy.picture import trial_picture
+from transom.deploy.runtime import open_session, run_session, runner_of
+from transom.models.spec import Preprocessing
+from transom.tasks.parts import Runner
 from transom.tasks.pixels import Shape, normalise, resize
+from transom.tasks.scale import working_shape
 from transom.tasks.task import Task
 
 CHECKED_SIZES = ((33, 47), (225, 223), (448, 448), (96, 513))
+_TILES_DOWN, _TILES_ACROSS, _MOST_PIXELS = 1.1, (2.1, 2.3), 16_000_000  # of the largest trial picture
 TOLERANCE = 1e-3
 _GREY_LEVELS = 3  # by which two runtimes' resizing may differ
 LEAST_AGREEMENT = 99.5
@@ -69,29 +76,42 @@ def compare_prompted(task: Task, network: nn.Module, model: onnx.ModelProto, pho
 def _agreement(ours: Tensor, theirs: Tensor, tolerance: float) -> float:
     if ours.shape != theirs.shape:
         return 0.0
-    return 100 * float(((ours.float() - theirs.float()).abs() <= tolerance).float().mean()) if ours.numel() else 100.0
+    same = (ours - theirs).abs() <= tolerance if ours.is_floating_point() else ours == theirs
+    return 100 * int(same.count_nonzero()) / ours.numel() if ours.numel() else 100.0
 
 
-def _answer_agreements(task: Task, ours: Outputs, theirs: Outputs) -> list[float]:
-    return [_agreement(ours[name], theirs[name], 10 * TOLERANCE) for name in task.export.answer_axes]
+def trial_shapes(preprocessing: Preprocessing) -> list[Shape]:
+    """Of the pictures that an end-to-end file is tried on. Where the model has tiles, the last takes several."""
+    if not preprocessing.tile:
+        return list(CHECKED_SIZES)
+    scale, shapes = 1 if preprocessing.size else preprocessing.scale, []
+    for across in _TILES_ACROSS:
+        width = math.ceil(across * preprocessing.tile / scale)
+        height = preprocessing.size or math.ceil(_TILES_DOWN * preprocessing.tile / scale)
+        shapes.append((min(height, math.ceil(_MOST_PIXELS / width)), width))
+    # One of these may have the shape of the training frames, and be shrunk to their size.
+    return [*CHECKED_SIZES, max(shapes, key=lambda shape: working_shape(shape, preprocessing)[0])]
 
 
 @torch.no_grad()
-def compare_ends(task: Task, ends: Ends, network: Runner, joined: onnx.ModelProto, photo: Tensor) -> float:
-    """The least percentage of values in which the first or the last steps agree with the task's own."""
-    before, after, whole = (open_session(each.SerializeToString()) for each in (*ends, joined))
-    preprocessing, agreements = task.spec.preprocessing, []
-    for size in CHECKED_SIZES:
-        image = resize(photo, size, preprocessing)
-        picture = image.permute(1, 2, 0)
-        images = run_session(before, picture)[INPUT]
-        agreements.append(
-            _agreement(task.predictor.network_input(image), images[0], _GREY_LEVELS / 255 / min(preprocessing.std))
-        )
-        agreements += _answer_agreements(
-            task, task.export.final_outputs(network(images), size), run_session(whole, picture)
-        )
-        if made_up := task.export.made_up_outputs(size):
-            theirs = run_named(after, {PICTURE: picture} | {NETWORK + name: x for name, x in made_up.items()})
-            agreements += _answer_agreements(task, task.export.final_outputs(made_up, size), theirs)
+def compare_ends(task: Task, ends: Ends, network: onnx.ModelProto, run: Runner, photo: Tensor) -> float:
+    """The least percentage of values in which the first steps, or all the later ones, agree with `predict`'s.
+
+    Runtimes round differently as they resize, so `predict`'s later steps start from the graph's own pixels.
+    """
+    preprocessing, first = task.spec.preprocessing, open_session(ends.first.SerializeToString())
+    networks = [(network, run)]
+    if stand_in := task.export.stand_in():
+        made_up = any_size_graph(task, stand_in)
+        networks.append((made_up, runner_of(open_session(made_up.SerializeToString()))))
+    wholes = [(open_session(ends.around(each).SerializeToString()), runner) for each, runner in networks]
+    agreements = []
+    for shape in trial_shapes(preprocessing):
+        picture = trial_picture(resize(photo, shape, preprocessing), preprocessing)
+        pixels = run_session(first, picture)[PIXELS][0]
+        expected = task.predictor.network_input(image_from(picture.numpy(), preprocessing))
+        agreements.append(_agreement(expected, pixels, _GREY_LEVELS / 255 / min(preprocessing.std)))
+        for whole, runner in wholes:
+            ours, theirs = task.export.predicted(runner, pixels, shape), run_session(whole, picture)
+            agreements += [_agreement(ours[name], theirs[name], 10 * TOLERANCE) for name in task.export.answer_axes]
     return min(agreements)

@@ -103,16 +103,13 @@ def pad_to_multiple(x: Tensor, step: int) -> Tensor:
     return x if is_fixed(below) and is_fixed(right) and below == right == 0 else F.pad(x, (0, 0, 0, right, 0, below))
 
 
-def _in_squares(x: Tensor, side: int) -> Tensor:
-    """(B, H, W, C) -> (B, rows, side, columns, side, C), zero in the padding."""
-    rows, columns = (_ceil_div(size, side) for size in x.shape[1:3])
-    return pad_to_multiple(x, side).unflatten(2, (columns, side)).unflatten(1, (rows, side))
-
-
 @leaf
 def join_neighbours(x: Tensor, side: int) -> Tensor:
     """Each square of tokens as one, column by column: (B, H, W, C) -> (B, H', W', side * side * C)."""
-    return _in_squares(x, side).permute(0, 1, 3, 4, 2, 5).flatten(3)
+    rows, columns = (_ceil_div(size, side) for size in x.shape[1:3])
+    # The images' rows share an axis, since Core ML takes no more than five.
+    strips = packed(pad_to_multiple(x, side)).unflatten(1, (rows, side)).flatten(0, 1)
+    return strips.unflatten(2, (columns, side)).permute(0, 2, 3, 1, 4).flatten(2).unflatten(0, (x.shape[0], rows))
 
 
 @leaf
@@ -142,8 +139,11 @@ def real_tokens(x: Tensor, windows: Windows) -> Tensor:
 @leaf
 def window_mean(x: Tensor, windows: Windows) -> Tensor:
     """Each unshifted window's mean, in at least float32: (B, H, W, C) -> (B, rows, columns, C)."""
-    sums = _in_squares(x, windows.size).sum(2, dtype=torch.promote_types(x.dtype, torch.float32)).sum(3)
-    return sums / real_tokens(x, windows)
+    (rows, columns), size = map(windows.count, x.shape[1:3]), windows.size
+    strips = (
+        pad_to_multiple(x, size).unflatten(1, (rows, size)).sum(2, dtype=torch.promote_types(x.dtype, torch.float32))
+    )
+    return strips.unflatten(2, (columns, size)).sum(3) / real_tokens(x, windows)
 
 
 def expand_table(table: Tensor, windows: Windows) -> Tensor:

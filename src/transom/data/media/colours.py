@@ -8,7 +8,7 @@ from PIL import Image, ImageCms
 
 FULL_RANGE = 65535
 Levels = tuple[float, float]  # the values that become 0 and 1
-_BIT_DEPTHS = [(0, 2**bits - 1) for bits in range(8, 17)]
+BIT_DEPTHS = [(0, 2**bits - 1) for bits in range(8, 17)]
 
 
 def opaque(dtype: np.dtype) -> int:
@@ -85,7 +85,7 @@ def levels_for(lowest: float, highest: float, floats: bool) -> Levels:
 def to_unit_range(pixels: np.ndarray, levels: Levels) -> np.ndarray:
     """Deep pixels as float32 from 0 to 1. Values that are not numbers are black."""
     floats = pixels.dtype.kind == "f"
-    if pixels.dtype != np.uint16 and levels in _BIT_DEPTHS:
+    if pixels.dtype != np.uint16 and levels in BIT_DEPTHS:
         # The levels are only a bit depth, which says nothing of floats or of values beyond 16 bits.
         own = value_range(pixels)
         if floats and is_unit_range(*own):

@@ -6,6 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from transom.ops.tracing import at_least, packed
+from transom.tasks.parts import Outputs
+from transom.tasks.parts.tiles import Tiles, ceil_div
+from transom.tasks.pixels import Shape
+from transom.tasks.scale import sides_of
 from transom.tasks.segment.upernet import STRIDE
 
 Logits = Callable[[Tensor], Tensor]  # pixels (3, H, W) -> logits (classes, H / 4, W / 4)
@@ -14,24 +19,55 @@ _ALIGN = 32 // STRIDE  # tiles start on the coarsest map's grid
 _BAND = 1 << 21  # logits in a band of output rows
 
 
-def tile_spans(cells: int, tile: int) -> list[tuple[int, int]]:
-    """Equal spans of about `tile` cells that cover `cells`, each overlapping the next by an eighth of a tile."""
-    if cells <= tile:
-        return [(0, cells)]
-    overlap = max(1, tile // 8)
-    count = -(-(cells - overlap) // (tile - overlap))
-    starts = sorted({round(index * (cells - overlap) / count / _ALIGN) * _ALIGN for index in range(count)})
-    return list(zip(starts, [*(min(cells, start + overlap) for start in starts[1:]), cells], strict=True))
+def _cells_over(pixels: Tensor) -> Tensor:
+    return ceil_div(pixels, STRIDE)
 
 
-def _blend_weights(spans: list[tuple[int, int]], cells: int) -> list[Tensor]:
-    """For each span, weights that fade across its overlaps. They sum to 1 at every cell."""
-    ramps, total = [], torch.zeros(cells)
-    for start, end in spans:
-        place = torch.arange(start, end) + 0.5
-        ramps.append(torch.minimum(place - start, end - place))
-        total[start:end] += ramps[-1]
-    return [ramp / total[start:end] for ramp, (start, end) in zip(ramps, spans, strict=True)]
+class LogitTiles(Tiles):
+    """Tiles of about `tile` pixels, each overlapping the next by an eighth of that. Logits are blended there."""
+
+    def __init__(self, tile: int) -> None:
+        self.tile = max(tile // STRIDE, 2 * _ALIGN)  # in cells, as is the overlap
+        self.overlap = self.tile // 8
+
+    def counts(self, sides: Tensor) -> Tensor:
+        return ceil_div(_cells_over(sides) - self.overlap, self.tile - self.overlap).clamp(min=1)
+
+    def spans(self, places: Tensor, sides: Tensor) -> tuple[Tensor, Tensor]:
+        """`bounds` in cells. It serves for one axis too."""
+        cells, counts = _cells_over(sides), self.counts(sides)
+        starts, next_starts = (
+            ((each * (cells - self.overlap)).double() / counts.double() / _ALIGN).round().long() * _ALIGN
+            for each in (places, places + 1)
+        )
+        return starts, torch.where(places + 1 < counts, (next_starts + self.overlap).minimum(cells), cells)
+
+    def bounds(self, places: Tensor, sides: Tensor) -> tuple[Tensor, Tensor]:
+        starts, ends = self.spans(places, sides)
+        return starts * STRIDE, ends * STRIDE
+
+    def weights(self, place: Tensor, side: Tensor, length: int) -> tuple[Tensor, Tensor]:
+        """Along one axis: a tile's `length` cells, and its share in each. Only the next tiles have the rest."""
+        near = place + torch.tensor([[-1], [0], [1]])
+        starts, ends = self.spans(near, side)
+        cells = starts[1] + torch.arange(length)
+        ramps = ((cells - starts).float() + 0.5).minimum((ends - cells).float() - 0.5).clamp(min=0)
+        ramps = ramps * ((near >= 0) & (near < self.counts(side))).float()
+        return cells, ramps[1] / ramps.sum(0)
+
+    def kept(self, outputs: Outputs, number: Tensor, seen: Shape) -> Outputs:
+        """`logits` (cells, classes), weighted, and the place of each of these `cells` in the whole flattened map."""
+        logits, sides = outputs["coarse_logits"][0].permute(1, 2, 0), sides_of(seen).long()
+        place = self.places(number, sides)
+        (rows, down), (columns, across) = (self.weights(place[i], sides[i], logits.shape[i]) for i in (0, 1))
+        weighted = packed(logits * (down[:, None] * across)[..., None])
+        return {"logits": weighted.flatten(0, 1), "cells": (rows[:, None] * _cells_over(sides[1]) + columns).flatten()}
+
+    def joined(self, kept: Outputs, seen: Shape) -> Outputs:
+        rows, columns = ((side - 1) // STRIDE + 1 for side in seen)
+        logits = kept["logits"].T
+        sums = logits.new_zeros(logits.shape[0], rows * columns).scatter_add(1, kept["cells"].expand_as(logits), logits)
+        return {"coarse_logits": sums.unflatten(1, (rows, columns))[None]}
 
 
 Taps = tuple[Tensor, Tensor, Tensor]  # along one axis: each output's two cells, and the second one's share
@@ -53,24 +89,36 @@ def _sample(cells: Tensor, rows: Taps, columns: Taps) -> Tensor:
     return wide.index_select(0, low).lerp_(wide.index_select(0, high), down[:, None, None])
 
 
-def whole_label_map(logits: Tensor, seen: Tensor, output: tuple[int, int]) -> Tensor:
-    """Class ids (H, W) in one piece, from the logits (classes, h, w) of an image resized to `seen` (2,)."""
-    scores = _sample(logits.permute(1, 2, 0), _taps(output[0], seen[0]), _taps(output[1], seen[1]))
-    return scores.argmax(2).to(torch.uint8)
+def rows_a_band(width: int, classes: int) -> int:
+    return at_least(_BAND // (width * classes), STRIDE)
+
+
+def label_rows(logits: Tensor, seen: Tensor, output: Shape, rows: Tensor) -> Tensor:
+    """Class ids (n, W) for `rows` (n,) of the output, from the logits (classes, h, w) of an image resized to `seen`."""
+    low, high, share = (part.index_select(0, rows) for part in _taps(output[0], seen[0]))
+    cells, own = logits.index_select(1, torch.cat([low, high])).permute(1, 2, 0), torch.arange(rows.shape[0])
+    return _sample(cells, (own, own + rows.shape[0], share), _taps(output[1], seen[1])).argmax(2).to(torch.uint8)
+
+
+def _along(tiles: LogitTiles, pixels: int) -> list[tuple[tuple[int, int], Tensor]]:
+    """Each tile's span of cells along one side, and its share in them."""
+    side, found = torch.tensor(pixels), []
+    for place in torch.arange(int(tiles.counts(side))):
+        start, end = map(int, tiles.spans(place, side))
+        found.append(((start, end), tiles.weights(place, side, end - start)[1]))
+    return found
 
 
 class LogitRows:
     """One view's logits at the output's size. Ask for rows from top to bottom: tiles run when first needed."""
 
-    def __init__(self, logits: Logits, image: Tensor, output: tuple[int, int], tile: int | None) -> None:
+    def __init__(self, logits: Logits, image: Tensor, output: Shape, tile: int | None) -> None:
         self.logits, self.image = logits, image
-        rows, columns = (-(-side // STRIDE) for side in image.shape[1:])
-        limit = max(tile // STRIDE, 2 * _ALIGN) if tile else max(rows, columns)
-        down, across = tile_spans(rows, limit), tile_spans(columns, limit)
-        self.waiting = list(zip(down, _blend_weights(down, rows), strict=True))
-        self.across = list(zip(across, _blend_weights(across, columns), strict=True))
+        tiles = LogitTiles(tile or max(image.shape[1:]) + STRIDE)
+        self.waiting, self.across = (_along(tiles, side) for side in image.shape[1:])
         self.row_taps = _taps(output[0], image.shape[1])
         self.column_taps = _taps(output[1], image.shape[2])
+        columns = -(-image.shape[2] // STRIDE)
         self.first, self.held = 0, torch.zeros(0, columns, 0)  # cell rows from `first` on: (rows, columns, classes)
 
     def _run_tile_row(self, keep_from: int) -> None:
@@ -95,10 +143,10 @@ class LogitRows:
         return _sample(cells, (low - top, high - top, share), self.column_taps)
 
 
-def label_map(views: Sequence[tuple[LogitRows, bool]], output: tuple[int, int], classes: int) -> np.ndarray:
+def label_map(views: Sequence[tuple[LogitRows, bool]], output: Shape, classes: int) -> np.ndarray:
     """Class ids (H, W) from the mean probability over `views`, each with whether it is mirrored."""
     ids = np.empty(output, np.uint8)
-    band = max(STRIDE, _BAND // (output[1] * classes))
+    band = rows_a_band(output[1], classes)
     for start in range(0, output[0], band):
         parts = (
             view.rows(start, start + band).flip(1) if mirrored else view.rows(start, start + band)
