@@ -43,3 +43,8 @@ def test_a_model_of_one_size_is_told_to_fix_it_and_then_exports(tmp_path):
         transom.export(model, path, size="160x160")
     ours, theirs = (each.predict([noise()])[0] for each in (transom.load(model, precision="fp32"), transom.load(path)))
     assert ours.prediction.scores == pytest.approx(theirs.prediction.scores, abs=1e-3)
+
+
+def test_int8_is_refused_where_it_would_change_nothing(tmp_path):
+    with pytest.raises(transom.InputError, match=r"--int8 .* has none"):
+        transom.export(stored(tmp_path / "model", "test_efficientnet"), tmp_path / "model.onnx", size=64, int8=True)

@@ -15,6 +15,7 @@ from torch import nn
 
 from transom.deploy.runtime import INPUT
 from transom.deploy.tracing import quiet, trace
+from transom.errors import InputError
 from transom.tasks.task import Task
 
 TRACED_SIZE = (283, 315)  # several windows at every stage, and no two sizes that agree by chance
@@ -52,7 +53,7 @@ def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
 def _ranking_in_turns(node: onnx.NodeProto, count: int) -> Iterator[onnx.NodeProto]:
     """A `TopK` of `count` as several. Each takes the best that the earlier ones left."""
     axis = next((each.i for each in node.attribute if each.name == "axis"), -1)
-    left, values, indices = node.input[0], [], []
+    left, values, indices = node.input[0], list[str](), list[str]()
     yield make_node("Constant", [], [worst := f"{node.name}/worst"], value_float=-math.inf)
     for first in range(0, count, LARGEST_TOP_K):
         name = f"{node.name}/{first}"
@@ -70,7 +71,7 @@ def _ranking_in_turns(node: onnx.NodeProto, count: int) -> Iterator[onnx.NodePro
 
 def _with_short_rankings(model: onnx.ModelProto) -> onnx.ModelProto:
     """A detector of crowds ranks more candidates than TensorRT can at once."""
-    constants, nodes = {each.name: each for each in model.graph.initializer}, []
+    constants, nodes = {each.name: each for each in model.graph.initializer}, list[onnx.NodeProto]()
     for node in model.graph.node:
         is_ranking = node.op_type == "TopK" and node.input[1] in constants
         count = to_array(constants[node.input[1]]).item() if is_ranking else 0
@@ -84,6 +85,8 @@ def quantised(model: onnx.ModelProto) -> onnx.ModelProto:
     """The blocks' and merges' linear layers in int8. Heads, convolutions and DCPE stay in float."""
     matrices = {each.name for each in model.graph.initializer if len(each.dims) == 2}
     chosen = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in matrices]
+    if not chosen:
+        raise InputError("nothing was written: --int8 is for linear layers, and this backbone has none; leave it out")
     with TemporaryDirectory() as scratch, quiet():
         onnx.save(model, path := Path(scratch, "model.onnx"))
         # 7-bit weights: without VNNI, sums of full 8-bit products saturate.
