@@ -121,6 +121,7 @@ def test_a_model_no_better_than_the_commonest_class_is_called_so(caught, false_a
     guesses = np.concatenate([np.arange(90) < false_alarms, np.arange(10) < caught]).astype(int)
     warnings = appraised(evaluator_of("classify", 2), np.repeat([0, 1], [90, 10]), guesses).warnings
     assert warnings[0].startswith(words) if words else not warnings
+    assert any("--task anomaly" in each for each in warnings) == (caught < 5)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import numpy as np
+import onnxruntime
 import pytest
 import torch
+from PIL import Image
 from scipy.special import expit
 
 import transom
@@ -85,6 +87,15 @@ def test_a_recall_is_met_saved_and_obeyed(trained, faint, tmp_path, capsys):
     eval_command(str(strict), str(data), threshold=["Red=0"], save=str(strict))
     assert f"saved: {strict}" in capsys.readouterr().out
     assert transom.load(strict).task.spec == transom.load(run).task.spec
+
+
+def test_an_exported_file_obeys_a_threshold(trained, faint, tmp_path):
+    (data, image), file = faint, tmp_path / "strict.onnx"
+    transom.evaluate(trained("classify")[1], data, recall="red=100%", save=tmp_path / "strict")
+    transom.export(tmp_path / "strict", file, end_to_end=True)
+    scores, label = onnxruntime.InferenceSession(file).run(None, {"image": np.asarray(Image.open(image))})
+    assert (scores.argmax(), label.tolist()) == (0, [2])
+    assert transom.load(file).predict(image)[0].top[0]["label"] == "red"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from transom.tasks.parts import percent
 
 _TEMPERATURES = np.geomspace(1 / 16, 16, 161)
 _BINS = 10
-_RARE = 0.2  # of the images
+RARE = 0.2  # of the images
 _MOST_FALSE_ALARMS = 0.15
 _LEAST_THRESHOLD = 1e-30  # since 0 stands for none
 
@@ -102,7 +102,7 @@ def thresholds_of_two(odds: np.ndarray, truths: np.ndarray) -> list[float]:
         if not (len(own) and (alarms := int(_MOST_FALSE_ALARMS * (len(others) + 1)))):
             continue
         is_overlooked = (own > 0).mean() < 0.5 and others[-alarms] < 0
-        if len(own) <= _RARE * len(truths) or is_overlooked:
+        if len(own) <= RARE * len(truths) or is_overlooked:
             gap = (own.mean() - others.mean()) * len(own) / (len(own) + 1)  # a few images may be the easy ones
             if (border := max(others.mean() + gap / 2, others[-alarms])) < 0:
                 return [float(expit(border)) if each == label else 0.0 for each in range(2)]

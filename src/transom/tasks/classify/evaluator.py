@@ -16,6 +16,7 @@ from transom.tasks.scoring.weighted import auroc, mean_ratio
 
 TOP = 5
 _MISTAKES_SHOWN = 24
+_ENOUGH_CAUGHT = 5  # images of a rare class; fewer do not show that it is learnt
 
 
 def _log_odds(rankings: Sequence[Ranking]) -> np.ndarray:
@@ -86,7 +87,7 @@ class ClassEvaluator(Evaluator[Ranking, Ranking]):
             by_threshold=calibration.by_threshold(confidence, right),
             reliability=bins,
             rare_class=rare_class,
-            warnings=self._warnings(actual, metrics),
+            warnings=self._warnings(actual, metrics) + self._advice(actual, pairs),
         )
 
     def _warnings(self, actual: Counter[int], metrics: dict[str, float]) -> list[str]:
@@ -100,6 +101,19 @@ class ClassEvaluator(Evaluator[Ranking, Ranking]):
                 "It gains only on the rarer classes, which balanced_top1 counts alike."
             ]
         return []
+
+    def _advice(self, actual: Counter[int], pairs: Counter[tuple[int, int]]) -> list[str]:
+        """Defects differ too much to be learnt from a few, and what is normal may be learnt instead."""
+        if not len(self.spec.classes) == len(actual) == 2:
+            return []
+        (common, many), (rare, few) = actual.most_common()
+        if few > calibration.RARE * (few + many) or pairs[rare, rare] >= max(_ENOUGH_CAUGHT, few / 2):
+            return []
+        names = self.spec.classes
+        return [
+            f"The model catches {pairs[rare, rare]} of {few} images of the rare class {names[rare]!r}. If that class is "
+            f"anything that departs from {names[common]!r}, `train --task anomaly` may catch more."
+        ]
 
     def weighable(self, samples: Sequence[Sample], measures: Sequence[Ranking]) -> Weighable:
         truths = self._truths(samples)
