@@ -64,7 +64,7 @@ def test_crossing_paths(other, slope, tmp_path):
 
 @pytest.mark.parametrize(
     "sway, goes_on, expected",
-    [(3, 1, {"right": 1}), (6, 1, {"right": 1}), (3, -1, {}), (6, -1, {"right": 1, "left": 1})],
+    [(3, 1, {"right": 1}), (6, 1, {"right": 1}), (1, -1, {}), (6, -1, {"right": 1, "left": 1})],
 )
 def test_a_pause_on_the_line(sway, goes_on, expected, tmp_path):
     def pausing(t):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from transom.tracking.places import Place, Point, Size, Zone
 
-_PAST = 0.4  # of the way to being clear of the border: how far an object must get to count
+_PAST = 1 / 8  # of a box's shorter side: how far its centre must get to count, which is more than a box jitters
 STILL_INSIDE = "inside"  # in place of a direction, for a stay that has not ended
 
 
@@ -25,7 +25,7 @@ class Passage(NamedTuple):
 class Gate:
     """One object at one place.
 
-    A crossing counts once the object is well past the border. The way back counts as readily only if the object has
+    A crossing counts once the object is past the border. The way back counts as readily only if the object has
     been clear of the border in between, so an object that wavers on it counts once.
     """
 
@@ -50,7 +50,7 @@ class Gate:
         if side == self._side:
             self._was_clear |= is_clear
             return None
-        if not (is_clear or (self._was_clear and abs(depth) >= _PAST * reach)):
+        if not (is_clear or (self._was_clear and abs(depth) >= _PAST * min(*now.size, 2 * reach))):
             return None
         counts = self._side != 0 and self._passed
         self._side, self._was_clear = side, is_clear or not counts

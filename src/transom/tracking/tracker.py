@@ -19,7 +19,7 @@ _CONFIRMING_FRAMES, _CONFIRMING_SECONDS = 3, 0.5  # where frames are so far apar
 _SHADOW_OVERLAP, _SHADOW_SCORE = 0.3, 0.7  # a box that far inside a much better one is often the same object again
 _LEAST_MATCH = 0.15
 _LEAST_NEARNESS = 0.1  # the overlap of two boxes that are each grown by their own size
-_SAME_PLACE, _NEAR_PLACE = 0.5, 0.3  # plain overlaps, needed by a box of another class and by a weak one
+_SAME_PLACE = 0.5  # the plain overlap that a weak box needs, or one of another class
 _USUAL_LIKENESS = 0.6  # of the colours of two objects in one scene
 _UNCONFIRMED_WEIGHT, _OTHER_CLASS_WEIGHT = 0.7, 0.5
 _COLOUR_MEMORY = 10  # frames
@@ -78,7 +78,7 @@ class _Match(BaseIoU):
         other_class = np.array([track.label for track in tracks])[:, None] != self._labels[rows]
         match[other_class] *= _OTHER_CLASS_WEIGHT
         match[[not track.confirmed for track in tracks]] *= _UNCONFIRMED_WEIGHT
-        needed = np.where(other_class, _SAME_PLACE, np.where(self._strong[rows], 0, _NEAR_PLACE))
+        needed = np.where(other_class | ~self._strong[rows], _SAME_PLACE, 0)
         match[(near < _LEAST_NEARNESS) | (overlap < needed)] = 0
         # A box in the very place will do if no other does, even when the light has changed.
         return np.maximum(match, overlap * _LEAST_MATCH / _SAME_PLACE)
