@@ -6,11 +6,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from transom.errors import plain
 
 _LOG_LINE_SECONDS = 20
+
+# When the `transom` command began, by `time.monotonic`: importing PyTorch takes seconds of a run's minutes.
+command_started: ContextVar[float] = ContextVar("command_started")
 
 Advance = Callable[..., None]  # advance(amount=1, note="")
 

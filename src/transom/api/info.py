@@ -3,13 +3,14 @@
 import re
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from transom.api.overrides import Overrides, parse_overrides
 from transom.api.sources import blank_network, find_folder, is_onnx, spec_for
 from transom.backbones.protocol import backbone_of
 from transom.engine.measure import count_macs
 from transom.errors import InputError, require_extra
+from transom.models.card import read_card
 from transom.tasks.task import parts_of
 
 Size = str | int | tuple[int, int]
@@ -48,6 +49,7 @@ def info(
         raise InputError(f"--classes must be at least 1, not {classes}")
     if classes or not stored:
         spec.classes = [str(index) for index in range(classes or usual_classes)]
+    card = stored and not is_onnx(model) and read_card(cast(Path, find_folder(model)))
     height, width = parse_size(size or (stored and spec.preprocessing.size) or usual_size)
     kind, network = blank_network(spec, **parse_overrides(set))
     backbone = backbone_of(network)
@@ -60,4 +62,4 @@ def info(
         "options": backbone.options,
         "params": sum(parameter.numel() for parameter in network.parameters()),
         "gmacs": macs / 1e9,
-    }
+    } | ({"card": card} if card else {})

@@ -24,6 +24,7 @@ class Backbone(nn.Module, ABC):
     strides = STRIDES
     in_chans: int
     options: dict[str, Any]  # those that fix its tensors
+    shortcut: Tensor | None  # (C, C'): it adds early stages' features to what the classifier reads
     resumes_after: Sequence[int] = ()  # the numbers of stages from whose kept maps it can go on
 
     @abstractmethod
@@ -39,8 +40,8 @@ class Backbone(nn.Module, ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def pooled(self, images: Tensor) -> Tensor:
-        """(B, in_chans, H, W) -> what the classifier reads (B, C)."""
+    def pooled(self, images: Tensor) -> list[Tensor]:
+        """(B, in_chans, H, W) -> what the classifier reads (B, C), and then what its `shortcut` reads, if it has one."""
 
     @abstractmethod
     def class_heat(self, images: Tensor, label: int) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from timm.layers import ClassifierHead
 from timm.models import group_parameters
 from timm.models._features import feature_take_indices
@@ -70,6 +71,7 @@ class Pyramid(Backbone):
         global_pool: str = "avg",
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.1,
+        shortcut: bool = False,
     ) -> None:
         super().__init__()
         check_pyramid(embed_dim, depths, in_chans, num_classes, global_pool, drop_rate, drop_path_rate)
@@ -93,6 +95,10 @@ class Pyramid(Backbone):
         self.norm: nn.Module = nn.LayerNorm(self.num_features)
         self.head = ClassifierHead(self.num_features, num_classes, global_pool, drop_rate, input_fmt="NHWC")
         self.apply(_initialise)
+        # It is fitted in closed form, and too sensitive to train by steps.
+        self.register_buffer("shortcut", torch.zeros(self.num_features, sum(self.widths[:3])) if shortcut else None)
+        if shortcut:
+            self.options["shortcut"] = True
 
     def forward_stages(self, images: Tensor, count: int = 4) -> list[Tensor]:
         maps = []
@@ -109,10 +115,20 @@ class Pyramid(Backbone):
         return maps
 
     def classify(self, maps: list[Tensor]) -> Tensor:
-        return self.forward_head(self.norm(maps[-1]))
+        return self.forward_head(self._last_map(maps))
 
-    def pooled(self, images: Tensor) -> Tensor:
-        return self.forward_head(self.forward_features(images), pre_logits=True)
+    def _early_means(self, maps: list[Tensor]) -> Tensor:
+        """The mean normalised features of the first three stages (B, C)."""
+        return torch.cat([F.layer_norm(maps[stage], [self.widths[stage]]).mean((1, 2)) for stage in range(3)], 1)
+
+    def _last_map(self, maps: list[Tensor]) -> Tensor:
+        last = self.norm(maps[-1])
+        return last if self.shortcut is None else last + F.linear(self._early_means(maps), self.shortcut)[:, None, None]
+
+    def pooled(self, images: Tensor) -> list[Tensor]:
+        maps = self.forward_stages(images)
+        last = self.forward_head(self._last_map(maps), pre_logits=True)
+        return [last] if self.shortcut is None else [last, self._early_means(maps)]
 
     def class_heat(self, images: Tensor, label: int) -> Tensor:
         with recorded_outputs(self.norm) as maps:
@@ -137,7 +153,7 @@ class Pyramid(Backbone):
     # timm's interface
 
     def forward_features(self, images: Tensor) -> Tensor:
-        return self.norm(self.forward_stages(images)[-1])
+        return self._last_map(self.forward_stages(images))
 
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
         return self.head(x, pre_logits=pre_logits)
@@ -158,7 +174,7 @@ class Pyramid(Backbone):
     ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
         take, last = feature_take_indices(len(self.layers), indices)
         maps = self.forward_stages(x, last + 1 if stop_early else 4)
-        final = self.norm(maps[-1]) if len(maps) == 4 and (norm or not intermediates_only) else maps[-1]
+        final = self._last_map(maps) if len(maps) == 4 and (norm or not intermediates_only) else maps[-1]
         if norm:
             maps[-1] = final
         with any_size():
@@ -171,7 +187,7 @@ class Pyramid(Backbone):
         take, last = feature_take_indices(len(self.layers), indices)
         del self.layers[last + 1 :]
         if prune_norm:
-            self.norm = nn.Identity()
+            self.norm, self.shortcut = nn.Identity(), None
         if prune_head:
             self.reset_classifier(0, "")
         return take

@@ -43,6 +43,7 @@ class TimmBackbone(Backbone):
     def __init__(self, model: Any, options: dict[str, Any], takes_any_size: bool) -> None:
         super().__init__()
         self.model, self.options, self.in_chans = model, options, options.get("in_chans", 3)
+        self.takes_any_size, self.shortcut = takes_any_size, None
         features = list(getattr(model, "feature_info", ()))
         has_maps = takes_any_size and hasattr(model, "forward_intermediates")
         self._indices = _stage_indices([each["reduction"] for each in features]) if has_maps else []
@@ -81,8 +82,8 @@ class TimmBackbone(Backbone):
                 maps.append(F.pad(x, (0, columns - x.shape[3], 0, rows - x.shape[2])).permute(0, 2, 3, 1))
         return maps
 
-    def pooled(self, images: Tensor) -> Tensor:
-        return self.model.forward_head(self.model.forward_features(images), pre_logits=True)
+    def pooled(self, images: Tensor) -> list[Tensor]:
+        return [self.model.forward_head(self.model.forward_features(images), pre_logits=True)]
 
     def class_heat(self, images: Tensor, label: int) -> Tensor:
         features = self.model.forward_features(images).detach()

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
@@ -25,6 +26,7 @@ from transom.cli.verbs import (
     serve,
     train,
 )
+from transom.console import command_started
 from transom.errors import plain
 
 app = App(
@@ -42,6 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+    started = command_started.set(time.monotonic())
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
         if command in [verb.run for verb in _VERBS if verb is not check]:  # `check` needs no timm
@@ -56,3 +59,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (transom.InputError, OSError) as error:
         print("error:", "\n".join(map(plain, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2)
+    finally:
+        command_started.reset(started)

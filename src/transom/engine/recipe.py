@@ -23,8 +23,21 @@ _STEPS_BEFORE_GROWING, _MOST_DOUBLINGS = 400, 4
 
 
 Epochs = Annotated[int, Field(ge=1, le=100_000)]
-Steps = Annotated[int, Field(ge=1, le=100_000_000)]
+Steps = Annotated[int, Field(ge=0, le=100_000_000)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+
+
+Totals = list[tuple[NonNegativeInt, NonNegativeInt]]  # from each first number on, a schedule headed for the second
+
+
+class Paced(Settings):
+    """What the clock decided in a run with `minutes`. With it, the recipe repeats that run on any machine."""
+
+    views: NonNegativeInt = 0  # that the head was fitted on
+    updates: Totals = Field(default=[(0, 0)], min_length=1)  # of that fit
+    steps: Totals = Field(default=[(0, 0)], min_length=1)  # of fine-tuning
+    scored_images: int = Field(default=1, ge=1)
+    quick_scoring: bool = False  # in `probe_precision`, and not in fp32
 
 
 class Training(Settings):
@@ -35,6 +48,7 @@ class Training(Settings):
     epochs: Epochs | None = None
     steps: Steps | None = None  # takes the place of epochs
     minutes: float | None = Field(default=None, gt=0, le=100_000)  # with neither: as many steps as fit in this time
+    paced: Paced | None = None
     samples: int = Field(ge=1, le=10**10)  # with none of them: whole epochs that show about this many images,
     epoch_range: tuple[Epochs, Epochs]  # but no fewer or more than these
     batch_size: BatchSize  # over all devices
@@ -56,10 +70,18 @@ class Training(Settings):
     frozen_stages: int = Field(default=0, ge=0, le=4)  # with the stem
     frozen_statistics: bool = True  # a backbone's BatchNorm keeps them: batches here are too small to renew them
     cached_epochs: int | None = Field(default=None, ge=0, le=100_000)  # of frozen features; none is as many as pay
+    probe_images: NonNegativeInt = 512  # the head is first fitted on at most this many views, with the backbone frozen
+    probe_steps: Steps | None = None  # of that fit, where it takes any; none follows from the views
+    probe_lr_scale: PositiveFloat = 20  # its multiple of `lr`
     graft_steps: int = Field(default=80, ge=0, le=1_000_000)  # where no weights ship for the model and its options
     evaluations: int = Field(ge=1, le=10_000)  # after step 0; evenly spread, and at most one an epoch
     evaluation_share: float | None = Field(default=None, gt=0, le=1)  # fewer, if they cost more of training's work
     seed: int = Field(default=0, ge=0, lt=2**63)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the clock has yet to decide its length."""
+        return self.minutes is not None and self.steps is None and self.epochs is None
 
 
 class Running(Settings):
@@ -69,6 +91,7 @@ class Running(Settings):
 
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    probe_precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"  # of the frozen backbone
     threads: int | None = Field(default=None, ge=1, le=1024)
     workers: int | None = Field(default=None, ge=0, le=256)
     device_batch: BatchSize | None = None  # a device takes this many images at a time; none is as many as fit
@@ -102,7 +125,7 @@ class Recipe:
             batch_size = max(batch_size * growth, ranks)
             lr *= 1 if "lr" in chosen else growth**0.5
         batch_size = min(batch_size, max(ranks, images))
-        if not (training.steps or epochs or training.minutes):
+        if training.steps is None and not (epochs or training.minutes):
             epochs = usual_epochs(training, images)
         return self.with_training(batch_size=batch_size, grow_batch=False, lr=lr, epochs=epochs)
 
@@ -131,7 +154,9 @@ def overlay(*layers: dict[str, Any]) -> dict[str, Any]:
     """Later layers win, and a length in one unit displaces an earlier one in another."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        merged |= (dict.fromkeys(LENGTHS) if any(map(layer.get, LENGTHS)) else {}) | layer
+        merged |= (
+            dict.fromkeys((*LENGTHS, "paced") if any(layer.get(key) is not None for key in LENGTHS) else ()) | layer
+        )
     return merged
 
 
@@ -155,7 +180,7 @@ def option_names(architecture: str) -> list[str]:
 def build_recipe(task: str, architecture: str, values: Mapping[str, Any]) -> Recipe:
     """Check `values`, and share them out among their owners. Those of `Running` are left out."""
     options, own = option_names(architecture), parts_of(task).objective.settings_type
-    known = [*Training.model_fields, *Running.model_fields, *own.model_fields, *options]
+    known = [*Training.model_fields, *Running.model_fields, *own.model_fields, *options, "shortcut"]
     for key in values:
         check_choice("recipe key", key, known)
     chosen = check_options(architecture, {key: values[key] for key in options if values.get(key) is not None})

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _MOMENTUM, _ROUNDS, _QUINTIC = 0.9, 5, (3.4445, -4.775, 2.0315)
 _ADAM_SIZE = 0.2  # the usual root mean square of Adam's update, which Muon's is given too
@@ -41,3 +41,10 @@ class Muon(torch.optim.Optimizer):
                 update = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update.reshape_as(weight), alpha=group["lr"] * _ADAM_SIZE * max(update.shape) ** 0.5)
+
+
+def hidden_kernels(network: nn.Module, backbone: nn.Module) -> list[nn.Parameter]:
+    """The head's convolutions without a bias. Its outputs have one, and there each row's own size matters."""
+    inner = set(backbone.modules())
+    convolutions = (each for each in network.modules() if isinstance(each, nn.Conv2d) and each not in inner)
+    return [each.get_parameter("weight") for each in convolutions if each.bias is None]

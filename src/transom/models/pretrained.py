@@ -22,7 +22,7 @@ from transom.models.timm_models import timm_backbone, timm_settings
 from transom.models.weights import STEM, Undrawn, adapt_stem, load_whole
 
 PATCHES = Path(__file__).parent / "patches"
-_NEED_NO_PATCH = ("geometry", "drop_path_rate", "drop_rate", "num_classes", "in_chans", "global_pool")
+_NEED_NO_PATCH = ("geometry", "drop_path_rate", "drop_rate", "num_classes", "in_chans", "global_pool", "shortcut")
 
 
 def _plain(value: Any) -> str:
@@ -58,6 +58,10 @@ def load_adapted(model: Backbone, tensors: Mapping[str, Tensor], source: object)
 def _with_fresh(tensors: Mapping[str, Tensor], own: Mapping[str, Tensor], names: set[str]) -> dict[str, Tensor]:
     kept = {name: tensor for name, tensor in tensors.items() if name not in names}
     return kept | {name: tensor for name, tensor in own.items() if name in names}
+
+
+def _with_new_shortcut(tensors: Mapping[str, Tensor], model: Backbone) -> Mapping[str, Tensor]:
+    return tensors if model.shortcut is None else {**tensors, "shortcut": model.shortcut}
 
 
 def named_spec(name: str) -> ModelSpec:
@@ -108,7 +112,7 @@ def pretrained_backbone(name: str, cache_dir: str | Path | None = None, **option
         if (wanted := patch.about["swin_sha256"]) != swin.sha256:
             raise FileError(path, f"is not the Swin file that {name} was fitted to (SHA-256 {wanted}); delete it")
         tensors = apply_patch(copy_swin(swin.tensors, model), patch.tensors)
-    load_adapted(model, tensors, path)
+    load_adapted(model, _with_new_shortcut(tensors, model), path)
     return model
 
 
@@ -124,6 +128,10 @@ def stored_backbone(path: Path, **options: Any) -> Any:
         tensors = _with_fresh(inner, model.state_dict(), model.state_dict().keys() - headless.state_dict().keys())
     elif not spec.classes:
         tensors = _with_fresh(tensors, model.state_dict(), _classifier_names(model))
+    if not spec.options.get("shortcut"):
+        tensors = dict(_with_new_shortcut(tensors, model))
+    elif model.shortcut is None:
+        tensors.pop("shortcut", None)
     load_adapted(model, tensors, path / folder.WEIGHTS)
     if geometry is not None:
         model.set_geometry(geometry)

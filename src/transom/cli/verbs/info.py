@@ -1,5 +1,14 @@
+from typing import Any
+
 import transom
 from transom.cli.output import Json, ModelName, Settings, TaskName, print_fields, show
+from transom.errors import plain
+
+
+def _print(result: dict[str, Any]) -> None:
+    print_fields({key: value for key, value in result.items() if key != "card"})
+    if "card" in result:
+        print("", *map(plain, result["card"].splitlines()), sep="\n")
 
 
 def run(
@@ -12,10 +21,10 @@ def run(
     set: Settings = None,
     json: Json = False,
 ) -> None:
-    """Count a model's parameters and multiply-accumulates.
+    """Count a model's parameters and multiply-accumulates, and print its card.
 
     Args:
         classes: By default the papers': 1000, 150 or 80.
         size: HEIGHTxWIDTH. By default the papers'.
     """
-    show(transom.info(model, task=task, classes=classes, size=size, set=set), json, print_fields)
+    show(transom.info(model, task=task, classes=classes, size=size, set=set), json, _print)

@@ -10,6 +10,7 @@ evaluation_share: null
 
 lr: 1.0e-4
 head_lr_scale: 1
+head_optimizer: adamw
 layer_decay: 1
 weight_decay: 1.0e-4
 schedule: step
@@ -22,6 +23,8 @@ warmup_lr: 1.0e-7
 clip: null
 ema: null
 frozen_stages: 0
+probe_images: 0
+probe_lr_scale: 1
 device_batch: 2
 
 image_size: 800
@@ -39,5 +42,6 @@ detections: 100
 box_loss: l1
 box_voting: false
 refine_sides: false
+name_boxes: false
 drop_path_rate: 0.2
 geometry: coco

@@ -32,5 +32,7 @@ erasing: 0.25
 mixup: 0.8
 cutmix: 1.0
 smoothing: 0.1
+class_balance: 0
+shortcut: false
 probe_images: 0
 drop_path_rate: 0.2

@@ -6,3 +6,4 @@ head_lr_scale: 1
 layer_decay: 1
 frozen_stages: 0
 frozen_statistics: false
+shortcut: false

@@ -23,6 +23,8 @@ warmup_lr: 0
 clip: null
 ema: null
 frozen_stages: 0
+probe_images: 0
+probe_lr_scale: 1
 
 image_size: 512
 short_side: 512
@@ -33,6 +35,7 @@ flip: 0.5
 photometric: 1
 max_class_share: 0.75
 rare_crops: 0
+head_kind: upernet
 head_width: 512
 auxiliary_weight: 0.4
 dice_weight: 0

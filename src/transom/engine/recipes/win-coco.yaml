@@ -23,6 +23,8 @@ warmup_lr: 1.0e-7
 clip: null
 ema: null
 frozen_stages: 0
+probe_images: 0
+probe_lr_scale: 1
 device_batch: 2
 
 image_size: 800
@@ -42,4 +44,5 @@ proposals: 1000
 regions: 512
 box_voting: false
 refine_sides: false
+name_boxes: false
 drop_path_rate: 0.2

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from transom.engine.runs.upgrade import FORMAT_VERSION, upgraded
+from transom.engine.runs.upgrade import FORMAT_VERSION, upgraded, upgraded_checkpoint
 from transom.errors import FileError
 from transom.files import atomic_file, read_json, write_atomically, write_json
 
@@ -55,7 +55,9 @@ class RunFolder:
     def read_checkpoint(self) -> dict[str, Any] | None:
         path = self.path / CHECKPOINT
         try:
-            return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
+            return (
+                upgraded_checkpoint(torch.load(path, map_location="cpu", weights_only=True)) if path.exists() else None
+            )
         except (RuntimeError, pickle.UnpicklingError, EOFError, OSError):
             raise FileError(path, "is damaged; restore it from a copy, or choose another --out") from None
 

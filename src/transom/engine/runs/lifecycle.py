@@ -77,6 +77,7 @@ class Job(ABC):
 
     def __init__(self, plan: Plan, ranks: Ranks, epoch_steps: int) -> None:
         self.plan, self.ranks, self.epoch_steps = plan, ranks, epoch_steps
+        self.running = plan.running  # it changes where memory runs out
         self._stream: Generator[MicroBatch, None, None] | None = None
         self.skipped = Skipped(len(plan.inputs.files) + len(plan.lost), len(plan.lost))
 
@@ -104,6 +105,10 @@ class Job(ABC):
     def advance(self) -> float:
         """Take one step, and give its loss. One that is not finite is counted, and changes nothing else."""
 
+    def record(self) -> dict[str, Any]:
+        """The plan's, with all that the run has settled since."""
+        return self.plan.record()
+
     def review(self, stopping: Callable[[], bool]) -> bool:
         """Score this step, if that is due, and say whether it was scored. Once `stopping()`, leave it for later."""
         return False
@@ -126,7 +131,7 @@ class Job(ABC):
         """`batches` from this step on. It is the same stream until it is closed."""
         if self._stream is None:
             steps, pinned = range(self.step, self.total), self.ranks.device.type == "cuda"
-            self._stream = load_batches(batches, steps, self.plan.running.workers, pinned, self.skipped)
+            self._stream = load_batches(batches, steps, self.running.workers, pinned, self.skipped)
         return self._stream
 
     def close_stream(self) -> None:
@@ -167,8 +172,10 @@ class _Run:
         plan = self.job.plan
         met = map(names_within(plan.inputs.root), self.job.skipped.faults)
         skipped = sorted({*self.stored.get("skipped", ()), *plan.lost, *met})
-        machine = describe_machine(plan.running, self.ranks)
-        self.folder.write_record(plan.record() | {"machine": machine, "inputs": self.inputs, "skipped": skipped} | more)
+        machine = describe_machine(self.job.running, self.ranks)
+        self.folder.write_record(
+            self.job.record() | {"machine": machine, "inputs": self.inputs, "skipped": skipped} | more
+        )
 
     def take_folder(self, held: ExitStack) -> None:
         held.enter_context(lock_folder(self.folder.path, self.folder.record.name))
@@ -196,7 +203,7 @@ class _Run:
                 raise
             self.ranks.from_first(self.write_record)
             return
-        announce_changes(self.stored.get("machine", {}), describe_machine(job.plan.running, self.ranks))
+        announce_changes(self.stored.get("machine", {}), describe_machine(job.running, self.ranks))
         if lost := job.plan.lost:
             log.warning("warning: the run goes on without %s, so no longer bit for bit", ", ".join(lost[:10]))
         job.resume(saved)
@@ -220,7 +227,7 @@ class _Run:
         reviewed = sound and job.review(lambda: bool(caught))
         waited = time.monotonic() - self.saved_at
         epoch_ended = job.step % job.epoch_steps == 0 and waited > _SHORT_EPOCH_SECONDS
-        due = epoch_ended or waited > 60 * job.plan.running.checkpoint_minutes
+        due = epoch_ended or waited > 60 * job.running.checkpoint_minutes
         due, stopping = self.ranks.anywhere(due, bool(caught))
         if sound and (reviewed or due or stopping):
             self.save()
@@ -231,9 +238,8 @@ class _Run:
     def take_steps(self) -> None:
         job, failures, seconds = self.job, 0, list[float]()
         timed = min(1 + _STEPS_TIMED, job.total - job.step)
-        self.saved_at = time.monotonic()
         with _caught_signals() as caught, progress(job.title, job.total, job.step) as advance:
-            if job.step:  # it may have been stopped while it was scoring
+            if job.total:  # it may have been stopped while it was scoring, or have taken long to begin
                 self.between_steps(caught, sound=True)
             while job.step < job.total:
                 started = time.monotonic()
@@ -265,7 +271,7 @@ def carry_out(job: Job) -> dict[str, Any]:
         log.info("this %s is finished", job.plan.folder.kind)
         return result | {"resumed_from": result["steps"]}
     run, ranks = _Run(job), job.ranks
-    with ExitStack() as held, using_machine(job.plan.running, ranks.device), closing(job):
+    with ExitStack() as held, using_machine(job.running, ranks.device), closing(job):
         ranks.from_first(lambda: run.take_folder(held))
         try:
             run.begin_or_resume()

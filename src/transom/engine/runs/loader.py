@@ -16,13 +16,13 @@ from transom.engine.runs.fingerprints import Skipped, may_be_skipped
 from transom.errors import FileError
 from transom.tasks.pixels import seed_everything
 
-SAMPLE, MIXING, NETWORK, REPLAY = range(4)  # keep the streams of seeds apart
+SAMPLE, MIXING, NETWORK, REPLAY, HEAD_FIT = range(5)  # keep the streams of seeds apart
 
 
 class MicroBatch(NamedTuple):
     images: int
     batch: Any
-    key: tuple[int, int, int]  # micro-batches with equal keys are equal
+    key: str  # micro-batches with equal keys are equal. Pinning would turn a tuple into a list
     faults: list[tuple[str, Problem]]  # the samples that others had to stand in for
 
 
@@ -65,7 +65,7 @@ class MicroBatches(Dataset[MicroBatch]):
     def __getitem__(self, index: int) -> MicroBatch:
         step, part = self._first_seen_at(index // self.per_step), index % self.per_step
         chosen, positions, count = self.sampler.batch(step), self.positions(part), len(self.samples)
-        key, examples, faults = (step, part, self.per_step), [], []
+        key, examples, faults = f"{step} {part} {self.per_step}", [], []
         for position in positions:
             for further in range(min(count, 1 + may_be_skipped(count))):  # the next sample stands in for a broken one
                 sample = self.samples[(chosen[position] + further) % count]

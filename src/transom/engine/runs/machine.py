@@ -1,18 +1,21 @@
 """How a run uses the machine that it finds itself on."""
 
 import os
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import torch
 
 from transom.console import log
 from transom.engine.devices import training_precision
 from transom.engine.recipe import Running
 from transom.engine.runs.ranks import Ranks
-from transom.fast import compile_kernels
+from transom.fast import compile_kernels, resolve_precision
+from transom.fast.hardware import cpu_has_int8
 
 
 def hardware_name(device: torch.device) -> str:
@@ -27,9 +30,13 @@ def suit_to_machine(running: Running, device: torch.device, before: dict[str, An
     spare = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1
     chosen = {
         "precision": training_precision(device),
+        "probe_precision": "int8" if device.type == "cpu" and cpu_has_int8() else resolve_precision("auto", device),
         "threads": before["threads"] if before and before["threads"] <= cores else torch.get_num_threads(),
         "workers": 0 if device.type == "cpu" else max(0, min(8, spare)),
     }
+    if running.precision == "fp32" and not before:  # whoever asks for it wants it throughout
+        chosen["probe_precision"] = "fp32"
+    resolve_precision(running.probe_precision, device)
     return running.model_copy(update={k: v for k, v in chosen.items() if getattr(running, k) in (None, "auto")})
 
 
@@ -50,13 +57,20 @@ def announce_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
 
 @contextmanager
 def using_machine(running: Running, device: torch.device) -> Iterator[None]:
-    """Set the threads and the current card for a run, and give the caller's back afterwards."""
-    threads = torch.get_num_threads()
+    """Set the threads and the current card for a run. Afterwards the caller has its own, and its random state."""
+    threads, python_state, numpy_state = torch.get_num_threads(), random.getstate(), np.random.get_state()
+    on_card = device.type == "cuda"
     torch.set_num_threads(running.threads or threads)
     try:
         if device.type == "cpu":
             compile_kernels()  # or the last bits of a result would depend on whether they were cached
-        with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), torch.enable_grad():
+        with (
+            torch.cuda.device(device) if on_card else nullcontext(),
+            torch.random.fork_rng([device] if on_card else []),
+            torch.enable_grad(),
+        ):
             yield
     finally:
         torch.set_num_threads(threads)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch import nn
 
 from transom.engine.devices import pick_device
 from transom.errors import InputError
@@ -45,6 +46,11 @@ class Ranks:
         if self.count > 1:
             dist.all_reduce(votes, group=self.hosts)
         return (votes > 0).tolist()
+
+    def share_weights(self, network: nn.Module) -> None:
+        """Give every rank the first one's."""
+        if self.count > 1:
+            network.load_state_dict(self.from_first(lambda: {k: x.cpu() for k, x in network.state_dict().items()}))
 
     def from_first(self, work: Callable[[], T]) -> T:
         """Do `work` on the first rank, and give every rank its result, or its complaint about the input."""

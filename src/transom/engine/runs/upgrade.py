@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from transom.data.dataset import Sample
@@ -14,11 +15,15 @@ from transom.models.upgrade import upgraded_spec
 FORMAT_VERSION = 3
 
 # Recipe keys by the version that brought them, with what a run did until then.
-_EVERY_TASK = {2: {"head_optimizer": "adamw", "frozen_stages": 0, "evaluation_share": None}}
-_DETECTORS = {2: {"head_kind": "anchors", "head_weights": None, "box_voting": False, "refine_sides": False}}
+_EVERY_TASK = {2: {"head_optimizer": "adamw", "frozen_stages": 0, "evaluation_share": None}, 3: {"probe_images": 0}}
+_DETECTORS: dict[int, dict[str, Any]] = {
+    2: {"head_kind": "anchors", "head_weights": None, "box_voting": False, "refine_sides": False},
+    3: {"name_boxes": False},
+}
 _BY_TASK: dict[str, dict[int, dict[str, Any]]] = {
-    "classify": {2: {"probe_images": 0}},
-    "segment": {2: {"loss_spacing": 1}},
+    "classify": {3: {"class_balance": 0}},
+    "tag": {3: {"class_balance": 0}},
+    "segment": {2: {"loss_spacing": 1}, 3: {"head_kind": "upernet"}},
     "detect": _DETECTORS,
     "instances": _DETECTORS,
 }
@@ -39,6 +44,14 @@ def upgraded(record: dict[str, Any], version: int, last_model: Path) -> dict[str
                 if version < since:
                     record["recipe"] = values | record["recipe"]
     return record
+
+
+def upgraded_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3, the best classifier had no balanced score."""
+    best = state.get("progress", {}).get("best")
+    if best and "top1" in best["metrics"]:
+        best["metrics"].setdefault("balanced_top1", fmean(row["top1"] for row in best["per_class"].values()))
+    return state
 
 
 def outline_of_labels(classes: list[str], samples: Iterable[Sample]) -> str:

@@ -16,6 +16,8 @@ _KEPT_AS = torch.bfloat16  # half the memory, with the range that Swin's few hug
 def _kept_stages(network: nn.Module, frozen: int) -> set[int]:
     """The last frozen stage, and those before it that the head reads."""
     read = {stage for module in network.modules() if isinstance(module, StageNorms) for stage in module.stages}
+    if backbone_of(network).shortcut is not None:
+        read = {0, 1, 2}
     return {stage for stage in read if stage < frozen} | {frozen - 1}
 
 

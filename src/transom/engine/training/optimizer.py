@@ -1,28 +1,25 @@
 """The optimisers' parameter groups, and the learning rate at each step."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import nn
 
 from transom.backbones.protocol import backbone_of
 from transom.engine.recipe import Training
-from transom.models.muon import Muon
-
-
-def _hidden_kernels(network: nn.Module) -> list[nn.Parameter]:
-    """The head's convolutions without a bias. Its outputs have one, and there each row's own size matters."""
-    inner = set(backbone_of(network).modules())
-    convolutions = (each for each in network.modules() if isinstance(each, nn.Conv2d) and each not in inner)
-    return [each.get_parameter("weight") for each in convolutions if each.bias is None]
+from transom.models.muon import Muon, hidden_kernels
 
 
 def build_optimizers(network: nn.Module, training: Training) -> dict[str, torch.optim.Optimizer]:
     """By their names in a checkpoint. Each group's `scale` multiplies the schedule's rate."""
     backbone = backbone_of(network)
     depths, exempt = backbone.parameter_depths(), backbone.undecayed_parameters()
-    kernels = _hidden_kernels(network) if training.head_optimizer == "muon" else []
+    kernels = hidden_kernels(network, backbone) if training.head_optimizer == "muon" else []
     groups, taken = defaultdict(list), set(kernels)
     for parameter in (each for each in network.parameters() if each.requires_grad and each not in taken):
         scale = training.layer_decay ** depths[parameter] if parameter in depths else training.head_lr_scale
@@ -42,19 +39,31 @@ def build_optimizers(network: nn.Module, training: Training) -> dict[str, torch.
 
 
 def total_steps(training: Training, epoch_steps: int) -> int:
-    return training.steps or (training.epochs or 0) * epoch_steps
+    return (training.epochs or 0) * epoch_steps if training.steps is None else training.steps
+
+
+def done_share(totals: Sequence[tuple[int, int]], step: int) -> float:
+    """How far a schedule has come at `step`. From each step in `totals` on, it heads for the total beside it."""
+    done = 0.0
+    for (start, total), (end, _) in pairwise([*totals, (step, 0)]):
+        if start < min(end, step):
+            done += (1 - done) * (min(end, step) - start) / (total - start)
+    return done
 
 
 def learning_rate(training: Training, step: int, epoch_steps: int) -> float:
     """The rate of the step that follows `step` finished ones."""
-    total = total_steps(training, epoch_steps)
+    total, at = total_steps(training, epoch_steps), float(step)
+    if training.paced:  # the first plan's curve, gone through faster or slower
+        total = training.paced.steps[0][1]
+        at = total * done_share(training.paced.steps, step)
     longest = max(training.warmup_epochs * epoch_steps, training.warmup_steps, training.warmup_share * total)
     warmup = int(min(longest, total / 2))
-    if step < warmup:
-        return training.warmup_lr + (training.lr - training.warmup_lr) * step / warmup
+    if at < warmup:
+        return training.warmup_lr + (training.lr - training.warmup_lr) * at / warmup
     if training.schedule == "step":
-        return training.lr * 0.1 ** sum(step >= epoch * epoch_steps for epoch in training.milestones)
-    done = (step - warmup) / (total - warmup)
+        return training.lr * 0.1 ** sum(at >= epoch * epoch_steps for epoch in training.milestones)
+    done = (at - warmup) / (total - warmup)
     left = 1 - done if training.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
     return training.min_lr + (training.lr - training.min_lr) * left
 
@@ -62,6 +71,9 @@ def learning_rate(training: Training, step: int, epoch_steps: int) -> float:
 def evaluation_steps(training: Training, epoch_steps: int) -> set[int]:
     """Evenly spread ends of epochs, and the last step."""
     total = total_steps(training, epoch_steps)
-    epochs = total / epoch_steps
-    ends = {round(epochs * index / training.evaluations) * epoch_steps for index in range(1, training.evaluations)}
-    return {step for step in ends if 0 < step < total} | {total}
+    shares = [index / training.evaluations for index in range(1, training.evaluations)]
+    if training.paced:
+        ends = {bisect_left(range(total), share, key=partial(done_share, training.paced.steps)) for share in shares}
+    else:
+        ends = {round(total / epoch_steps * share) * epoch_steps for share in shares}
+    return {step for step in (*ends, total) if 0 < step <= total}

@@ -1,7 +1,9 @@
 """From what a user asks `train` for to a plan."""
 
 import math
+import shlex
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,15 +21,22 @@ from transom.engine.runs.machine import hardware_name, suit_to_machine
 from transom.engine.runs.ranks import Ranks
 from transom.engine.runs.upgrade import outline_of_labels
 from transom.engine.training.memory import device_memory, fitting_batch
+from transom.engine.training.pacing import with_schedule
 from transom.engine.training.request import Request, read_request, remembered
 from transom.engine.training.start import Start
 from transom.errors import InputError, require_extra
+from transom.models import hub
 from transom.models.architectures import ARCHITECTURES, build_backbone
+from transom.models.card import Story
+from transom.models.pretrained import set_flags
 from transom.models.spec import ModelSpec
 from transom.models.timm_models import is_timm
 from transom.registry import TASKS
 from transom.tasks.parts import ClassMapping, Objective
 from transom.tasks.task import Task, parts_of
+
+_FLAGS = ("task", "model", "epochs", "minutes", "batch_size", "image_size", "lr", "seed")
+_SIZES = {"image_size", "short_side", "long_side", "scale", "anchor_size"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,20 +59,41 @@ class TrainingPlan(Plan):
             "epoch_steps": self.epoch_steps,
         }
 
-    def as_recipe(self) -> dict[str, Any]:
-        """The values of a recipe file that repeats the run."""
-        record = self.record()
-        asked = {key: record["request"][key] for key in ("task", "model", "from_scratch")} | self.request.data_flags
-        return asked | ({"bands": self.request.bands} if self.request.bands else {}) | record["recipe"]
+    @property
+    def keeps_head(self) -> bool:
+        """Whether the starting model answers for these classes as it is."""
+        start = self.request.start
+        return start.has_classes(self.task.spec.classes) and not start.why_a_new_head(self.task)
 
-    def micro_batches(self, ranks: Ranks) -> MicroBatches:
+    def subject(self) -> dict[str, Any]:
+        """The recipe keys that say what is trained, and on which parts of the data."""
+        record = self.request.record()
+        asked = {key: record[key] for key in ("task", "model", "from_scratch")} | self.request.data_flags
+        return asked | ({"bands": self.request.bands} if self.request.bands else {})
+
+    def story(self) -> Story:
+        """For the model card, with each local path cut to its last part."""
+        start, asked = self.request.start, self.subject() | self.request.values
+        if not start.from_scratch:
+            del asked["from_scratch"]
+        shown = {key: Path(x).name if isinstance(x, str | Path) else x for key, x in asked.items() if x is not None}
+        if start.name.startswith(hub.PREFIX):
+            shown["model"] = start.name
+        flags = [word for key in _FLAGS if key in shown for word in (f"--{key.replace('_', '-')}", str(shown.pop(key)))]
+        command = ["transom", "train", *self.request.data_names, "--out", self.folder.path.absolute().name, *flags]
+        shown.pop("paced", None)
+        return Story(
+            self.request.data_names, len(self.samples), len(self.validation), shlex.join(command + set_flags(shown))
+        )
+
+    def micro_batches(self, ranks: Ranks, running: Running) -> MicroBatches:
         training = self.recipe.training
         return MicroBatches(
             self.objective.example,
             self.objective.collate,
             self.samples,
             Sampler(self.groups, training.batch_size, training.seed, self.epoch_steps),
-            self.running.device_batch or training.batch_size,
+            running.device_batch or training.batch_size,
             ranks.index,
             ranks.count,
             distinct_epochs=(training.cached_epochs or 0) if training.frozen_stages else 0,
@@ -72,6 +102,13 @@ class TrainingPlan(Plan):
 
 def _asked_recipe(task: str, start: Start, values: dict[str, Any]) -> Recipe:
     return build_recipe(task, start.spec.architecture, with_defaults(task, values, start.from_scratch))
+
+
+def _over_kept(kept: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+    """Sizes go together, so one that the user chooses displaces all of the starting model's."""
+    if any(kept.get(key) != chosen[key] for key in _SIZES & chosen.keys()):
+        kept = {key: value for key, value in kept.items() if key not in _SIZES}
+    return kept | chosen
 
 
 def _final_options(start: ModelSpec, recipe: Recipe) -> dict[str, Any]:
@@ -118,8 +155,8 @@ def _resolve(request: Request, task: str, data: DataSet, recipe: Recipe) -> tupl
         task=task,
         classes=data.classes,
         head=resolved.settings.model_dump(include=set(parts.predictor.head_type.model_fields)),
-        preprocessing=resolved.preprocessing.model_copy(
-            update=data.pixel_settings() | start.preprocessing.model_dump(include={"mean", "std"})
+        preprocessing=request.start.kept_preprocessing(
+            task, resolved.preprocessing.model_copy(update=data.pixel_settings())
         ),
         calibration=resolved.calibration,
         **remembered(request, data),
@@ -152,7 +189,7 @@ def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> Training
     name = str(request.task)
     samples, validation = data.splits["train"], data.splits["val"]
 
-    values = with_defaults(name, start.head_values(name, data.classes) | request.values, start.from_scratch)
+    values = with_defaults(name, _over_kept(start.kept_values(name), request.values), start.from_scratch)
     if stored:
         _check_same_request(folder, stored, request, name)
         check_same_outline(folder, stored, lambda: outline_of_labels(data.classes, samples + validation))
@@ -171,6 +208,10 @@ def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> Training
     task = Task(spec)
     objective = task.objective(recipe.settings, ClassMapping.of(data, "train", spec))
     shape = objective.example_shape(samples)
+    epoch_steps = stored.get("epoch_steps") or math.ceil(len(samples) / recipe.training.batch_size)
+    if not objective.tunes and not recipe.training.is_timed:
+        recipe = recipe.with_training(epochs=None, steps=0)
+    recipe = with_schedule(task, recipe, request.values, validation, epoch_steps, math.prod(shape))
     return TrainingPlan(
         folder=folder,
         stored=stored,
@@ -185,5 +226,5 @@ def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> Training
         validation=validation,
         objective=objective,
         example_shape=shape,
-        epoch_steps=stored.get("epoch_steps") or math.ceil(len(samples) / recipe.training.batch_size),
+        epoch_steps=epoch_steps,
     )

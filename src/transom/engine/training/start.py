@@ -4,15 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from transom.data.dataset import same_name
 from transom.models import hub
-from transom.models.architectures import build_backbone
+from transom.models.architectures import ARCHITECTURES, build_backbone
 from transom.models.folder import CONFIG, WEIGHTS, read_weights
 from transom.models.pretrained import pretrained_backbone, stored_backbone
-from transom.models.spec import ModelSpec
+from transom.models.spec import ModelSpec, Preprocessing
 from transom.models.weights import load_whole
-from transom.tasks.task import Task
+from transom.tasks.task import Task, parts_of
+
+_LARGEST_OWN_SIZE = 320  # a backbone that was trained on larger images still gets the recipe's size
+_FOLLOW_THE_DATA = ("detections", "proposals")
 
 
 @dataclass(frozen=True)
@@ -33,24 +38,51 @@ class Start:
         names = [CONFIG] if self.from_scratch else [WEIGHTS, CONFIG]
         return {f"the starting model's {name}": self.folder / name for name in names if self.folder}
 
-    def has_head_for(self, task: str, classes: list[str]) -> bool:
-        return not self.from_scratch and self.spec.task == task and classes in (self.spec.classes, self.spec.class_ids)
+    def has_classes(self, classes: list[str]) -> bool:
+        return classes in (self.spec.classes, self.spec.class_ids)
 
-    def head_shape(self) -> dict[str, Any]:
-        return Task(self.spec).predictor.head_shape()
+    def is_earlier_round(self, task: str) -> bool:
+        """Whether it is a model of `task` that a user trained, and not ImageNet's."""
+        is_trained = self.folder and self.spec.classes and not self.spec.class_ids
+        return bool(is_trained and not self.from_scratch and self.spec.task == task)
 
-    def head_values(self, task: str, classes: list[str]) -> dict[str, Any]:
-        """The recipe values that keep its head, where that suits the task and the classes."""
-        return self.head_shape() if self.has_head_for(task, classes) else {}
+    def kept_values(self, task: str) -> dict[str, Any]:
+        """The recipe values that keep its head, and its way to size images."""
+        objective, preprocessing = parts_of(task).objective, self.spec.preprocessing
+        if self.is_earlier_round(task):
+            head = Task(self.spec).predictor.head.model_dump(exclude=set(_FOLLOW_THE_DATA))
+            shortcut = {"shortcut": self.spec.options.get("shortcut", False)}
+            return head | objective.settings_for(preprocessing) | shortcut
+        if self.spec.architecture in ARCHITECTURES or self.spec.task != "classify":
+            return {}
+        with torch.device("meta"):
+            is_free = build_backbone(self.spec.architecture).takes_any_size
+        size = preprocessing.size or 0
+        return objective.settings_for_backbone(size) if size <= _LARGEST_OWN_SIZE or not is_free else {}
+
+    def kept_preprocessing(self, task: str, wanted: Preprocessing) -> Preprocessing:
+        """`wanted`, with the pixel values that these weights know, and the sizes of frame that they know."""
+        own, usual = self.spec.preprocessing, Preprocessing()
+        kept = own.model_dump(include={"mean", "std"})
+        if self.from_scratch:
+            return wanted.model_copy(update=kept)
+        if (own.black_level, own.white_level) != (usual.black_level, usual.white_level):
+            kept |= own.model_dump(include={"black_level", "white_level"})
+        if self.spec.architecture not in ARCHITECTURES and wanted.interpolation == usual.interpolation:
+            kept["interpolation"] = own.interpolation
+        before, now = own.trained_sizes, wanted.trained_sizes
+        if self.is_earlier_round(task) and before and now and before.aspect and before.aspect == now.aspect:
+            kept["trained_sizes"] = before
+        return wanted.model_copy(update=kept)
 
     def why_a_new_head(self, task: Task) -> str | None:
-        """`None` where the trained head is kept."""
+        """`None` where the trained head is kept, for the classes that it has."""
         if self.spec.task != task.name:
             return f"it is for the task {self.spec.task}"
-        if not self.has_head_for(task.name, task.spec.classes):
+        if self.from_scratch or not (self.is_earlier_round(task.name) or self.has_classes(task.spec.classes)):
             return "it has other classes"
-        wanted = task.predictor.head_shape()
-        return next((f"its {k} is {v}, not {wanted[k]}" for k, v in self.head_shape().items() if v != wanted[k]), None)
+        own, wanted = Task(self.spec).predictor.head_shape(), task.predictor.head_shape()
+        return next((f"its {key} is {own[key]}, not {wanted[key]}" for key in own if own[key] != wanted[key]), None)
 
 
 def _backbone_options(spec: ModelSpec, chosen: dict[str, Any]) -> dict[str, Any]:
@@ -62,15 +94,46 @@ def random_network(task: Task, options: dict[str, Any]) -> nn.Module:
     return task.predictor.build(build_backbone(spec.architecture, **_backbone_options(spec, spec.options | options)))
 
 
+def _class_rows(task: Task, network: nn.Module) -> dict[str, Tensor]:
+    """For each tensor with rows for the classes, those rows (classes, n)."""
+    layers = task.predictor.class_rows(network)
+    by_tensor = {parameter: rows for layer, rows in layers.items() for parameter in layer.parameters()}
+    return {name: by_tensor[x] for name, x in network.state_dict(keep_vars=True).items() if x in by_tensor}
+
+
+def _matched_rows(task: Task, network: nn.Module, start: Start, stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors with rows for the classes. A class takes the stored rows of its name, or else neutral ones."""
+    earlier = Task(start.spec)
+    with torch.device("meta"):
+        before = random_network(earlier, {})
+    old_rows, own, matched = _class_rows(earlier, before), network.state_dict(), {}
+    known = {same_name(name): index for index, name in enumerate(start.spec.classes)}
+    for name, rows in _class_rows(task, network).items():
+        old, new = stored[name], own[name].clone()
+        shared = int(rows.min())  # rows before the first class's, such as the background's
+        new[:shared] = old[:shared]
+        new[rows] = old[old_rows[name]].mean(0) if old.ndim == 1 else 0
+        for index, label in enumerate(map(same_name, task.spec.classes)):
+            if label in known:
+                new[rows[index]] = old[old_rows[name][known[label]]]
+        matched[name] = new
+    return matched
+
+
 def pretrained_network(task: Task, options: dict[str, Any], start: Start) -> nn.Module:
-    """The network with `start`'s backbone, and with its head where that fits."""
+    """The network with `start`'s backbone, and with as much of its head as fits."""
     options = _backbone_options(task.spec, options)
     backbone = stored_backbone(start.folder, **options) if start.folder else pretrained_backbone(start.name, **options)
     if start.why_a_new_head(task):
         backbone.reset_classifier(len(task.spec.classes))
         return task.predictor.build(backbone)
     network = task.predictor.build(backbone)
-    if start.folder and network is not backbone:
-        own = {name: x for name, x in network.state_dict().items() if name.startswith("backbone.")}
-        load_whole(network, read_weights(start.folder) | own, start.folder)
+    if start.folder:
+        stored = read_weights(start.folder)
+        # The backbone is loaded already, and its options may have resized some tensors.
+        own = {
+            name: x for name, x in network.state_dict().items() if network is backbone or name.startswith("backbone.")
+        }
+        rows = {} if start.has_classes(task.spec.classes) else _matched_rows(task, network, start, stored)
+        load_whole(network, stored | own | rows, start.folder)
     return network

@@ -1,56 +1,47 @@
-"""Training, as a job of the run lifecycle."""
+"""Training, as a job of the run lifecycle: fit the head, then fine-tune."""
 
 import json
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
-from torch import nn
+from torch import Tensor, nn
 
 from transom.console import log
 from transom.data.dataset import Sample
 from transom.engine.devices import is_out_of_memory
+from transom.engine.recipe import Paced, Training
 from transom.engine.runs.folder import BEST, LAST, METRICS, RECIPE, REPORT
 from transom.engine.runs.lifecycle import Job
 from transom.engine.runs.machine import hardware_name
 from transom.engine.runs.ranks import Ranks
+from transom.engine.runs.tensorboard import TensorBoardLog
+from transom.engine.training.deadline import LEAST_STEPS, Budget, Pacer, plan_budget
+from transom.engine.training.head_fit import Fitted, fit_head, in_precision
 from transom.engine.training.optimizer import evaluation_steps, learning_rate, total_steps
-from transom.engine.training.pacing import Pace, fit_to_minutes, with_schedule
+from transom.engine.training.pacing import Pace
 from transom.engine.training.plan import TrainingPlan
+from transom.engine.training.progress import Progress
 from transom.engine.training.start import random_network
 from transom.engine.training.stepper import Stepper
-from transom.engine.training.tensorboard import TensorBoardLog
-from transom.engine.training.validation import uncompiled, validate
+from transom.engine.training.validation import Remembering, scored_samples, uncompiled, validate
 from transom.engine.training.warm_start import starting_network
+from transom.fast import autocast
 from transom.files import write_atomically
+from transom.models.card import write_card
 from transom.models.folder import read_spec, read_weights, write_folder
 from transom.models.spec import Calibration
 from transom.models.weights import load_whole
-from transom.tasks.parts import Evaluator, Runner, Scores
+from transom.tasks.parts import Evaluator, Outputs, Runner, Scores
 from transom.tasks.task import Task
 
-_LOSS_POINTS = 200
-
-
-@dataclass
-class Progress:
-    step: int = 0
-    loss_sum: float = 0.0  # since the last evaluation
-    loss_steps: int = 0
-    losses: list[tuple[int, float]] = field(default_factory=list)  # the report's curve
-    recent: list[float] = field(default_factory=list)  # since that curve's last point
-    history: list[dict[str, Any]] = field(default_factory=list)
-    best_step: int = 0
-    best: dict[str, Any] | None = None  # the best model's `Scores`
-    calibration: dict[str, Any] | None = None  # from the last evaluation
-
-
-# The page's path, the evaluator, the best model if the run is finished, the validation images, and the recipe's values.
+# The page's path, the evaluator, the best model if the run is finished, the scored images, and the recipe's values.
 WriteReport = Callable[[Path, Evaluator, Runner | None, Sequence[Sample], Progress, dict[str, Any]], None]
 
 
@@ -69,9 +60,16 @@ class Trainer(Job):
     ) -> None:
         super().__init__(plan, ranks, plan.epoch_steps)
         self.write_report, self.as_result = write_report, as_result
+        self.recipe = plan.recipe  # with `minutes`, it gains what the clock decides
         self.out, self.progress = plan.folder.path, Progress()
         self.board = TensorBoardLog(self.out, ranks.first and plan.running.tensorboard)
+        self._budget: Budget | None = None  # a resumed run has none, and keeps its recorded schedule
         self._scoring_seconds = 0.0
+        self._best_run: Runner | None = None
+
+    @property
+    def training(self) -> Training:
+        return self.recipe.training
 
     @property
     def step(self) -> int:
@@ -79,58 +77,102 @@ class Trainer(Job):
 
     @property
     def total(self) -> int:
-        return total_steps(self.plan.recipe.training, self.epoch_steps)
+        return total_steps(self.training, self.epoch_steps)
 
     @property
     def memory_mend(self) -> str:
-        smaller = (self.plan.running.device_batch or 1) // 2
+        smaller = (self.running.device_batch or 1) // 2
         first = f"--set device_batch={smaller}" if smaller else "--set grad_checkpointing=true"
         return f"run the command again with {first}, or start a new run with a smaller --image-size"
 
+    def record(self) -> dict[str, Any]:
+        return self.plan.record() | {"recipe": self.recipe.flat() | self.running.model_dump()}
+
+    def _as_recipe(self) -> dict[str, Any]:
+        """The values of a recipe file that repeats the run."""
+        return self.plan.subject() | self.record()["recipe"]
+
+    def _pace(self, **decided: Any) -> None:
+        paced = (self.training.paced or Paced()).model_copy(update=decided)
+        self.recipe = self.recipe.with_training(paced=paced, steps=paced.steps[-1][1])
+
     def begin(self) -> None:
-        plan = self.plan
+        plan, ranks = self.plan, self.ranks
         self._announce()
-        network = starting_network(plan, self.ranks, self.skipped)
-        self._score(network)
-        if self.ranks.first:
-            self._write_model(BEST, network)
-        recipe = plan.recipe
-        if not self.total:
-            recipe = fit_to_minutes(plan, network, self._scoring_seconds, self.ranks, self.skipped)
-        self.plan = replace(plan, recipe=with_schedule(plan, recipe, network))
+        network = self._network = starting_network(plan, ranks)
+        fits = self.training.probe_images and not plan.request.start.from_scratch
+        fit = plan.objective.head_fit(network, self.training.lr * self.training.probe_lr_scale) if fits else None
+        if self.training.is_timed:
+            self._budget = budget = ranks.from_first(lambda: self._plan_budget(network, fit))
+            self.recipe = self.recipe.with_training(evaluations=max(1, budget.evaluations))
+            self._pace(scored_images=budget.scored_images, quick_scoring=budget.quick)
+        if plan.keeps_head:
+            self._score_start(network)
+        if fit:
+            fitted: Fitted = ranks.from_first(lambda: fit_head(plan, fit, self.skipped, self._budget))
+            ranks.share_weights(network)
+            if self._budget:
+                self._pace(views=fitted.views, updates=fitted.totals)
+        if self._budget and self._budget.evaluations:
+            left = self._budget.tuning_left(self._budget.evaluations + (not plan.keeps_head))
+            self._pace(steps=[(0, ranks.gather(max(LEAST_STEPS, int(left / self._budget.step_seconds)))[0])])
+            self._pacer = Pacer(self._budget.slack)
+        if not plan.keeps_head or (fit and not self.total):
+            self._score_start(network)
         self._take_up(network)
+
+    def _plan_budget(self, network: nn.Module, fit: Any) -> Budget:
+        with in_precision(network, self.running.probe_precision):
+            return self.skipped.around(lambda samples: plan_budget(self.plan, network, fit, samples), self.plan.samples)
+
+    def _score_start(self, network: nn.Module) -> None:
+        before = self.progress.best
+        self._score(network)
+        if self.ranks.first and self.progress.best is not before:
+            self._write_model(BEST, network)
 
     def resume(self, state: dict[str, Any]) -> None:
         self._announce()
-        self._take_up(random_network(self.plan.task, self.plan.recipe.options))
+        self._take_up(random_network(self.plan.task, self.recipe.options))
         self.stepper.load_state_dict(state)
         self.progress = Progress(**state["progress"])
 
     def _announce(self) -> None:
-        plan, steps = self.plan, f"{self.total} steps" if self.total else "steps"
+        plan, training = self.plan, self.training
+        length = (
+            f"{training.minutes:g} minutes" if training.is_timed else f"{self.total} steps of {training.batch_size}"
+        )
         what = f"{plan.request.start.name}, {plan.task.name}: {len(plan.samples)} images"
-        where = f"{plan.running.precision} on {hardware_name(self.ranks.device)}"
-        log.info("%s, %s of %d, %s", what, steps, plan.recipe.training.batch_size, where)
+        log.info("%s, %s, %s on %s", what, length, self.running.precision, hardware_name(self.ranks.device))
 
     def _take_up(self, network: nn.Module) -> None:
-        plan = self.plan
-        self.stepper = Stepper(plan.objective, network, plan.recipe, plan.running, self.ranks)
-        self._batches = plan.micro_batches(self.ranks)
-        self._scored_at = evaluation_steps(plan.recipe.training, self.epoch_steps)
+        if self.total:
+            self.stepper = Stepper(self.plan.objective, network, self.recipe, self.running, self.ranks)
+            self._batches, self._network = self.plan.micro_batches(self.ranks, self.running), self.stepper.result
         if self.ranks.first:
-            recipe = yaml.safe_dump(plan.as_recipe(), sort_keys=False, default_flow_style=None)
-            write_atomically(self.out / RECIPE, recipe.encode())
+            self._write_recipe()
+
+    def _write_recipe(self) -> None:
+        recipe = yaml.safe_dump(self._as_recipe(), sort_keys=False, default_flow_style=None)
+        write_atomically(self.out / RECIPE, recipe.encode())
 
     def _rate(self, step: int) -> float:
-        return learning_rate(self.plan.recipe.training, step, self.epoch_steps)
+        return learning_rate(self.training, step, self.epoch_steps)
 
     def advance(self) -> float:
+        started, state = time.monotonic(), self.progress
         while (loss := self._try_step()) is None:
             self._halve_device_batch()
-        state = self.progress
         state.step += 1
         if math.isfinite(loss):
-            self._note_loss(loss)
+            state.note_loss(loss, self.total)
+            self.board.add("train", {"loss": loss, "lr": self._rate(state.step - 1)}, state.step)
+        if self._budget and self.training.paced:
+            scorings = sum(each >= self.step for each in evaluation_steps(self.training, self.epoch_steps))
+            left = self._budget.ends_at - scorings * self._scoring_seconds - time.monotonic()
+            total = self._pacer.total(self.step, time.monotonic() - started, self.total, left, (LEAST_STEPS, math.inf))
+            if (total := self.ranks.gather(total)[0]) != self.total:
+                self._pace(steps=[*self.training.paced.steps, (self.step, total)])
         return loss
 
     def _try_step(self) -> float | None:
@@ -146,47 +188,71 @@ class Trainer(Job):
     def _halve_device_batch(self) -> None:
         smaller = self._batches.largest // 2
         log.warning("warning: %s ran out of memory, and now takes %d images at a time", self.ranks.device, smaller)
-        self.plan = replace(self.plan, running=self.plan.running.model_copy(update={"device_batch": smaller}))
+        self.running = self.running.model_copy(update={"device_batch": smaller})
         self.close_stream()
-        self._batches = self.plan.micro_batches(self.ranks)
+        self._batches = self.plan.micro_batches(self.ranks, self.running)
         self.stepper.forget_maps()
         torch.cuda.empty_cache()
 
-    def _note_loss(self, loss: float) -> None:
-        state = self.progress
-        if state.history and state.history[0]["loss"] is None:
-            state.history[0]["loss"] = loss  # the first batch met the weights of step 0
-        state.loss_sum, state.loss_steps = state.loss_sum + loss, state.loss_steps + 1
-        state.recent.append(loss)
-        if state.step % math.ceil(self.total / _LOSS_POINTS) == 0:
-            state.losses.append((state.step, sum(state.recent) / len(state.recent)))
-            state.recent.clear()
-        self.board.add("train", {"loss": loss, "lr": self._rate(state.step - 1)}, state.step)
-
     def review(self, stopping: Callable[[], bool]) -> bool:
+        is_due = self.step in evaluation_steps(self.training, self.epoch_steps)
         is_scored = any(line["step"] == self.step for line in self.progress.history[-1:])
-        return self.step in self._scored_at and not is_scored and self._score(self.stepper.result, stopping)
+        return is_due and not is_scored and self._score(self._network, stopping)
+
+    def _scored_count(self) -> int:
+        paced, images = self.training.paced, len(self.plan.validation)
+        return min(images, paced.scored_images) if paced else images
+
+    def _scoring_precision(self, network: nn.Module) -> AbstractContextManager[Any]:
+        is_quick = self.training.paced and self.training.paced.quick_scoring
+        return in_precision(network, self.running.probe_precision) if is_quick else nullcontext()
+
+    def _runner(self, network: nn.Module) -> Runner:
+        """Autocast is each thread's own, and scoring has several."""
+        run, paced = self.plan.task.predictor.runner(network.eval()), self.training.paced
+        precision = self.running.probe_precision if paced and paced.quick_scoring else "fp32"
+
+        def run_in_precision(images: Tensor) -> Outputs:
+            with autocast(self.ranks.device, precision):
+                return run(images)
+
+        return Remembering(run_in_precision)
 
     def _score(self, network: nn.Module, stopping: Callable[[], bool] = lambda: False) -> bool:
         started, state, key = time.monotonic(), self.progress, self.plan.task.score_key
-        if (validated := validate(self.plan, network, self.ranks, self.skipped, stopping)) is None:
+        # The first scoring of a timed run fixes how many images all of them take.
+        until = started + self._budget.scoring if self._budget and not state.history else math.inf
+        to_beat, run = state.best["metrics"][key] if state.best else -math.inf, self._runner(network)
+        with self._scoring_precision(network):
+            validated = validate(
+                self.plan,
+                run,
+                self.ranks,
+                self.skipped,
+                self._scored_count(),
+                to_beat=to_beat,
+                until=until,
+                stopping=stopping,
+            )
+        if validated is None:
             return False
+        if until < math.inf:
+            self._pace(scored_images=validated.tried)
         self._scoring_seconds, metrics = time.monotonic() - started, validated.scores.metrics
-        loss = state.loss_sum / state.loss_steps if state.loss_steps else None
-        line = {"step": state.step, "epoch": state.step / self.epoch_steps, "loss": loss}
+        line = {"step": state.step, "epoch": state.step / self.epoch_steps, "loss": state.take_mean_loss()}
         line |= {"lr": self._rate(state.step - 1) if state.step else 0.0, "images": validated.images}
         state.history.append(line | metrics)
-        state.loss_sum, state.loss_steps, state.calibration = 0.0, 0, validated.calibration.model_dump()
-        if state.best is None or metrics[key] >= state.best["metrics"][key]:
-            state.best, state.best_step = asdict(validated.scores), state.step
+        state.calibration = validated.calibration.model_dump()
+        if metrics[key] >= to_beat:
+            state.best, state.best_step, self._best_run = asdict(validated.scores), state.step, run
         self.board.add("val", metrics, state.step)
-        shown_loss = "" if loss is None else f"loss {loss:.3f}, "
+        shown_loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}, "
         log.info("epoch %.4g: %s%s %.2f", line["epoch"], shown_loss, key, metrics[key])
         return True
 
     def seconds_left(self, step_seconds: float) -> float:
         pace = Pace(step_seconds, self.stepper.frozen_seconds() * self._batches.per_step, self._scoring_seconds)
-        return pace.seconds_from(self.step, self.plan.recipe.training, self.epoch_steps)
+        return pace.seconds_from(self.step, self.training, self.epoch_steps)
 
     def state_dict(self) -> dict[str, Any]:
         return self.stepper.state_dict() | {"progress": asdict(self.progress)}
@@ -195,41 +261,58 @@ class Trainer(Job):
         spec, calibration = self.plan.task.spec, self.progress.calibration
         spec = spec.model_copy(update={"calibration": Calibration(**calibration)}) if calibration else spec
         write_folder(self.out / name, spec, network.state_dict())
+        line = self.progress.history[-1] if self.progress.history else {}
+        write_card(self.out / name, spec, self.plan.story(), line if line.get("step") == self.step else {})
 
     def _report(self, task: Task, run: Runner | None, samples: Sequence[Sample]) -> None:
-        plan = self.plan
-        self.write_report(
-            self.out / REPORT, task.evaluator(plan.objective.mapping), run, samples, self.progress, plan.as_recipe()
-        )
+        evaluator = task.evaluator(self.plan.objective.mapping)
+        self.write_report(self.out / REPORT, evaluator, run, samples, self.progress, self._as_recipe())
 
     def publish(self) -> None:
         state = self.progress
-        if state.best_step == state.step:
-            self._write_model(BEST, self.stepper.result)
-        self._write_model(LAST, self.stepper.result)
-        if any(line["step"] for line in state.history):
+        if state.step and state.best_step == state.step:
+            self._write_model(BEST, self._network)
+        self._write_model(LAST, self._network)
+        self._write_recipe()
+        if not self.total or any(line["step"] for line in state.history):
             write_atomically(self.out / METRICS, "".join(json.dumps(line) + "\n" for line in state.history).encode())
-        self._report(self.plan.task, None, self.plan.validation)
+        if self.step < self.total:
+            self._report(self.plan.task, None, scored_samples(self.plan, self._scored_count()))
 
     def conclude(self) -> dict[str, Any]:
-        state, network = self.progress, self.stepper.result.eval()
+        state, network = self.progress, self._network.eval()
+        if not self.total:
+            self.publish()
         load_whole(network, read_weights(self.out / BEST), self.out / BEST)
         scored = next(line["images"] for line in state.history if line["step"] == state.best_step)
-        if not state.best_step:
-            log.info("no evaluation beat step 0, so the model that this run started from is kept")
+        self._say_what_was_gained()
 
         def report_on(samples: Sequence[Sample]) -> dict[str, Any]:
             if len(samples) != scored:  # some were lost after the best model was scored
                 self._rescore_best(network)
-            task = Task(read_spec(self.out / BEST))
-            with uncompiled(self.plan.running):
-                self._report(task, task.predictor.runner(network), samples)
+            with uncompiled(self.running):
+                self._report(Task(read_spec(self.out / BEST)), self._best_run or self._runner(network), samples)
             return self.as_result(Scores(**state.best or {}), len(samples))
 
-        return self.skipped.around(report_on, self.plan.validation)
+        with self._scoring_precision(network):
+            return self.skipped.around(report_on, scored_samples(self.plan, self._scored_count()))
+
+    def _say_what_was_gained(self) -> None:
+        state, key, images = self.progress, self.plan.task.score_key, len(self.plan.validation)
+        first, best = state.history[0].get(key), (state.best or {})["metrics"][key]
+        if len(state.history) > 1 and first is not None:
+            if best > first:
+                log.info("%s rose from %.2f at the start to %.2f", key, first, best)
+            else:
+                log.info("no evaluation beat step 0, so this run gained nothing on its start")
+        if (count := self._scored_count()) < images:
+            log.info(
+                "there was time to score %d of the %d validation images; `transom eval` scores them all", count, images
+            )
 
     def _rescore_best(self, network: nn.Module) -> None:
-        if validated := validate(self.plan, network, Ranks(self.ranks.device), self.skipped):
+        alone = Ranks(self.ranks.device)
+        if validated := validate(self.plan, self._runner(network), alone, self.skipped, self._scored_count()):
             self.progress.best, self.progress.calibration = asdict(validated.scores), validated.calibration.model_dump()
             self._write_model(BEST, network)
 

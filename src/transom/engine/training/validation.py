@@ -1,11 +1,15 @@
 """Scoring a run's weights on its validation images, with each rank taking a share."""
 
+import hashlib
+import math
+import random
+import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from transom.data.dataset import Sample
 from transom.engine.evaluation import measure_samples
@@ -14,13 +18,35 @@ from transom.engine.runs.fingerprints import Skipped
 from transom.engine.runs.ranks import Ranks
 from transom.engine.training.plan import TrainingPlan
 from transom.models.spec import Calibration
-from transom.tasks.parts import Scores
+from transom.tasks.parts import Outputs, Runner, Scores
+
+_REMEMBERED_BYTES = 1 << 28
+_PARTS = 12  # of the images, after each of which a scoring with a deadline may end
+
+
+class Remembering:
+    """A runner that keeps its outputs, so that the report can draw images without running the network again."""
+
+    def __init__(self, run: Runner) -> None:
+        self.run, self._outputs, self._bytes = run, dict[bytes, Outputs](), 0
+
+    def __call__(self, images: Tensor) -> Outputs:
+        if len(images) > 1:
+            return self.run(images)
+        key = hashlib.sha256(images.contiguous().numpy().data).digest()
+        if (outputs := self._outputs.get(key)) is None:
+            outputs = self.run(images)
+            self._bytes += sum(x.nbytes for x in outputs.values())
+            if self._bytes <= _REMEMBERED_BYTES:
+                self._outputs[key] = outputs
+        return dict(outputs)
 
 
 class Validated(NamedTuple):
     scores: Scores
     calibration: Calibration  # fitted to these weights, and used for the scores
     images: int
+    tried: int  # the unreadable ones too
 
 
 class _Stopping(Exception):
@@ -32,14 +58,34 @@ def uncompiled(running: Running) -> AbstractContextManager[Any]:
     return torch.compiler.set_stance("force_eager") if running.compile else nullcontext()
 
 
+def _shuffled(count: int) -> list[int]:
+    return random.Random(0).sample(range(count), count)
+
+
+def scored_samples(plan: TrainingPlan, count: int) -> list[Sample]:
+    """A fixed, random `count` of the validation images, in their own order."""
+    return [plan.validation[index] for index in sorted(_shuffled(len(plan.validation))[:count])]
+
+
 def validate(
-    plan: TrainingPlan, network: nn.Module, ranks: Ranks, skipped: Skipped, stopping: Callable[[], bool] = lambda: False
+    plan: TrainingPlan,
+    run: Runner,
+    ranks: Ranks,
+    skipped: Skipped,
+    count: int,
+    *,
+    to_beat: float = -math.inf,
+    until: float = math.inf,
+    stopping: Callable[[], bool] = lambda: False,
 ) -> Validated | None:
-    """`None` if any rank was `stopping()` first."""
-    evaluator, run = plan.task.evaluator(plan.objective.mapping), plan.task.predictor.runner(network.eval())
+    """On `scored_samples`, or as many of them as time allows. `None` if any rank was `stopping()` first.
+
+    Only a score that reaches `to_beat` gets an interval.
+    """
+    evaluator, order = plan.task.evaluator(plan.objective.mapping), _shuffled(len(plan.validation))[:count]
     place = {id(sample): index for index, sample in enumerate(plan.validation)}
 
-    def run_unless_stopping(images: Tensor) -> dict[str, Tensor]:
+    def run_unless_stopping(images: Tensor) -> Outputs:
         if stopping():
             raise _Stopping
         return run(images)
@@ -48,18 +94,26 @@ def validate(
         measures = measure_samples(evaluator, run_unless_stopping, samples, ranks.device)
         return {place[id(sample)]: each for sample, each in zip(samples, measures, strict=True)}
 
-    own: dict[int, Any] | None = None
-    with suppress(_Stopping), uncompiled(plan.running):
-        own = skipped.around(measure, plan.validation[ranks.index :: ranks.count])
-    shares = ranks.gather(own)
-    if None in shares:
-        return None
-    measured = sorted((pair for share in shares if share for pair in share.items()), key=lambda pair: pair[0])
+    measured, tried = dict[int, Any](), 0
+    size = count if until == math.inf else max(math.ceil(count / _PARTS), ranks.count)
+    while tried < count and not (tried and ranks.anywhere(ranks.first and time.monotonic() > until)[0]):
+        part = [plan.validation[index] for index in sorted(order[tried : tried + size])]
+        try:
+            with uncompiled(plan.running):
+                own = skipped.around(measure, part[ranks.index :: ranks.count])
+        except _Stopping:
+            own = None
+        if None in (shares := ranks.gather(own)):
+            return None
+        measured.update(pair for share in shares if share for pair in share.items())
+        tried += len(part)
 
     def summarise() -> Validated:
-        samples = [plan.validation[index] for index, _ in measured]
-        calibrated, measures = evaluator.calibrated(samples, [each for _, each in measured])
+        samples = [plan.validation[index] for index in sorted(measured)]
+        calibrated, measures = evaluator.calibrated(samples, [measured[index] for index in sorted(measured)])
         scores = calibrated.summarise(samples, measures)
-        return Validated(scores, calibrated.spec.calibration, len(samples))
+        if scores.metrics[calibrated.score_key] >= to_beat:
+            scores = calibrated.appraise(samples, measures, scores)
+        return Validated(scores, calibrated.spec.calibration, len(samples), tried)
 
     return ranks.from_first(summarise)

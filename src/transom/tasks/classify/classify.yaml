@@ -1,12 +1,12 @@
 # The default for classification: fine-tuning.
 #   transom train DATA --out RUN
 task: classify
-samples: 2400
-epoch_range: [3, 30]
+samples: 1000
+epoch_range: [2, 15]
 batch_size: 8
 evaluations: 30
 
-probe_images: 512
+probe_images: 1024
 lr: 1.5e-4
 head_lr_scale: 3
 layer_decay: 0.85
@@ -21,4 +21,6 @@ erasing: 0
 mixup: 0
 cutmix: 0
 smoothing: 0.1
+class_balance: 1
+shortcut: true
 drop_path_rate: 0

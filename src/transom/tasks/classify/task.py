@@ -5,36 +5,21 @@ from pathlib import Path
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from transom.backbones.protocol import Stages
-from transom.data.dataset import Sample
 from transom.errors import InputError
 from transom.models.spec import ModelSpec
 from transom.tasks.answers.classes import Ranking
 from transom.tasks.classify.calibration import chosen_class
 from transom.tasks.classify.evaluator import TOP, ClassEvaluator
-from transom.tasks.classify.probe import fit_linear
-from transom.tasks.classify.whole_image import WholeImageExport, WholeImageObjective, WholeImagePredictor
-from transom.tasks.parts import Batch, Outputs, Runner
+from transom.tasks.classify.objective import ClassObjective
+from transom.tasks.classify.whole_image import WholeImageExport, WholeImagePredictor
+from transom.tasks.parts import Outputs, Runner
 from transom.tasks.parts.export import Axes
 from transom.tasks.pixels import Shape
 from transom.tasks.task import Parts
 
 _RANKED = 32  # classes kept for each image: enough to fit a temperature on
-
-
-class ClassObjective(WholeImageObjective):
-    def target(self, sample: Sample) -> Tensor:
-        return F.one_hot(torch.tensor(self.mapping.label(sample)), len(self.spec.classes)).float()
-
-    def fit_head(self, layer: nn.Linear, features: Tensor, targets: Tensor) -> None:
-        fit_linear(layer, features, targets)
-
-    def loss(self, network: nn.Module, backbone: Stages, batch: Batch[Tensor]) -> Tensor:
-        images, targets = batch
-        return F.cross_entropy(backbone(images).float(), targets, label_smoothing=self.settings.smoothing)
 
 
 class Classifier(WholeImagePredictor[Ranking]):

@@ -2,7 +2,7 @@
 
 import random
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import Field, FiniteFloat, NonNegativeFloat, field_validator
 from timm.data import rand_augment_transform
 from timm.data.random_erasing import RandomErasing
 from torch import Tensor
@@ -29,7 +29,8 @@ class ClassifySettings(Settings):
     mixup: NonNegativeFloat
     cutmix: NonNegativeFloat
     smoothing: Share
-    probe_images: NonNegativeInt  # a new head starts as a linear fit to this many training images
+    class_offsets: list[FiniteFloat] | None = None  # added to the logits in training; none follows from the balance
+    class_balance: Share  # 1 makes every class count alike, however rare; tags ignore it
 
     @field_validator("rand_augment")
     @classmethod

@@ -1,27 +1,30 @@
 """What tasks share that give one logit for each class of a whole image."""
 
-import random
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, cast
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from transom.backbones.protocol import Backbone, backbone_of
-from transom.console import progress
 from transom.data.dataset import DataSet, Sample
 from transom.models.spec import Preprocessing
+from transom.tasks.classify.linear_fit import LinearFit
 from transom.tasks.classify.transforms import ClassifySettings, augment, mix
 from transom.tasks.parts import Batch, ExportSpec, Objective, Resolved, Runner
 from transom.tasks.parts.export import Own
-from transom.tasks.parts.predictor import Predictor, Said
+from transom.tasks.parts.predictor import ClassRows, Predictor, Said
 from transom.tasks.pixels import Shape, centre_crop, normalise
+from transom.tasks.ridge import Ridge
 
 
 class WholeImagePredictor(Predictor[Said]):
     def build(self, backbone: Backbone) -> nn.Module:
         return backbone
+
+    def class_rows(self, network: nn.Module) -> ClassRows:
+        return {backbone_of(network).get_classifier(): torch.arange(len(self.spec.classes), device="cpu")[:, None]}
 
     def runner(self, network: nn.Module) -> Runner:
         device = next(network.parameters()).device
@@ -36,7 +39,7 @@ class WholeImagePredictor(Predictor[Said]):
 
     def embed(self, network: nn.Module, prepared: Sequence[Tensor]) -> Tensor:
         device = next(network.parameters()).device
-        return backbone_of(network).pooled(torch.stack(list(prepared)).to(device)).float().cpu()
+        return backbone_of(network).pooled(torch.stack(list(prepared)).to(device))[0].float().cpu()
 
     def class_heat(self, network: nn.Module, images: Tensor, label: int) -> Tensor:
         return backbone_of(network).class_heat(images, label)
@@ -51,29 +54,33 @@ class WholeImageObjective(Objective[ClassifySettings, Tensor, Tensor]):
             return Resolved(settings, Preprocessing(size=settings.image_size, crop_pct=1, crop_mode="squash"))
         return Resolved(settings, Preprocessing(size=settings.image_size, crop_pct=settings.crop_pct))
 
+    @classmethod
+    def settings_for(cls, preprocessing: Preprocessing) -> dict[str, Any]:
+        crop_pct = None if preprocessing.crop_mode == "squash" else preprocessing.crop_pct
+        return {"image_size": preprocessing.size, "crop_pct": crop_pct}
+
+    @classmethod
+    def settings_for_backbone(cls, size: int) -> dict[str, Any]:
+        return {"image_size": size}
+
     @abstractmethod
     def target(self, sample: Sample) -> Tensor:
         """(classes,): 1 for each class of the image, and 0 for the others."""
 
-    @abstractmethod
-    def fit_head(self, layer: nn.Linear, features: Tensor, targets: Tensor) -> None:
-        """Set a new head from `features` (n, C) and `targets` (n, classes)."""
+    def example_weights(self, targets: Tensor) -> Tensor:
+        """How much each of `targets` (n, classes) counts in the head's fit: (n,)."""
+        return torch.ones(len(targets))
 
-    @torch.no_grad()
-    def start_head(self, network: nn.Module, samples: Sequence[Sample]) -> None:
-        if not self.settings.probe_images:
-            return
-        chosen = random.Random(0).sample(range(len(samples)), min(len(samples), self.settings.probe_images))
-        size, features, targets = self.predictor.batch_size, [], list[Tensor]()
-        with progress("starting the head", len(chosen)) as advance:
-            for start in range(0, len(chosen), size):
-                batch = [samples[index] for index in chosen[start : start + size]]
-                prepared = [self.predictor.prepare(each.image(self.spec.preprocessing)) for each in batch]
-                features.append(self.predictor.embed(network.eval(), prepared))
-                targets += map(self.target, batch)
-                advance(len(batch))
-        layer = cast(nn.Linear, backbone_of(network).get_classifier())
-        self.fit_head(layer, torch.cat(features), torch.stack(targets))
+    @abstractmethod
+    def head_from(self, fit: Ridge, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight (classes, C) and the bias that give logits, from a fit to `targets` (n, classes)."""
+
+    def start_head(self, network: nn.Module) -> None:
+        for parameter in backbone_of(network).get_classifier().parameters():
+            nn.init.zeros_(parameter)
+
+    def head_fit(self, network: nn.Module, rate: float) -> LinearFit | None:
+        return LinearFit(self, network) if isinstance(backbone_of(network).get_classifier(), nn.Linear) else None
 
     def example_shape(self, samples: Sequence[Sample]) -> Shape:
         return self.settings.image_size, self.settings.image_size

@@ -75,7 +75,8 @@ def fill_settings(settings: DetectSettings, objects: ObjectSizes) -> DetectSetti
     if small < _SMALL and not settings.image_size:
         chosen["anchor_size"] = max(12, round(0.8 * small))
     chosen["anchor_size"] = settings.anchor_size or chosen["anchor_size"]
-    chosen["refine_sides"] = settings.refine_sides and settings.head_kind == "anchor_free"
+    if settings.head_kind != "anchor_free":
+        chosen |= {"refine_sides": False, "name_boxes": False}
     if settings.detections is None:
         chosen["detections"] = int(np.clip(math.ceil(1.5 * objects.counts.max()), 100, MOST_DETECTIONS))
         if hasattr(settings, "proposals") and chosen["detections"] > 100:

@@ -1,14 +1,16 @@
 # The default for boxes: fine-tuning an anchor-free detector, whose head is pretrained too, on a few hundred images.
 #   transom train DATA --out RUN
 task: detect
-samples: 1700
+samples: 600
 epoch_range: [3, 60]
 batch_size: 2
 evaluations: 8
 evaluation_share: 0.1
 
 lr: 1.0e-4
-head_lr_scale: 9
+head_lr_scale: 5
+head_optimizer: muon
+probe_lr_scale: 35
 layer_decay: 0.9
 warmup_share: 0.08
 frozen_stages: 2
@@ -26,4 +28,5 @@ group_norm: true
 box_loss: giou
 box_voting: true
 refine_sides: true
+name_boxes: true
 drop_path_rate: 0.05

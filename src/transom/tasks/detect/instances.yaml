@@ -1,14 +1,15 @@
 # The default for instance masks: fine-tuning an anchor-free detector, whose head is pretrained too, on a few hundred images.
 #   transom train DATA --out RUN
 task: instances
-samples: 1600
+samples: 600
 epoch_range: [3, 60]
 batch_size: 2
 evaluations: 8
 evaluation_share: 0.1
 
 lr: 1.0e-4
-head_lr_scale: 20  # the mask branch has the most to learn
+head_lr_scale: 8
+probe_lr_scale: 35
 head_optimizer: muon
 layer_decay: 0.9
 warmup_share: 0.08
@@ -26,7 +27,8 @@ head_convs: 2
 group_norm: true
 box_loss: giou
 proposals: 300
-regions: 96
+regions: 32
 box_voting: true
 refine_sides: true
+name_boxes: true
 drop_path_rate: 0.05

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 from torch import Tensor, nn
 
 from transom.backbones.protocol import Stages
 from transom.data.dataset import DataSet, Sample
-from transom.models.spec import Calibration
+from transom.models.spec import Calibration, Preprocessing
 from transom.tasks.detect import defaults
 from transom.tasks.detect.anchor_free.network import AnchorFree
 from transom.tasks.detect.anchor_free.pretrained import SHIPPED, start_from
 from transom.tasks.detect.boxes import Target
 from transom.tasks.detect.detector import Detector
+from transom.tasks.detect.map_fit import MapFit
 from transom.tasks.detect.settings import DetectSettings, InstancesSettings
 from transom.tasks.detect.transforms import augment, pad_together
 from transom.tasks.parts import Batch, Objective, Resolved, Settings
@@ -37,9 +38,18 @@ class BoxObjective(Objective[DetectSettings, Target, list[Target]]):
         is_file = source and source not in SHIPPED and Path(source).is_file()
         return {"the starting head": Path(str(source))} if is_file else {}
 
-    def start_head(self, network: nn.Module, samples: Sequence[Sample]) -> None:
+    def start_head(self, network: nn.Module) -> None:
         if isinstance(network, AnchorFree) and self.settings.head_weights:
             start_from(network, self.spec.classes, self.settings.head_weights)
+
+    @classmethod
+    def settings_for(cls, preprocessing: Preprocessing) -> dict[str, Any]:
+        if preprocessing.tile:
+            return {"image_size": preprocessing.tile // 2, "scale": preprocessing.scale}
+        return {"image_size": preprocessing.size, "long_side": preprocessing.max_size}
+
+    def head_fit(self, network: nn.Module, rate: float) -> MapFit:
+        return MapFit(self.predictor, network, self.mapping, self.settings, rate, self.with_masks)
 
     def shape_group(self, sample: Sample) -> int:
         return int(sample.shape[1] > sample.shape[0])

@@ -21,17 +21,16 @@ from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.masks import pasted_rle
 from transom.tasks.detect.settings import BoxHead, MaskHead
 from transom.tasks.detect.tiling import detect_in_tiles
-from transom.tasks.parts import COUNTS, Outputs, Runner, Settings, run_each
+from transom.tasks.parts import Outputs, Runner, Settings, run_each
+from transom.tasks.parts.predictor import ClassRows
 from transom.tasks.pixels import Shape, shape_of
 from transom.tasks.scale import as_input, at_working_scale, in_image_pixels
 from transom.tasks.scoring.thresholds import DEFAULT_THRESHOLD
 
-_COLUMNS = ("boxes", "scores", "labels", "masks")
-
 
 class BoxPredictor(DensePredictor[Objects]):
     head_type: ClassVar[type[Settings]] = BoxHead
-    shape_keys: ClassVar = {"head_kind", "head_width", "head_convs", "group_norm", "refine_sides"}
+    shape_keys: ClassVar = {"head_kind", "head_width", "head_convs", "group_norm", "refine_sides", "name_boxes"}
     paper_setting = 80, (800, 1280)
     networks: ClassVar[dict[str, type[Detector]]] = {"anchor_free": AnchorFree, "anchors": RetinaNet}
 
@@ -42,15 +41,11 @@ class BoxPredictor(DensePredictor[Objects]):
         cast(Detector, network).run_counted_layers(images)
 
     def runner(self, network: nn.Module) -> Runner:
-        device = next(network.parameters()).device
+        device, detector = next(network.parameters()).device, cast(Detector, network)
+        return lambda images: detector.outputs(detector.backbone.forward_stages(x := images.to(device)), x)
 
-        def run(images: Tensor) -> Outputs:
-            found = cast(Detector, network).detect(images.to(device))
-            columns = zip(_COLUMNS, zip(*found, strict=True), strict=False)
-            counts = {COUNTS: torch.tensor([len(each[0]) for each in found])}
-            return {name: torch.cat(column).cpu() for name, column in columns} | counts
-
-        return run
+    def class_rows(self, network: nn.Module) -> ClassRows:
+        return cast(Detector, network).class_rows()
 
     def predict(self, run: Runner, prepared: Sequence[Tensor]) -> list[Objects]:
         preprocessing, detect = self.spec.preprocessing, partial(self._detect, run)

@@ -36,6 +36,7 @@ class DetectSettings(Settings):
     box_loss: Literal["l1", "giou"]
     box_voting: bool  # average each detection with the boxes that it suppressed
     refine_sides: bool  # an anchor-free head takes a second, closer look at each box's sides
+    name_boxes: bool  # it finds objects of any class, and then names each from the backbone's maps
 
 
 class InstancesSettings(DetectSettings):
@@ -52,6 +53,7 @@ class BoxHead(Settings):
     detections: Detections = 100
     box_voting: bool = False
     refine_sides: bool = False
+    name_boxes: bool = False
 
 
 class MaskHead(BoxHead):

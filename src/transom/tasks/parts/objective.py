@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transom.backbones.protocol import Stages
 from transom.data.dataset import DataSet, Sample
 from transom.models.spec import Calibration, Preprocessing
+from transom.tasks.parts.fitting import HeadFit
 from transom.tasks.parts.mapping import ClassMapping
 from transom.tasks.parts.predictor import Predictor
 from transom.tasks.parts.settings import Settings
@@ -36,6 +37,7 @@ class Objective(ABC, Generic[Chosen, Target, Targets]):
     """Examples and their loss, for one model, its recipe's settings and one training split."""
 
     settings_type: ClassVar[type[Settings]]  # this task's recipe keys
+    tunes: ClassVar[bool] = True  # without it, fitting the head is all of training
 
     def __init__(self, predictor: Predictor[Any], settings: Chosen, mapping: ClassMapping) -> None:
         self.predictor, self.spec, self.settings, self.mapping = predictor, predictor.spec, settings, mapping
@@ -50,9 +52,23 @@ class Objective(ABC, Generic[Chosen, Target, Targets]):
         """The user's files that `start_head` reads, by what to call them."""
         return {}
 
-    def start_head(self, network: nn.Module, samples: Sequence[Sample]) -> None:
-        """Give a new head on a pretrained backbone a better start than chance, from the training `samples`."""
+    @classmethod
+    def settings_for(cls, preprocessing: Preprocessing) -> dict[str, Any]:
+        """The settings that `resolve` turns into this `preprocessing`, for a later round of training."""
+        return {}
+
+    @classmethod
+    def settings_for_backbone(cls, size: int) -> dict[str, Any]:
+        """Those that suit a backbone that was trained on squares of `size`."""
+        return {}
+
+    def start_head(self, network: nn.Module) -> None:
+        """Give a new head on a pretrained backbone its first weights, before it sees any image."""
         return
+
+    def head_fit(self, network: nn.Module, rate: float) -> HeadFit[Any] | None:
+        """How this head learns from a frozen backbone, at the peak learning `rate`, if it can."""
+        return None
 
     def shape_group(self, sample: Sample) -> int:
         """Samples of one group are batched together."""

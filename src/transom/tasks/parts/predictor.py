@@ -21,6 +21,8 @@ Outputs = dict[str, Tensor]
 # Where an image gives other than one row of each output, `COUNTS` (B,) says how many.
 Runner = Callable[[Tensor], Outputs]
 COUNTS = "counts"
+# For each layer with rows for the classes, those rows (classes, n). Both its weight and its bias have them.
+ClassRows = dict[nn.Module, Tensor]
 
 Said = TypeVar("Said", bound=Prediction)
 
@@ -46,6 +48,10 @@ class Predictor(ABC, Generic[Said]):
     def head_shape(self) -> dict[str, Any]:
         """Models of one task can take each other's heads where this is equal."""
         return self.head.model_dump(include=self.shape_keys)
+
+    def class_rows(self, network: nn.Module) -> ClassRows:
+        """What a later run with other classes matches by name."""
+        return {}
 
     def run_counted_layers(self, network: nn.Module, images: Tensor) -> None:
         """Do the work that the papers count as FLOPs. No step may depend on a value."""

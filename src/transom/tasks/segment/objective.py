@@ -1,7 +1,7 @@
 """Training a segmenter."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from transom.tasks.pixels import Shape
 from transom.tasks.scale import measure_sizes
 from transom.tasks.segment.defaults import balanced_weights, scale_for_detail
 from transom.tasks.segment.losses import cross_entropy, dice, spaced
+from transom.tasks.segment.point_fit import PointFit
+from transom.tasks.segment.point_head import PointNet
 from transom.tasks.segment.transforms import SegmentSettings, augment
 from transom.tasks.segment.upernet import AUXILIARY_STRIDE, STRIDE, UPerNet, to_pixels
 
@@ -45,10 +47,20 @@ class MaskObjective(Objective[SegmentSettings, Tensor, Tensor]):
         )
         return Resolved(settings.model_copy(update=per_class | {"scale": scale}), preprocessing)
 
-    def start_head(self, network: nn.Module, samples: Sequence[Sample]) -> None:
-        if self.settings.class_offsets:
+    @classmethod
+    def settings_for(cls, preprocessing: Preprocessing) -> dict[str, Any]:
+        sizes = {"short_side": preprocessing.size, "long_side": preprocessing.max_size, "scale": preprocessing.scale}
+        return sizes | ({"tile": preprocessing.tile} if preprocessing.tile else {})
+
+    def start_head(self, network: nn.Module) -> None:
+        if self.settings.class_offsets and isinstance(network, UPerNet):
             bias = network.get_parameter("head.classifier.1.bias").detach()
             bias -= bias.new_tensor(self.settings.class_offsets)
+
+    def head_fit(self, network: nn.Module, rate: float) -> PointFit | None:
+        if not isinstance(network, PointNet):
+            return None
+        return PointFit(self.predictor, network, self.mapping, self.settings, rate)
 
     def example_shape(self, samples: Sequence[Sample]) -> Shape:
         return self.settings.image_size, self.settings.image_size
@@ -67,10 +79,12 @@ class MaskObjective(Objective[SegmentSettings, Tensor, Tensor]):
             torch.tensor(values).to(images.device, non_blocking=True) if values else None
             for values in (settings.class_weights, settings.class_offsets)
         )
-        main, auxiliary = cast(UPerNet, network).both_heads(backbone.forward_stages(images))
+        main, *auxiliary = cast(PointNet | UPerNet, network).heads(backbone.forward_stages(images))
         main = main if offsets is None else main + offsets[:, None, None]
         ids = spaced(ids, settings.loss_spacing).long()
         main = to_pixels(main.float(), ids, STRIDE / settings.loss_spacing)
-        auxiliary = to_pixels(auxiliary.float(), ids, AUXILIARY_STRIDE / settings.loss_spacing)
-        loss = cross_entropy(main, ids, weights) + settings.auxiliary_weight * cross_entropy(auxiliary, ids, weights)
+        loss = cross_entropy(main, ids, weights)
+        for logits in auxiliary:
+            logits = to_pixels(logits.float(), ids, AUXILIARY_STRIDE / settings.loss_spacing)
+            loss = loss + settings.auxiliary_weight * cross_entropy(logits, ids, weights)
         return loss + settings.dice_weight * dice(main, ids) if settings.dice_weight else loss

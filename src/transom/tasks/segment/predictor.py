@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -15,21 +16,25 @@ from transom.tasks.answers.label_map import LabelMap
 from transom.tasks.dense import DensePredictor
 from transom.tasks.features import last_norm
 from transom.tasks.parts import Runner, Settings, run_each
+from transom.tasks.parts.predictor import ClassRows
 from transom.tasks.pixels import shape_of
 from transom.tasks.scale import as_input, at_working_scale
+from transom.tasks.segment.point_head import PointNet
 from transom.tasks.segment.tiling import LogitRows, label_map
+from transom.tasks.segment.transforms import HeadKind
 from transom.tasks.segment.upernet import STRIDE, UPerNet
 
 TEST_SCALES = (0.5, 0.75, 1.0, 1.25, 1.5, 1.75)
 
 
 class SegmentHead(Settings):
+    head_kind: HeadKind = "upernet"
     head_width: int = Field(default=512, ge=8, le=2048)
 
 
 class Segmenter(DensePredictor[LabelMap]):
     head_type = SegmentHead
-    shape_keys: ClassVar = {"head_width"}
+    shape_keys: ClassVar = {"head_kind", "head_width"}
     paper_setting = 150, (512, 2048)
     views: Sequence[tuple[float, bool]] = ((1, False),)  # zoom, and whether it is mirrored
 
@@ -41,7 +46,14 @@ class Segmenter(DensePredictor[LabelMap]):
         return viewed
 
     def build(self, backbone: Backbone) -> nn.Module:
-        return UPerNet(backbone, len(self.spec.classes), self.head.head_width)
+        kind = PointNet if self.head.head_kind == "points" else UPerNet
+        return kind(backbone, len(self.spec.classes), self.head.head_width)
+
+    def class_rows(self, network: nn.Module) -> ClassRows:
+        names = ["classifier"] if isinstance(network, PointNet) else ["head.classifier.1", "auxiliary.1.1"]
+        return dict.fromkeys(
+            map(network.get_submodule, names), torch.arange(len(self.spec.classes), device="cpu")[:, None]
+        )
 
     def runner(self, network: nn.Module) -> Runner:
         device = next(network.parameters()).device

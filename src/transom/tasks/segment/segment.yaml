@@ -1,15 +1,15 @@
 # The default for segmentation: fine-tuning on crops, which are enlarged where the classes are fine.
 #   transom train DATA --out RUN
 task: segment
-samples: 4000
+samples: 1800
 epoch_range: [3, 200]
 batch_size: 4
 evaluations: 8
 evaluation_share: 0.17
 
 lr: 2.0e-4
-head_lr_scale: 16
-head_optimizer: muon
+head_lr_scale: 4
+probe_lr_scale: 25
 layer_decay: 0.9
 warmup_share: 0.05
 frozen_stages: 2
@@ -23,7 +23,8 @@ flip: 0.5
 photometric: 0.5
 max_class_share: 0.75
 rare_crops: 0.6
-head_width: 64
+head_kind: points
+head_width: 128
 auxiliary_weight: 0.4
 dice_weight: 1
 loss_spacing: 3

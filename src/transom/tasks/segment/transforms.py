@@ -16,6 +16,7 @@ from transom.tasks.parts import Settings
 from transom.tasks.pixels import jitter_colours, normalise, resize, scaled, shape_of
 from transom.tasks.scale import working_scale
 
+HeadKind = Literal["points", "upernet"]
 _CROP_TRIES = 10
 
 
@@ -30,6 +31,7 @@ class SegmentSettings(Settings):
     photometric: NonNegativeFloat  # 1 is mmsegmentation's strength
     max_class_share: float = Field(gt=0, le=1)  # of a crop
     rare_crops: float = Field(ge=0, le=1)  # the share of crops placed on a class, more often on a small one
+    head_kind: HeadKind
     head_width: int = Field(ge=8, le=2048)
     auxiliary_weight: NonNegativeFloat
     dice_weight: NonNegativeFloat

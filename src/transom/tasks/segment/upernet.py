@@ -73,7 +73,7 @@ class UPerNet(nn.Module):
         """(B, 3, H, W) -> logits at stride 4."""
         return self.head(self.norms(self.backbone.forward_stages(images)))
 
-    def both_heads(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def heads(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
         """The backbone's maps -> logits at stride 4, and the auxiliary head's at stride 16."""
         maps = self.norms(maps)
         return self.head(maps), self.auxiliary(maps[2])

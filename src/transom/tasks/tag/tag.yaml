@@ -21,4 +21,6 @@ erasing: 0
 mixup: 0
 cutmix: 0
 smoothing: 0
+class_balance: 0
+shortcut: true
 drop_path_rate: 0

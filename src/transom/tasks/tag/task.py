@@ -17,10 +17,12 @@ from transom.tasks.answers.classes import Tags
 from transom.tasks.classify.whole_image import WholeImageExport, WholeImageObjective, WholeImagePredictor
 from transom.tasks.parts import Batch, Outputs, Runner
 from transom.tasks.pixels import Shape
+from transom.tasks.ridge import Ridge
 from transom.tasks.tag.evaluator import TagEvaluator
 from transom.tasks.tag.metric import DEFAULT_THRESHOLD
-from transom.tasks.tag.probe import fit_tags
 from transom.tasks.task import Parts
+
+_LOGIT_SPREAD = 1.5
 
 
 class TagObjective(WholeImageObjective):
@@ -29,8 +31,13 @@ class TagObjective(WholeImageObjective):
         target[self.mapping.tags(sample)] = 1
         return target
 
-    def fit_head(self, layer: nn.Linear, features: Tensor, targets: Tensor) -> None:
-        fit_tags(layer, features, targets)
+    def head_from(self, fit: Ridge, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Each tag's logit gets a fixed spread about its own frequency. A few examples could not show a better one."""
+        gain = _LOGIT_SPREAD / (fit.left_out.std(0, correction=0) + 1e-6)
+        frequency = (targets.sum(0) + 0.5) / (len(targets) + 1)
+        # A spread in the logit raises the mean of a rare tag's score, and lowers that of a common one.
+        centre = frequency.logit() + (frequency - 0.5) * _LOGIT_SPREAD**2
+        return gain[:, None] * fit.weight, centre + gain * (fit.bias - targets.mean(0))
 
     def loss(self, network: nn.Module, backbone: Stages, batch: Batch[Tensor]) -> Tensor:
         (images, targets), smoothing = batch, self.settings.smoothing

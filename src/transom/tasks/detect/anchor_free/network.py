@@ -13,9 +13,11 @@ from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.assignment import assign
 from transom.tasks.detect.anchor_free.layers import TwoWayNeck, conv_maker
 from transom.tasks.detect.anchor_free.mask_branch import MaskBranch
-from transom.tasks.detect.anchor_free.refiner import GIOU_WEIGHT, SideRefiner
+from transom.tasks.detect.anchor_free.namer import NAMER_JITTER, Namer
+from transom.tasks.detect.anchor_free.refiner import GIOU_WEIGHT, SideRefiner, jittered
 from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.settings import BoxHead, MaskHead
+from transom.tasks.parts.predictor import ClassRows
 
 STRIDES = (8, 16, 32)
 # A distance is a distribution over bins (Li et al., 2020). Ours widen outwards, to reach 36 strides.
@@ -58,21 +60,23 @@ class AnchorFree(Detector):
     def __init__(self, backbone: Backbone, classes: int, head: BoxHead) -> None:
         super().__init__(backbone, classes, head)
         conv, width = conv_maker(head.group_norm), head.head_width
+        self.found_classes = 1 if head.name_boxes else classes
         self.neck = TwoWayNeck(backbone, width, head.group_norm)
         self.tower = nn.Sequential(*(conv(width, width, 3) for _ in range(head.head_convs - 1)))
-        self.class_tower, self.class_logits = conv(width, width, 1), nn.Conv2d(width, classes, 1)
+        self.class_tower, self.class_logits = conv(width, width, 1), nn.Conv2d(width, self.found_classes, 1)
         self.box_tower, self.box_bins = conv(width, width, 3), nn.Conv2d(width, 4 * _BINS, 1)
         self.refiner = SideRefiner(backbone, width) if head.refine_sides else None
+        self.namer = Namer(backbone, classes) if head.name_boxes else None
         with torch.no_grad():
             self.class_logits.weight.normal_(std=0.01)
-            self.get_parameter("class_logits.bias").fill_(math.log(_FIRST_SCORE / classes))
+            self.get_parameter("class_logits.bias").fill_(math.log(_FIRST_SCORE / self.found_classes))
             self.get_parameter("box_bins.bias").copy_(torch.linspace(2, -2, _BINS).repeat(4))  # boxes start small
 
     def _cells(self, levels: list[Tensor]) -> CellOutputs:
         parts = []
         for level, stride in zip(levels, STRIDES, strict=True):
             shared, points = self.tower(level), B.cell_centres(level, stride)
-            logits = B.per_anchor(self.class_logits(self.class_tower(shared)), self.classes)
+            logits = B.per_anchor(self.class_logits(self.class_tower(shared)), self.found_classes)
             bins = B.per_anchor(self.box_bins(self.box_tower(shared)), 4 * _BINS)
             parts.append((logits, bins, points, torch.full_like(points[:, :1], stride)))
         logits, bins, points, strides = (torch.cat(part, -2) for part in zip(*parts, strict=True))
@@ -82,12 +86,19 @@ class AnchorFree(Detector):
         levels = self.neck(maps)
         return Seen(maps, levels, self._cells(levels))
 
+    def class_rows(self) -> ClassRows:
+        return {
+            self.namer.logits if self.namer else self.class_logits: torch.arange(self.classes, device="cpu")[:, None]
+        }
+
     def run_counted_layers(self, images: Tensor) -> None:
         self._run_on_regions(self._look(self.backbone.forward_stages(images)), images.new_zeros(self.detections, 4))
 
     def _run_on_regions(self, seen: Seen, boxes: Tensor) -> None:
         if self.refiner:
             self.refiner(self.refiner.fine_map(seen.maps, seen.levels), [boxes])
+        if self.namer:
+            self.namer(seen.maps, [boxes])
 
     def loss(self, maps: list[Tensor], images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
         return self._box_loss(self._look(maps), targets)[0]
@@ -97,6 +108,8 @@ class AnchorFree(Detector):
         cells = seen.cells
         boxes, rows = cells.boxes(), []
         for logits, own, target in zip(cells.logits, boxes, targets, strict=True):
+            if self.namer:
+                target = target._replace(labels=torch.zeros_like(target.labels))
             matched, scores = assign(logits, own, cells.points, target)
             rows.append((matched, scores, *B.matched_objects(target, matched)))
         matched, scores, true_boxes, labels = (torch.stack(column) for column in zip(*rows, strict=True))
@@ -109,10 +122,13 @@ class AnchorFree(Detector):
         if self.refiner:
             fine = self.refiner.fine_map(seen.maps, seen.levels)
             loss = loss + self.refiner.loss(fine, matched, true_boxes)
+        if self.namer and self.namer.logits.weight.requires_grad:
+            rough = [jittered(target.boxes, NAMER_JITTER) for target in targets]
+            loss = loss + self.namer.loss(seen.maps, rough, torch.cat([target.labels for target in targets]))
         return loss, matched
 
-    def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
-        return self._objects(self._look(self.backbone.forward_stages(images)), images)
+    def detect(self, maps: list[Tensor], images: Tensor) -> list[tuple[Tensor, ...]]:
+        return self._objects(self._look(maps), images)
 
     def _objects(self, seen: Seen, images: Tensor) -> list[tuple[Tensor, ...]]:
         all_boxes, found = seen.cells.boxes(), list[tuple[Tensor, ...]]()
@@ -120,8 +136,8 @@ class AnchorFree(Detector):
         for index in range(images.shape[0]):
             logits = seen.cells.logits[index].flatten()
             best = B.best_of(logits, _CANDIDATES_A_DETECTION * self.detections)
-            boxes, scores = B.clip(all_boxes[index][best // self.classes], images), logits[best].sigmoid()
-            kept = B.best_detections(boxes, scores, labels := best % self.classes, self.detections, _OVERLAP)
+            boxes, scores = B.clip(all_boxes[index][best // self.found_classes], images), logits[best].sigmoid()
+            kept = B.best_detections(boxes, scores, labels := best % self.found_classes, self.detections, _OVERLAP)
             boxes = B.vote(boxes, scores, labels, kept) if self.box_voting else boxes.index_select(0, kept)
             boxes, (scores, labels) = B.clip(boxes, images), B.take(kept, scores, labels)
             if self.refiner and fine is not None:
@@ -129,8 +145,21 @@ class AnchorFree(Detector):
                 # Two boxes may have moved onto one object, or a speck out of the image.
                 kept = B.best_detections(boxes, scores, labels, self.detections, _REFINED_OVERLAP)
                 boxes, scores, labels = B.take(kept, boxes, scores, labels)
+            if self.namer and self.classes > 1:
+                boxes, scores, labels = self._named(
+                    self.namer, [x[index : index + 1] for x in seen.maps], boxes, scores
+                )
             found.append((boxes, scores, labels))
         return found
+
+    def _named(self, namer: Namer, maps: list[Tensor], boxes: Tensor, scores: Tensor) -> tuple[Tensor, ...]:
+        """One image's boxes (n, 4), each under its likely classes, among which its score (n,) is shared."""
+        chances = namer(maps, [B.with_spare(boxes.detach())])[:-1].softmax(1)
+        scores = (scores[:, None] * chances).flatten()
+        likeliest = (chances >= chances.amax(1, keepdim=True)).flatten()
+        rows = ((scores > B.MIN_SCORE) | likeliest).nonzero()[:, 0]
+        rows = rows.index_select(0, B.best_of(scores.index_select(0, rows), self.detections))
+        return boxes.index_select(0, rows // self.classes), scores.index_select(0, rows), rows % self.classes
 
 
 class AnchorFreeWithMasks(AnchorFree):
@@ -149,8 +178,8 @@ class AnchorFreeWithMasks(AnchorFree):
         fine = self.mask.fine_map(seen.maps, seen.levels)
         return loss + _MASK_WEIGHT * self.mask.loss(fine, matched, targets, self.masks_an_image)
 
-    def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
-        seen = self._look(self.backbone.forward_stages(images))
+    def detect(self, maps: list[Tensor], images: Tensor) -> list[tuple[Tensor, ...]]:
+        seen = self._look(maps)
         fine = self.mask.fine_map(seen.maps, seen.levels)
         return [
             (*found, self.mask(fine[index : index + 1], [B.with_spare(found[0])])[:-1].sigmoid())

@@ -1,21 +1,24 @@
 """A head's stored weights, and starting a new head from them."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from torch import Tensor, nn
+from torch import Tensor
 
 from transom.console import log
 from transom.errors import FileError
 from transom.models.weights import read_tensors
+from transom.tasks.detect.anchor_free.network import AnchorFree
 
 HEAD_VERSION = 1
 SHIPPED = {"coco": Path(__file__).with_name("coco.safetensors")}
 HEAD_KEY, _CLASS_ROWS = "transom_head", ("class_logits.weight", "class_logits.bias")
 _START_SILENT = ("refiner.", "mask.shortcut.", "mask.overview.")  # so a stored head may lack them
+_READS_BACKBONE = re.compile(r"\.(norms|laterals?|detail)\.")
 # Other data sets' words for COCO's classes.
 _SYNONYMS = {"pedestrian": "person", "people": "person", "aeroplane": "airplane", "motorbike": "motorcycle"}
 _SYNONYMS |= {"sofa": "couch", "tvmonitor": "tv"}
@@ -41,17 +44,26 @@ def _row_of(name: str, known: Sequence[str]) -> int | None:
     return next((rows[form] for form in (*forms, *map(_SYNONYMS.get, forms)) if form in rows), None)
 
 
-def start_from(network: nn.Module, classes: Sequence[str], source: str) -> None:
-    """A class that the stored head knows starts from its row, and any other from the mean of all rows."""
+def start_from(network: AnchorFree, classes: Sequence[str], source: str) -> None:
+    """Take all of a stored head that fits. Only the layers that read the backbone may differ, and those stay new.
+
+    A class that the stored head knows starts from its row, and any other from the mean of all rows.
+    """
     tensors, known = _read_head(SHIPPED.get(source, Path(source)))
     rows, own = [_row_of(name, known) for name in classes], network.state_dict()
     for name in _CLASS_ROWS:
-        tensors[name] = torch.stack([tensors[name].mean(0) if row is None else tensors[name][row] for row in rows])
-    tensors = {name: x for name, x in own.items() if name.startswith(_START_SILENT)} | tensors
-    head = [name for name in own if not name.startswith("backbone.")]
-    if any(name not in tensors or tensors[name].shape != own[name].shape for name in head):
+        stored = tensors[name]
+        if len(stored) == 1:  # it finds objects of any class
+            rows = [None for _ in rows]
+        chosen = torch.stack([stored.mean(0) if row is None else stored[row] for row in rows])
+        tensors[name] = chosen.mean(0, keepdim=True) if network.namer else chosen
+    head = {name: x for name, x in own.items() if not name.startswith(("backbone.", "namer."))}
+    fitting = {name: tensors[name] for name, x in head.items() if name in tensors and tensors[name].shape == x.shape}
+    absent = {name for name in head if name not in tensors and name.startswith(_START_SILENT)}
+    if any(not _READS_BACKBONE.search(name) for name in head.keys() - fitting.keys() - absent):
+        if source not in SHIPPED:
+            raise FileError(source, "holds a head of another shape; give its head_width, head_convs and group_norm")
         log.info("the head starts from random weights: the pretrained one has another shape")
         return
-    network.load_state_dict(own | {name: tensors[name] for name in head})
-    shared = sum(row is not None for row in rows)
-    log.info("the head starts from the %s weights, which know %d of its %d classes", source, shared, len(rows))
+    network.load_state_dict(own | fitting)
+    log.info("the head starts from the %s weights", source)

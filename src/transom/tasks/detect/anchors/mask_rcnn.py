@@ -14,6 +14,7 @@ from transom.tasks.detect.anchors.proposals import RPN
 from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.roi import MASK_POOL_SIZE, MASK_SIZE, mask_targets, pool_regions
 from transom.tasks.detect.settings import MaskHead
+from transom.tasks.parts.predictor import ClassRows
 
 _BOX_SIZE = 7
 _WEIGHTS = (10.0, 5.0)
@@ -44,6 +45,14 @@ class MaskRCNN(Detector):
         """(n, 28, 28), each for its own class."""
         logits = self.mask_predictor(self.mask_head(pool_regions(levels, boxes, MASK_POOL_SIZE))).float()
         return logits[torch.arange(labels.shape[0], device=labels.device), labels]
+
+    def class_rows(self) -> ClassRows:
+        rows = torch.arange(self.classes, device="cpu")[:, None]
+        return {
+            self.box_predictor.cls_score: rows + 1,
+            self.box_predictor.bbox_pred: 4 * (rows + 1) + torch.arange(4),
+            self.mask_predictor.mask_fcn_logits: rows,
+        }
 
     def run_counted_layers(self, images: Tensor) -> None:
         levels = self.neck(self.backbone.forward_stages(images))
@@ -87,8 +96,8 @@ class MaskRCNN(Detector):
         named = F.cross_entropy(logits, wanted, ignore_index=B.IGNORED, reduction="sum")
         return (named + moved) / (wanted != B.IGNORED).sum().clamp(min=1) + outlined / max(1, masks.numel())
 
-    def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
-        levels = self.neck(self.backbone.forward_stages(images))
+    def detect(self, maps: list[Tensor], images: Tensor) -> list[tuple[Tensor, ...]]:
+        levels = self.neck(maps)
         return [
             self._objects([level[index : index + 1].float() for level in levels[:4]], proposals, images)
             for index, proposals in enumerate(self.proposer(levels, images)[0])

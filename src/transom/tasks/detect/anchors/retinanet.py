@@ -13,6 +13,7 @@ from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchors.neck import Neck, norm_layer
 from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.settings import BoxHead
+from transom.tasks.parts.predictor import ClassRows
 
 STRIDES = (8, 16, 32, 64, 128)
 _SIZES_A_LEVEL = 3
@@ -53,6 +54,10 @@ class RetinaNet(Detector):
             for level, stride in zip(self.neck(maps), STRIDES, strict=True)
         ]
 
+    def class_rows(self) -> ClassRows:
+        layer = self.head.classification_head.cls_logits
+        return {layer: torch.arange(layer.out_channels, device="cpu").view(-1, self.classes).T}
+
     def run_counted_layers(self, images: Tensor) -> None:
         self._levels(self.backbone.forward_stages(images))
 
@@ -68,8 +73,8 @@ class RetinaNet(Detector):
             count = count + positive.sum()
         return total / count.clamp(min=1)
 
-    def detect(self, images: Tensor) -> list[tuple[Tensor, ...]]:
-        levels = self._levels(self.backbone.forward_stages(images))
+    def detect(self, maps: list[Tensor], images: Tensor) -> list[tuple[Tensor, ...]]:
+        levels = self._levels(maps)
         return [self._objects(levels, index, images) for index in range(images.shape[0])]
 
     def _objects(self, levels: list[tuple[Tensor, Tensor, Tensor]], index: int, images: Tensor) -> tuple[Tensor, ...]:

@@ -1,0 +1,66 @@
+"""Fitting the linear head of a classifier or a tagger. A random one would spend a run's first steps bending good features."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from transom.backbones.protocol import backbone_of
+from transom.data.dataset import Sample
+from transom.tasks.parts import Outputs
+from transom.tasks.parts.fitting import Features, HeadFit
+from transom.tasks.pixels import Shape
+from transom.tasks.ridge import fit_linear
+
+if TYPE_CHECKING:
+    from transom.tasks.classify.whole_image import WholeImageObjective
+
+
+class LinearFit(HeadFit[Tensor]):
+    """The features are what the classifier reads (C,), and where the backbone has a shortcut what that reads."""
+
+    pass_share = 1
+
+    def __init__(self, objective: "WholeImageObjective", network: nn.Module) -> None:
+        super().__init__(objective.predictor, network)
+        self.objective, self.backbone, self.batch_size = objective, backbone_of(network), objective.predictor.batch_size
+        self.layer = cast(nn.Linear, self.backbone.get_classifier())
+        self.first_views = 0
+
+    def view(self, sample: Sample, number: int) -> tuple[Tensor, Tensor]:
+        if number:
+            return self.objective.example(sample)
+        return self.predictor.network_input(sample.image(self.preprocessing)), self.target(sample)
+
+    def target(self, sample: Sample) -> Tensor:
+        return self.objective.target(sample)
+
+    @torch.no_grad()
+    def features(self, images: Tensor) -> list[Features]:
+        parts = [x.float().cpu() for x in self.backbone.pooled(images.to(self.device))]
+        return [list(own) for own in zip(*parts, strict=True)]
+
+    def keep(self, features: Features, target: Tensor, number: int = 0) -> None:
+        self.first_views += not number
+        self.kept.append((features, target))
+
+    @torch.no_grad()
+    def fit(self, progress: Iterable[float], precision: str = "fp32") -> None:
+        features, targets = torch.stack([torch.cat(x) for x, _ in self.kept]), torch.stack([y for _, y in self.kept])
+        weights, last = self.objective.example_weights(targets), self.layer.in_features
+        fits = []
+        # Early stages tell textures apart, and may only distract from shapes.
+        for width in sorted({last, features.shape[1]}):
+            earlier = F.pad(self.layer.weight.cpu(), (0, width - last))
+            fits.append(fit_linear(features[:, :width], targets, weights, earlier, self.first_views))
+        weight, bias = self.objective.head_from(min(fits, key=lambda fit: fit.error), targets, weights)
+        self.layer.weight.copy_(weight[:, :last])
+        self.layer.get_parameter("bias").copy_(bias)
+        if weight.shape[1] > last:
+            change = torch.linalg.pinv(weight[:, :last], rtol=1e-3) @ weight[:, last:]
+            self.backbone.get_buffer("shortcut").add_(change.to(self.device))
+
+    def outputs(self, features: Features, size: Shape) -> Outputs:
+        return {"logits": self.layer(features[0][None].to(self.device)).cpu()}
