@@ -168,7 +168,7 @@ MASKS = {
         ),
         KAGGLE,
         splits=("train",),
-        refusal="--labels train_masks --task segment",
+        refusal="--labels train_masks for mask folders; or --labels train_masks.csv for run lengths",
         flags={"labels": "train_masks"},
     ),
     "Kvasir-SEG": Layout(
@@ -587,14 +587,6 @@ OBJECTS = {
             "VisDrone2019-DET-{split}/annotations/{name}.txt", lambda p: "6,8,12,9,1,4,0,0"
         ),
         refusal="p00.txt: is named after an image.*no format",
-    ),
-    "Severstal": Layout(
-        "segment",
-        lambda d: d.images("train_images/{name}.jpg").table(
-            "train.csv", "ImageId,ClassId,EncodedPixels", "{name}.jpg,{label},3 9 50 2"
-        ),
-        FLAT,
-        refusal="EncodedPixels packs masks",
     ),
 }
 

@@ -84,7 +84,7 @@ def _nothing_found(survey: Survey, doubts: list[str]) -> FileError:
 
 def _of_wanted_kind(survey: Survey, claims: list[Claim]) -> list[Claim]:
     """Labels of the wanted kind come before labels that can be turned to it."""
-    if survey.column and not (claims := [claim for claim in claims if claim.format in ("CSV", "JSONL", "Parquet")]):
+    if survey.column and not (claims := [claim for claim in claims if claim.has_columns]):
         raise FileError(survey.root, f"holds no table that names its images, so --column {survey.column} has no use")
     if survey.wanted is None:
         return claims

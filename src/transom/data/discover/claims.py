@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
@@ -34,6 +34,8 @@ class Claim:
     flag: str | None = None  # the `--labels` value that selects it, where its files don't show that
     images: Collection[str] = ()  # those that it labels with no label file
     refusal: FileError | None = None  # why it cannot be read, where that is already known
+    has_columns: bool = False  # whether `--column` picks among its labels
+    alone: bool = False  # whether it is one of several versions, even where they share no image
 
 
 def refused(format: str, kinds: tuple[LabelKind, ...], labels: Collection[str], error: FileError) -> Claim:
@@ -45,13 +47,21 @@ def refused(format: str, kinds: tuple[LabelKind, ...], labels: Collection[str], 
     return Claim(format, kinds, labels, fail, refusal=error)
 
 
-def read_at_once(format: str, survey: Survey, files: list[str], read: Callable[[Survey, list[str]], DataSet]) -> Claim:
+def read_at_once(
+    format: str,
+    survey: Survey,
+    files: list[str],
+    read: Callable[[Survey, list[str]], DataSet],
+    has_columns: bool = False,
+) -> Claim:
     """For a format in which only the content shows whether the labels are objects or classes."""
     try:
         data = read(survey, files)
     except FileError as error:
-        return refused(format, OBJECTS + CLASSES, files, error)
-    return Claim(format, OBJECTS if data.kind == "boxes" else CLASSES, files, lambda: data)
+        claim = refused(format, OBJECTS + CLASSES, files, error)
+    else:
+        claim = Claim(format, OBJECTS if data.kind == "boxes" else CLASSES, files, lambda: data)
+    return replace(claim, explains=files, has_columns=has_columns)
 
 
 def alternatives(survey: Survey, files: list[str]) -> list[list[str]]:

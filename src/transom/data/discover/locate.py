@@ -1,4 +1,4 @@
-"""Instance the image that a label file names, whatever machine wrote that file."""
+"""Finding the image that a label file names, whatever machine wrote that file."""
 
 import os
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from itertools import takewhile
 
 from transom.data.discover.names import names_images, split_name
-from transom.data.discover.survey import Survey, is_image, stem_key
+from transom.data.discover.survey import Survey, is_image, stem_key, without_upload_prefix
 from transom.data.listing import disk_name, folder_of, name_of, stem_of, suffix_of, text_name
 from transom.data.media.images import UNREADABLE
 from transom.errors import FileError
@@ -52,6 +52,8 @@ class Locator:
     def find(self, written: str, folders: Sequence[str], split: str | None = None) -> str:
         """The file's path; for one that is nowhere, the path where it should have been."""
         found = self._as_written(written, folders) or self._by_name(written, folders, split)
+        if not found and (bare := without_upload_prefix(written)) != written:
+            found = self._as_written(bare, folders) or self._by_name(bare, folders, split)
         if found:
             self._taken.setdefault(found, split)
             return found

@@ -28,6 +28,7 @@ _NOT_DATA = (
 )
 _OWN_FILES = ("predictions.csv", "regions.csv", "region-totals.csv", *YOLO_LISTS)
 _OWN_OUTPUTS = (".prediction.json", ".prediction.jsonl", ".overlay.jpg", *(os.sep + name for name in _OWN_FILES))
+_UPLOAD_PREFIX = re.compile(r"(?<![^/\\])[0-9a-f]{8}(-|__)(?=[^/\\]+$)")
 _HEAD = 1 << 16
 
 T = TypeVar("T")
@@ -54,6 +55,11 @@ def stem_key(written: str) -> str:
     name = written[max(written.rfind("/"), written.rfind("\\")) + 1 :].strip()
     stem = text_name(stem_of(name) if is_image(name) else name).lower()
     return (stem.lstrip("0") or "0") if stem.isdecimal() else stem  # spreadsheets drop leading zeros
+
+
+def without_upload_prefix(written: str) -> str:
+    """Label Studio puts eight random digits before the name of each image that it stores."""
+    return _UPLOAD_PREFIX.sub("", written)
 
 
 def _alternatives(pattern: str) -> list[str]:
@@ -234,7 +240,8 @@ class Survey:
 
     def named(self, text: str) -> list[str]:
         """The images that a name in a label file could mean."""
-        return self.stems.get(stem_key(disk_name(text)), [])
+        name = disk_name(text)
+        return self.stems.get(stem_key(name)) or self.stems.get(stem_key(without_upload_prefix(name)), [])
 
     def is_sidecar(self, file: str) -> bool:
         """Whether it is named after an image, as `a.txt` and `a.jpg.txt` are."""
@@ -289,11 +296,11 @@ def grouped(files: Iterable[str], key: Callable[[str], T]) -> dict[T, list[str]]
     return dict(found)
 
 
-def head(file: str) -> str:
+def head(file: str, size: int = _HEAD) -> str:
     """A file's start, only to tell its kind. In any encoding it shows its ASCII, so its reader can name that fault."""
     try:
         with open(file, "rb") as opened:  # noqa: PTH123
-            start = opened.read(_HEAD)
+            start = opened.read(size)
     except OSError as error:
         raise FileError(file, str(error.strerror).lower()) from None
     return start.decode("utf-8-sig", "ignore").replace("\0", "")

@@ -19,7 +19,7 @@ from transom.data.discover.names import some, split_name
 from transom.data.discover.survey import Survey, grouped
 from transom.data.labels.assemble import Entry, assemble, class_name
 from transom.data.media.cache import cache_root, unpacked
-from transom.data.tables.table import several_columns
+from transom.data.tables.columns import several_columns
 from transom.errors import FileError
 
 
@@ -123,4 +123,4 @@ def claims(survey: Survey) -> Iterator[Claim]:
     configs = grouped(survey.with_suffix(".parquet"), partial(_config, survey))
     for files in configs.values():
         if not survey.images or _holds_images(files[0]):
-            yield Claim("Parquet", CLASSES, files, partial(_read, survey, files))
+            yield Claim("Parquet", CLASSES, files, partial(_read, survey, files), has_columns=True, alone=True)

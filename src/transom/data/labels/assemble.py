@@ -9,6 +9,7 @@ from typing import NamedTuple
 from transom.data.dataset import DataSet, Instance, Problem, Sample, same_name
 from transom.data.discover.names import some
 from transom.data.discover.survey import Survey
+from transom.data.labels.masks import recode_masks
 from transom.data.labels.split_lists import apply_lists
 from transom.errors import FileError
 from transom.registry import LabelKind
@@ -30,9 +31,9 @@ def class_name(value: object, file: str) -> str:
 
 
 def unused_shapes(file: str, kinds: Counter[str]) -> list[Problem]:
-    return [
-        Problem(file, f"{count} shapes of the kind {kind} outline no object; not used") for kind, count in kinds.items()
-    ]
+    """`kinds` counts the shapes that have no area by their kind, and those that have no class under no name."""
+    causes = {kind: f"of the kind {kind} outline no object" if kind else "have no class" for kind in kinds}
+    return [Problem(file, f"{count} shapes {causes[kind]}; not used") for kind, count in kinds.items()]
 
 
 def place(survey: Survey, data: DataSet, rows: Iterable[tuple[Sample, str | None]], lists: bool = False) -> None:
@@ -67,7 +68,7 @@ def assemble(
         classes = sorted({name for entry in entries for name, _ in entry.objects})
     else:
         classes = sorted({name for entry in entries for name in entry.names})
-        classes.sort(key=int if all(name.isdecimal() for name in classes) else str)
+    classes.sort(key=int if all(name.isdecimal() for name in classes) else str)
     if entries and not classes and not any(survey.is_file(entry.sample.file) for entry in entries):
         cause = f"none of the images that its {format} data names was found, such as {entries[0].sample.name}"
         raise FileError(survey.root, f"{cause}; give --images")
@@ -96,7 +97,7 @@ def merge_spellings(data: DataSet) -> None:
     for label, name in enumerate(data.classes):
         spellings.setdefault(same_name(name), []).append(label)
     groups = [labels for labels in spellings.values() if len({data.classes[label] for label in labels}) > 1]
-    if not groups or data.mask_codes:
+    if not groups:
         return
     uses = Counter(label for sample in data.samples() for label in sample.labels())
     merged: dict[int, int] = {}
@@ -106,4 +107,9 @@ def merge_spellings(data: DataSet) -> None:
         names = some(repr(data.classes[label]) for label in labels)
         cause = f"{names} differ only in letter case or spaces, and are read as one class, {data.classes[kept]!r}"
         data.problems.append(Problem(str(data.root), cause))
-    data.keep_classes({merged.get(label, label) for label in range(len(data.classes))}, merged)
+    firsts = sorted({merged.get(label, label) for label in range(len(data.classes))})
+    if data.mask_codes:
+        recode_masks(data, {label: firsts.index(merged.get(label, label)) for label in range(len(data.classes))})
+        data.classes = [data.classes[label] for label in firsts]
+    else:
+        data.keep_classes(set(firsts), merged)

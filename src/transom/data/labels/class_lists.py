@@ -7,8 +7,18 @@ from typing import NamedTuple
 from transom.data.dataset import IGNORE
 from transom.data.discover.survey import Survey
 from transom.data.listing import name_of, read_lines
-from transom.data.tables.table import plain
+from transom.data.tables.cells import plain, whole_number
 from transom.errors import FileError
+
+NAME_LISTS = (
+    "classes.txt",
+    "obj.names",
+    "_darknet.labels",
+    "classes.names",
+    "coco.names",
+    "labels.txt",
+    "_classes.txt",
+)
 
 
 class ClassList(NamedTuple):
@@ -58,6 +68,7 @@ def _read_table(path: str) -> ClassList:
             body = [
                 dict(zip(header, row, strict=False)) for row in rows[start + 1 :] if any(row) and row != rows[start]
             ]
+            body = [row | {key: whole_number(row.get(key, "")) for key in keys} for row in body]
             if not body or not all(row.get(name) and all(row.get(key, "").isdecimal() for key in keys) for row in body):
                 raise FileError(path, f"every row needs a {name}, and whole numbers for {', '.join(keys)}")
             if len(keys) == 3:
@@ -75,6 +86,10 @@ _READERS = {
     "_classes.csv": _read_table,
     "class_dict.csv": _read_table,
 }
+
+
+def is_class_list(file: str) -> bool:
+    return name_of(file).lower() in (*_READERS, *NAME_LISTS)
 
 
 def find_class_list(survey: Survey, folder: str) -> ClassList | None:

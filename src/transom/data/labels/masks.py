@@ -108,7 +108,7 @@ def objects_as_masks(data: DataSet) -> None:
     new = [classes.index(name) for name in data.classes]
     for sample in data.samples():
         sample.objects = [each._replace(label=new[each.label]) for each in sample.objects]
-    data.classes, data.mask_codes = classes, {label: label for label in range(len(classes))}
+    data.kind, data.classes, data.mask_codes = "masks", classes, {label: label for label in range(len(classes))}
 
 
 def numbers_instances(data: DataSet) -> bool:

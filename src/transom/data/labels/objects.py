@@ -48,7 +48,10 @@ def decode_mask(outline: Any, shape: Shape) -> np.ndarray:
 
 
 def masked_object(label: int, mask: np.ndarray) -> Instance:
-    outline = encode_mask(mask)
+    return _encoded_object(label, encode_mask(mask))
+
+
+def _encoded_object(label: int, outline: dict[str, Any]) -> Instance:
     x, y, width, height = outline_box(outline)
     return Instance(label, (x, y, x + width, y + height), outline)
 
@@ -57,11 +60,16 @@ def pasted_object(patch: np.ndarray, left: int, top: int, shape: Shape) -> Insta
     """The object whose mask is `patch`, at that place in an image of `shape`. Its label is still to be set."""
     if not 0 < shape[0] * shape[1] <= MAX_PIXELS:
         raise ValueError(f"a mask's image is said to be {shape[1]}x{shape[0]}")
-    mask = np.zeros(shape, np.uint8, order="F")
+    height, width = shape
     patch = patch[max(0, -top) :, max(0, -left) :]
-    place = mask[max(0, top) :, max(0, left) :][: patch.shape[0], : patch.shape[1]]
-    place[:] = patch[: place.shape[0], : place.shape[1]] > 0
-    return masked_object(-1, mask)
+    left, top = max(0, left), max(0, top)
+    patch = patch[: max(0, height - top), : max(0, width - left)] > 0
+    # The runs come from the patch alone, since the image may be thousands of times as large.
+    columns, rows = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
+    edges, counts = np.unique((left + columns) * height + top + rows, return_counts=True)
+    runs = np.diff(edges[(counts == 1) & (edges < height * width)], prepend=0, append=height * width)
+    rle = _coco().frPyObjects({"size": [height, width], "counts": runs.tolist()}, height, width)
+    return _encoded_object(-1, {"size": [height, width], "counts": rle["counts"].decode()})
 
 
 def outlined_object(points: Any) -> Instance:
@@ -82,15 +90,24 @@ def rotated(points: Any, degrees: float, pivot: Sequence[float]) -> np.ndarray:
     return (np.array(points, np.float64) - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot
 
 
+def turned_box(box: Sequence[float], degrees: float) -> tuple[float, float, float, float]:
+    """The upright box around one that is turned about its centre."""
+    x0, y0, x1, y1 = box
+    corners = rotated([[x0, y0], [x1, y0], [x1, y1], [x0, y1]], degrees, ((x0 + x1) / 2, (y0 + y1) / 2))
+    return outlined_object(corners.round(6)).box
+
+
 def joined_object(parts: Sequence[Instance], shape: Shape) -> Instance:
     """One object of several shapes, as where something hides its middle."""
     if len(parts) == 1:
         return parts[0]
     if any(isinstance(each.outline, dict) for each in parts):
-        return masked_object(-1, np.any([decode_mask(outline_of(each), shape) for each in parts], 0))
-    bounds = outlined_object([each.box for each in parts])
-    outlined = any(each.outline for each in parts)
-    return bounds._replace(outline=[polygon for each in parts for polygon in outline_of(each)] if outlined else None)
+        joined = masked_object(-1, np.any([decode_mask(outline_of(each), shape) for each in parts], 0))
+    else:
+        outline = [polygon for each in parts for polygon in outline_of(each)]
+        outlined = any(each.outline for each in parts)
+        joined = outlined_object([each.box for each in parts])._replace(outline=outline if outlined else None)
+    return joined._replace(crowd=parts[0].crowd, entry=parts[0].entry)
 
 
 def outline_of(each: Instance) -> Any:

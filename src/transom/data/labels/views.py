@@ -59,7 +59,7 @@ def turn_into(data: DataSet, kind: LabelKind | None) -> None:
     given = data.kind
     if kind is None:
         bare, total = _bare_and_all(data)
-        kind = "outlines" if bare < total / 2 else given
+        kind = "outlines" if given == "boxes" and bare < total / 2 else given
     if not can_serve(given, kind):
         raise wrong_kind(data.root, data.format, [given], kind)
     data.kind = kind

@@ -4,12 +4,14 @@ import re
 from typing import NamedTuple
 
 from transom.data.discover.names import some
-from transom.data.tables.table import Table, plain
+from transom.data.labels.box_forms import Form
+from transom.data.tables.cells import plain
+from transom.data.tables.table import Table
 from transom.errors import FileError
 
 Box = tuple[float, float, float, float]
 
-_FORMS = {
+_FORMS: dict[Form, tuple[str, ...]] = {
     "corners": (
         "xmin ymin xmax ymax",
         "x1 y1 x2 y2",
@@ -30,7 +32,7 @@ _NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
 
 class BoxColumns(NamedTuple):
     places: tuple[int, ...]  # four columns, or one that holds four numbers
-    form: str
+    form: Form | None  # none where nothing tells
 
     def read(self, file: str, line: int, cells: list[str]) -> Box | None:
         """x0, y0, x1, y1; `None` for the empty cells of an image with no objects."""
@@ -38,7 +40,7 @@ class BoxColumns(NamedTuple):
         texts = _NUMBER.findall(own[0]) if len(own) == 1 else [cell.replace(",", ".") for cell in own]
         if all(text.lower() in ("", "nan") for text in texts):
             return None
-        if self.form == "unclear":
+        if self.form is None:
             raise FileError(
                 file, "its boxes could be x, y, width, height or two corners; make them four columns named so"
             )
@@ -52,7 +54,7 @@ class BoxColumns(NamedTuple):
             raise FileError(
                 file,
                 "x and y in shares of the image could be a box's corner or its centre; "
-                "call them x_center and y_center, or use pixels",
+                "write them in pixels, or call a centre's columns x_center and y_center",
             )
         return (a, b, c, d) if self.form == "corners" else (a, b, a + c, b + d)
 
@@ -68,7 +70,7 @@ def find_box_columns(table: Table) -> BoxColumns | None:
         return None
     # One cell is COCO's x, y, width, height, which shows as soon as one width is less than its x.
     boxes = [list(map(float, found)) for row in table.first_rows if len(found := _NUMBER.findall(row[place])) == 4]
-    return BoxColumns((place,), "size" if any(c <= a or d <= b for a, b, c, d in boxes) else "unclear")
+    return BoxColumns((place,), "size" if any(c <= a or d <= b for a, b, c, d in boxes) else None)
 
 
 def check_not_boxes(table: Table) -> None:

@@ -5,7 +5,8 @@ from transom.data.discover.locate import Locator
 from transom.data.discover.names import split_name
 from transom.data.discover.survey import Survey
 from transom.data.listing import suffix_of
-from transom.data.tables.table import TABLE_SUFFIXES, read_table, whole_number
+from transom.data.tables.cells import whole_number
+from transom.data.tables.table import TABLE_SUFFIXES, read_table
 from transom.errors import FileError
 
 

@@ -1,26 +1,24 @@
-"""Tables whose rows name images: CSV as spreadsheets save it, lists with spaces, and JSON lines."""
+"""Finding the tables whose rows name images, their headers, and the columns that could be labels."""
 
-import csv
-import io
-import json
 import re
-import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
-from typing import Any
 
 from transom.data.dataset import same_name
-from transom.data.discover.names import is_prose, some, split_name
+from transom.data.discover.names import is_prose, some, split_name, split_within
 from transom.data.discover.survey import Survey, head, is_image
 from transom.data.listing import read_text, stem_of, suffix_of
+from transom.data.tables.cells import are_packed, plain
+from transom.data.tables.rows import WORKBOOKS, Row, json_rows, sheets, text_rows
 from transom.errors import FileError
 
 FILE_NAMES = ("file", "filename", "filepath", "path", "image", "imagepath", "imagename", "imagefile", "img", "imageid")
 LABEL_NAMES = ("label", "class", "classname", "labelname", "category", "labels", "target", "tags")
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt", *WORKBOOKS)
 _SPLIT_NAMES = ("split", "set", "subset")
 # Columns that tell of the file, or number the rows.
 _NOT_LABELS = re.compile(
@@ -28,79 +26,17 @@ _NOT_LABELS = re.compile(
     "|source|licen[cs]e|author|photographer|credit|copyright"
 )
 _NAMES_A_FILE = re.compile("id$|image|img|file|name|photo")
-_REWRITTEN = re.compile(r"(-?\d+)\.0+|nan|null|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 _HEADER_WITHIN = 20  # rows; titles may stand above it
 _LOOKED_AT = 500
+_LONG_ROWS = 1 << 24  # bytes to look at where the usual start of a file holds hardly a row
 
-Row = tuple[int, list[str]]  # its line, and its cells
-
-
-def plain(name: str) -> str:
-    """A column's name, whatever its case and punctuation."""
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def whole_number(cell: str) -> str:
-    """A spreadsheet or pandas may have written 3 as 3.0, and an empty cell as NaN."""
-    found = _REWRITTEN.fullmatch(cell)
-    return (found[1] or "") if found else cell
-
-
-def several_columns(file: str, names: list[str]) -> FileError:
-    numbered = " Without a header, columns go by their numbers." if all(map(str.isdecimal, names)) else ""
-    cause = f"several columns could be the label: {some(names, 30)}.{numbered}"
-    return FileError(file, f"{cause} Give --column {shlex.quote(names[0])}, or another")
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list) and not any(isinstance(each, list | dict) for each in value):
-        return json.dumps(list(map(str, value)), ensure_ascii=False)
-    return "" if value is None else json.dumps(value) if isinstance(value, list | dict) else str(value).strip()
-
-
-def _flattened(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """Hugging Face keeps an image's boxes in `objects`, as lists of equal length. Each becomes a row."""
-    objects = record.get("objects")
-    if not (isinstance(objects, dict) and "bbox" in objects):
-        return [record]
-    boxes, name = objects["bbox"], next((key for key in ("category", "categories", "label") if key in objects), "")
-    rest = {key: value for key, value in record.items() if key != "objects"}
-    pairs = list(zip(boxes, objects.get(name, ["object"] * len(boxes)), strict=True)) or [([None] * 4, None)]
-    return [rest | dict(zip("xywh", box, strict=True)) | {"label": label} for box, label in pairs]
-
-
-def _json_rows(file: str, text: str) -> Iterator[Row]:
-    keys: list[str] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            records = _flattened(json.loads(line)) if line.strip() else []
-        except (ValueError, TypeError, AttributeError, RecursionError):
-            raise FileError(file, f"line {number} is not one JSON object with an image's name and labels") from None
-        for record in records:
-            is_first = not keys
-            keys += [key for key in record if key not in keys]
-            if is_first:
-                yield 0, keys  # the header, which grows as later records bring new keys
-            yield number, [_cell(record.get(key)) for key in keys]
-
-
-def _rows(file: str, text: str, delimiter: str) -> Iterator[Row]:
-    if suffix_of(file) == ".jsonl":
-        yield from _json_rows(file, text)
-        return
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=False)
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise FileError(file, f"line {reader.line_num}: {error}") from None
+Source = Callable[[], Iterable[Row]]
 
 
 @dataclass
 class Table:
     file: str
-    delimiter: str
+    source: Source  # of all its rows
     header: list[str]  # without one in the file, the columns are "1", "2" and so on
     header_line: int
     image: int  # the column that names images
@@ -112,11 +48,19 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """Every row under the header, as wide as the header."""
         names, width = list(map(plain, self.header)), len(self.header)
-        for line, cells in _rows(self.file, read_text(self.file), self.delimiter):
+        for line, cells in self.source():
             cells = cells + [""] * (width - len(cells))
             repeats_header = cells[self.image] == self.header[self.image] and list(map(plain, cells)) == names
             if line > self.header_line and not repeats_header:
                 yield line, cells
+
+    @property
+    def unit(self) -> str:
+        return "row" if suffix_of(self.file) in WORKBOOKS else "line"
+
+    def cells(self, place: int) -> list[str]:
+        """The start of one column."""
+        return [row[place] for row in self.first_rows]
 
     def column(self, *names: str) -> int | None:
         """The first of `names` that the table has, beside those of its images and their groups."""
@@ -136,14 +80,15 @@ class Table:
         boxes = re.search("box|xmin|rle|pixels|predictionstring", " ".join(map(plain, self.header)))
         known = self.column(*LABEL_NAMES)
         labelled = known is not None and any(row[known] for row in self.first_rows)
-        return not (labelled or boxes or len(self.others) >= 4 or any(map(recurs, self.others)))
+        packed = any(are_packed(self.header[place], self.cells(place)) for place in self.others)
+        return not (labelled or boxes or packed or len(self.others) >= 4 or any(map(recurs, self.others)))
 
 
 def _images_named(survey: Survey, rows: list[list[str]], place: int) -> set[str]:
     return {cell for row in rows if place < len(row) and survey.named(cell := row[place])}
 
 
-def _by_usual_header(survey: Survey, file: str, delimiter: str, rows: list[Row]) -> Table | None:
+def _by_usual_header(survey: Survey, file: str, source: Source, rows: list[Row]) -> Table | None:
     for position, (line, header) in enumerate(rows[:_HEADER_WITHIN]):
         names = list(map(plain, header))
         places = [names.index(name) for name in FILE_NAMES if name in names]
@@ -152,11 +97,11 @@ def _by_usual_header(survey: Survey, file: str, delimiter: str, rows: list[Row])
             if len(places) > 1:
                 places.sort(key=lambda place: -len(_images_named(survey, body, place)))
             if suffix_of(file) != ".txt" or _images_named(survey, body, places[0]):  # prose has such words too
-                return Table(file, delimiter, header, line, places[0], body)
+                return Table(file, source, header, line, places[0], body)
     return None
 
 
-def _by_content(survey: Survey, file: str, delimiter: str, rows: list[Row]) -> Table | None:
+def _by_content(survey: Survey, file: str, source: Source, rows: list[Row]) -> Table | None:
     """The image column is the one whose cells name the most images. The header is the last row of words above them."""
     cells = [row for _, row in rows]
     width = Counter(map(len, cells[-20:][::-1])).most_common(1)[0][0]
@@ -184,7 +129,7 @@ def _by_content(survey: Survey, file: str, delimiter: str, rows: list[Row]) -> T
             return None
     if not headers and sum(len(row) == width for row in body) < 0.9 * len(body):
         return None
-    return Table(file, delimiter, header, line, image, body)
+    return Table(file, source, header, line, image, body)
 
 
 def _describe_columns(table: Table, group: str | None) -> None:
@@ -206,25 +151,72 @@ def _describe_columns(table: Table, group: str | None) -> None:
     )
 
 
-def read_table(survey: Survey, file: str) -> Table | None:
-    """From the file's start; `None` if its rows name no images. The delimiter is the one that makes such a column."""
-    text = head(file)
-    if len(text) > 1 << 14 and "\n" in text:
-        text = text.rpartition("\n")[0]  # the last line may be cut
-    candidates = []
-    for delimiter in {".jsonl": ",", ".txt": "\t,; "}.get(suffix_of(file), ",;\t|"):
-        rows: list[Row] = []
-        with suppress(FileError):  # if the rows before show a table, its reader will say what is wrong
-            rows.extend(islice(_rows(file, text, delimiter), _LOOKED_AT))
-        candidates += [(delimiter, rows)] if rows else []
+def _table_in(survey: Survey, file: str, readings: list[tuple[Source, list[Row]]]) -> Table | None:
+    """Of several `readings` of a file, each with its first rows, the one in which a column names images."""
     for find in (_by_usual_header, _by_content):
-        tables = [table for delimiter, rows in candidates if (table := find(survey, file, delimiter, rows))]
+        tables = [table for source, rows in readings if rows and (table := find(survey, file, source, rows))]
         if tables:
             # Under the wrong delimiter a whole row is one cell, which may still end in an image's name.
             table = max(tables, key=lambda each: len(each.header))
             _describe_columns(table, survey.group)
             return table
     return None
+
+
+def _text_reading(file: str, start: str, delimiter: str) -> tuple[Source, list[Row]]:
+    parse = partial(json_rows, file) if suffix_of(file) == ".jsonl" else partial(text_rows, file, delimiter=delimiter)
+    rows: list[Row] = []
+    with suppress(FileError):  # if the rows before show a table, its reader will say what is wrong
+        rows.extend(islice(parse(start), _LOOKED_AT))
+    return lambda: parse(read_text(file)), rows
+
+
+def _text_table(survey: Survey, file: str) -> Table | None:
+    text = head(file)
+    if len(text) > 1 << 14 and text.count("\n") < 8:
+        text = head(file, _LONG_ROWS)
+    if len(text) > 1 << 14 and "\n" in text:
+        text = text.rpartition("\n")[0]  # the last line may be cut
+    # NumPy's savetxt lines up a .csv with spaces.
+    for delimiters in {".jsonl": [","], ".txt": ["\t,; "]}.get(suffix_of(file), [",;\t|", " "]):
+        if table := _table_in(survey, file, [_text_reading(file, text, each) for each in delimiters]):
+            return table
+    return None
+
+
+def _all_sheets(tables: dict[str, Table]) -> Table:
+    """Sheets with the same columns are one table. If they are named after splits, it gains a column of those."""
+    first, splits = next(iter(tables.values())), {name: split_within(name) for name in tables}
+    width, by_split = len(first.header), first.split is None and any(splits.values())
+
+    def rows() -> Iterator[Row]:
+        if any(list(map(plain, table.header)) != list(map(plain, first.header)) for table in tables.values()):
+            cause = f"its sheets {some(tables)} all name images, but have different columns"
+            raise FileError(first.file, f"{cause}; save the one that holds the labels as a file of its own")
+        for name, table in tables.items():
+            for line, cells in table.rows():
+                yield line, [*cells[:width], splits[name] or "train"] if by_split else cells
+
+    whole = replace(first, source=rows, header_line=0)
+    if by_split:
+        first_rows = [[*row[:width], "train"] for row in first.first_rows]
+        return replace(whole, header=[*first.header, "of sheet names"], first_rows=first_rows, split=width)
+    return whole
+
+
+def _workbook_table(survey: Survey, file: str) -> Table | None:
+    try:
+        readings = {name: (rows.copy, rows[:_LOOKED_AT]) for name, rows in sheets(file).items()}
+    except FileError:  # it is then named among the files that nothing explains
+        return None
+    tables = {name: table for name, reading in readings.items() if (table := _table_in(survey, file, [reading]))}
+    labelled = {name: table for name, table in tables.items() if not table.is_list}
+    return _all_sheets(labelled) if len(labelled) > 1 else next(iter((labelled or tables).values()), None)
+
+
+def read_table(survey: Survey, file: str) -> Table | None:
+    """From the file's start; `None` if its rows name no images."""
+    return _workbook_table(survey, file) if suffix_of(file) in WORKBOOKS else _text_table(survey, file)
 
 
 def find_tables(survey: Survey) -> dict[str, Table]:

@@ -24,7 +24,8 @@ def _read(survey: Survey, file: str) -> DataSet:
         if split == "train" and (synset := _SYNSET.search(survey.relative(folder))):
             entries += [Entry(Sample(image), split, (synset[0],)) for image in images]
         elif split == "val":
-            entries += [Entry(Sample(i), split, (answers[stem_key(i)],)) for i in images if stem_key(i) in answers]
+            known = [image for image in images if stem_key(image) in answers]
+            entries += [Entry(Sample(image, label_file=file), split, (answers[stem_key(image)],)) for image in known]
     return assemble(survey, _FORMATS[name_of(file)], entries, "classes")
 
 

@@ -12,7 +12,8 @@ from transom.data.discover.claims import OBJECTS, Claim, alternatives, parsing
 from transom.data.discover.locate import Locator
 from transom.data.discover.survey import Survey, head
 from transom.data.labels.assemble import class_name
-from transom.data.labels.objects import clean_outline, outline_box
+from transom.data.labels.box_forms import check_box_form
+from transom.data.labels.objects import clean_outline, outline_box, turned_box
 from transom.data.labels.run_lengths import run_totals
 from transom.data.labels.seals import SEAL
 from transom.data.listing import name_of
@@ -79,6 +80,11 @@ def _is_from_cvat(file: str, document: Document) -> bool:
     return blank_licence or has_attributes or name_of(file) == "instances_default.json"
 
 
+def _rotation(attributes: Any) -> float:
+    """CVAT keeps a box as it was before it was turned."""
+    return float(attributes.get("rotation") or 0) if isinstance(attributes, dict) else 0
+
+
 def _check_runs(file: str, masks: list[dict[str, Any]]) -> None:
     """The decoder trusts runs to fill the image exactly."""
     for start in range(0, len(masks), 2000):
@@ -123,12 +129,19 @@ def _read_document(data: DataSet, file: str, document: Document, split: str | No
             strays += 1
             continue
         outline = clean_outline(each.get("segmentation"))
-        x, y, width, height = map(float, each.get("bbox") or outline_box(outline))
+        x, y, width, height, *more = map(float, each.get("bbox") or outline_box(outline))
+        if any(more):
+            cause = f"the bbox of annotation {each.get('id')} has more than four numbers, perhaps an angle or a score"
+            raise FileError(file, f"{cause}; write x, y, width and height of the upright box, or give a polygon")
+        box = x, y, x + width, y + height
+        if "attributes" in each and (turn := _rotation(each["attributes"])) and not outline:
+            box = turned_box(box, turn)
         crowd = bool(int(each.get("iscrowd") or 0)) and not (from_cvat and isinstance(outline, dict))
         area = float(each.get("area") or 0) or None
-        sample.objects.append(Instance(label, (x, y, x + width, y + height), outline, crowd, area))
+        sample.objects.append(Instance(label, box, outline, crowd, area, entry=each.get("id")))
     if strays:
         data.problems.append(Problem(file, f"{strays} objects belong to no listed image; dropped"))
+    data.problems += check_box_form(list(samples.values()), "size", file)
     return list(samples.values())
 
 

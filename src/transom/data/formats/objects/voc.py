@@ -5,25 +5,33 @@ from functools import partial
 from xml.etree.ElementTree import Element
 
 from transom.data.dataset import DataSet, Instance, Sample
-from transom.data.discover.claims import OBJECTS, Claim, read_xml
+from transom.data.discover.claims import OBJECTS, Claim, parsing, read_xml
 from transom.data.discover.locate import Locator
 from transom.data.discover.survey import Survey
 from transom.data.labels.assemble import Entry, NamedObject, assemble, class_name
+from transom.data.labels.box_forms import check_box_form
+from transom.data.labels.objects import turned_box
+from transom.data.listing import folder_of
 from transom.errors import FileError
 
 FORMAT = "Pascal VOC XML"
 
 
 def _objects(file: str, document: Element) -> Iterator[NamedObject]:
-    for each in document.findall("object"):
+    for number, each in enumerate(document.findall("object"), 1):
         name = class_name(each.findtext("name"), file)
         try:
             x0, y0, x1, y1 = (float(each.findtext(f"bndbox/{key}", "")) for key in ("xmin", "ymin", "xmax", "ymax"))
         except ValueError:
             raise FileError(file, f"the object {name!r} needs numbers for xmin, ymin, xmax and ymax") from None
         difficult = (each.findtext("difficult") or "").strip().lower() in ("1", "true")
-        # Corners count from 1 and include the last pixel. Some tools write a 0 at the edge all the same.
-        yield name, Instance(-1, (x0 - 1 if x0 else 0, y0 - 1 if y0 else 0, x1, y1), crowd=difficult)
+        if turn := each.findtext("attributes/attribute[name='rotation']/value"):  # CVAT's, which counts from 0
+            box = turned_box((x0, y0, x1, y1), float(turn))
+        elif max(x1, y1) <= 1 and (x0, y0) != (1, 1):  # shares of the image
+            box = x0, y0, x1, y1
+        else:  # Corners count from 1 and include the last pixel. Some tools write a 0 at the edge all the same.
+            box = x0 - 1 if x0 else 0, y0 - 1 if y0 else 0, x1, y1
+        yield name, Instance(-1, box, crowd=difficult, entry=number)
 
 
 def _stated(document: Element) -> tuple[float, float] | None:
@@ -39,9 +47,13 @@ def _read(survey: Survey, files: list[str]) -> DataSet:
                 locator.partner(file, (document.findtext("filename") or "").strip()), stated=_stated(document)
             )
             split = survey.split_of(file) or survey.split_of(sample.file)
-            entries[file] = Entry(sample, split, objects=list(_objects(file, document)))
+            sample.label_file, sample.entry_unit = file, "object"
+            with parsing(file, "Pascal VOC"):
+                entries[file] = Entry(sample, split, objects=list(_objects(file, document)))
     locator.check_one_each({file: entry.sample.file for file, entry in entries.items()})
-    return assemble(survey, FORMAT, list(entries.values()), "boxes", lists=True)
+    data = assemble(survey, FORMAT, list(entries.values()), "boxes", lists=True)
+    data.problems += check_box_form(list(data.samples()), "corners", folder_of(files[0]))
+    return data
 
 
 def claims(survey: Survey) -> Iterator[Claim]:

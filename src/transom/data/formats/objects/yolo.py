@@ -1,109 +1,88 @@
 """YOLO: a text file of boxes or polygons for each image, as Ultralytics, Darknet and labelImg lay them out."""
 
-import math
 import os
-import re
+import shlex
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from transom.data.dataset import DataSet, Instance, Problem, Sample
-from transom.data.discover.claims import OBJECTS, Claim, parsing
+from transom.data.dataset import DataSet, Problem, Sample
+from transom.data.discover.claims import OBJECTS, Claim, parsing, pattern_of
 from transom.data.discover.locate import Locator
 from transom.data.discover.names import split_name
 from transom.data.discover.survey import Survey, grouped, head, is_image
-from transom.data.labels.assemble import class_name, place
-from transom.data.labels.class_lists import read_names
-from transom.data.labels.seals import YOLO_LISTS, rows_are_sealed
+from transom.data.formats.objects.yolo_names import (
+    MOST_CLASSES,
+    NameFinder,
+    Names,
+    Settings,
+    configured_names,
+    find_configs,
+)
+from transom.data.formats.objects.yolo_rows import ROW, Layout, Rows, layout_of, object_in, parse_rows
+from transom.data.labels.assemble import place
+from transom.data.labels.box_forms import check_box_form
+from transom.data.labels.class_lists import NAME_LISTS
+from transom.data.labels.combine import combine
+from transom.data.labels.seals import rows_are_sealed
 from transom.data.listing import disk_name, folder_of, name_of, read_lines, read_text, stem_of, suffix_of
 from transom.errors import FileError
-from transom.files import read_yaml
 
-_ROW = re.compile(r"\s*\d+(\.0*)?([ \t]+[-+.,\deE]+){4,}[ \t]*([\r\n]|$)")
-_NAME_LISTS = ("classes.txt", "obj.names", "_darknet.labels", "classes.names", "coco.names", "labels.txt")
-_MOST_CLASSES = 100_000
-_KEYPOINTS = "For keypoints, give kpt_shape in data.yaml"
-
-Rows = list[list[float]]
-Settings = dict[str, Any]
+_NOTES = {
+    "keypoints": "its keypoints are not used; only each row's box is",
+    "score second": "its rows have six numbers, and the second is read as a score, since only then do the boxes fit",
+}
 
 
-def _rows(path: str, text: str) -> Rows:
-    rows = {}
-    for number, line in enumerate(text.splitlines(), 1):
-        try:
-            values = list(map(float, line.split()))
-        except ValueError:
-            raise FileError(path, f"cannot read line {number}; a row is a class number, then coordinates") from None
-        if values:
-            rows[line.strip()] = values
-    return list(rows.values())
+def _numbering(data: DataSet, names: Names, rows: list[list[float]]) -> dict[float, int]:
+    """Add a batch's classes to `data`. Returns the class of each of the batch's numbers."""
+    count = max((int(row[0]) for row in rows if 0 <= row[0] < MOST_CLASSES), default=0) + 1
+    by_number = names.by_number or {number: str(number) for number in range(count)}
+    if not data.classes or data.classes == list(by_number.values()):  # one list may repeat a name
+        data.classes = list(by_number.values())
+        data.category_ids = {split: {name: key for key, name in by_number.items()} for split in data.splits}
+        return {number: label for label, number in enumerate(by_number)}
+    data.classes, data.category_ids = list(dict.fromkeys([*data.classes, *by_number.values()])), {}
+    return {number: data.classes.index(name) for number, name in by_number.items()}
 
 
-def _object(path: str, row: list[float], ids: dict[int, int], keypoints: bool) -> Instance:
-    """In units of the image's size."""
-    label, values = row[0], row[1:5] if keypoints else row[1:]
-    if label not in ids:
-        raise FileError(path, f"class {label:g} is not among the {len(ids)} names; add it to the list")
-    if not all(math.isfinite(value) and value < 2 for value in values):
-        raise FileError(path, f"a row has {max(values):g}, which is not a share of the image's size, from 0 to 1")
-    if len(values) in (4, 5):  # a fifth is a confidence
-        x, y, width, height = values[:4]
-        return Instance(ids[int(label)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
-    if len(values) < 6 or len(values) % 2:
-        raise FileError(
-            path, f"a row has {len(values)} coordinates; a box has 4, and a polygon 3 or more pairs. {_KEYPOINTS}"
-        )
-    xs, ys = values[::2], values[1::2]
-    return Instance(ids[int(label)], (min(xs), min(ys), max(xs), max(ys)), [values])
+def _label_batch(data: DataSet, samples: list[Sample], names: Names, keep_corners: bool) -> None:
+    """Give objects to samples whose label files have one list of names, and so one layout of their rows."""
+    rows: dict[str, Rows] = {}
+    for sample in samples:
+        text = read_text(path := str(sample.label_file))
+        rows[path], sample.guessed = parse_rows(path, text), rows_are_sealed(text)
+    every = [row for found in rows.values() for row in found.values()]
+    first = next((path for path, found in rows.items() if found), "")
+    layout: Layout = "keypoints" if names.keypoints else layout_of(every, first)
+    labels = _numbering(data, names, every)
+    for sample in samples:
+        for line, row in rows[path := str(sample.label_file)].items():
+            if row[0] not in labels:
+                raise FileError(path, f"class {row[0]:g} is not among the {len(labels)} names; add it to the list")
+            found = object_in(row, layout, labels[row[0]], path, line)
+            sample.objects.append(
+                found._replace(outline=None) if layout == "turned boxes" and not keep_corners else found
+            )
+    if layout in _NOTES:
+        data.problems.append(Problem(str(data.root), _NOTES[layout]))
+    if layout != "turned boxes":
+        data.problems += check_box_form(samples, "centre", folder_of(first))
 
 
-def _may_be_keypoints(row: list[float]) -> bool:
-    """Whether the first four numbers are a box around the points that follow."""
-    if len(row) < 7:
-        return False
-    x, y, width, height, *points = row[1:]
-    step = 3 if len(points) % 3 == 0 and all(flag in (0, 1, 2) for flag in points[2::3]) else 2
-    inside = [
-        abs(px - x) <= width * 0.55 and abs(py - y) <= height * 0.55
-        for px, py in zip(points[::step], points[1::step], strict=False)
-        if px or py
-    ]
-    return all(inside)
-
-
-def _label(data: DataSet, labels: dict[str, str], names: dict[int, str] | None, keypoints: bool) -> None:
-    """Give `data`'s samples their objects. `labels` maps an image to its label file."""
-    texts = {path: read_text(path) for path in labels.values()}
-    rows = {path: _rows(path, text) for path, text in texts.items()}
-    every = [row for found in rows.values() for row in found]
-    if keypoints:
-        data.problems.append(Problem(str(data.root), "its keypoints are not used; only each row's box is"))
-    elif len(every) > 2 and len(set(map(len, every))) == 1 and all(map(_may_be_keypoints, every)):
-        raise FileError(next(iter(rows)), f"its rows look like boxes with keypoints, not polygons. {_KEYPOINTS}")
-    if names is None:
-        count = max((int(row[0]) for row in every if 0 <= row[0] < _MOST_CLASSES), default=0) + 1
-        names = {index: str(index) for index in range(count)}
-    ids = {key: index for index, key in enumerate(names)}
-    data.classes = list(names.values())
-    data.named_classes = data.classes != list(map(str, names))
-    data.category_ids = {split: {name: key for key, name in names.items()} for split in data.splits}
+def _label(survey: Survey, data: DataSet, labels: dict[str, str], names: dict[str, Names]) -> None:
+    """`labels` maps an image to its label file, and `names` a folder of those to its list."""
+    batches: dict[object, tuple[Names, list[Sample]]] = {}
+    keys = {folder: (tuple(own.by_number.items()), own.keypoints) for folder, own in names.items()}
+    members = {folder: batches.setdefault(key, (names[folder], []))[1] for folder, key in keys.items()}
     for sample in data.samples():
         if path := labels.get(sample.file):
-            sample.label_file, sample.guessed = path, rows_are_sealed(texts[path])
-            sample.objects = [_object(path, row, ids, keypoints) for row in rows[path]]
-
-
-def _names(config: str, settings: Settings) -> dict[int, str] | None:
-    names = settings.get("names")
-    if not names:
-        count = settings.get("nc") or ""
-        return {index: str(index) for index in range(min(int(count), _MOST_CLASSES))} if count.isdecimal() else None
-    names = dict(enumerate(names)) if isinstance(names, list) else names
-    if not isinstance(names, dict) or not all(str(key).isdecimal() for key in names):
-        raise FileError(config, "`names` must be a list of class names, or map each number to one")
-    return dict(sorted((int(key), class_name(name, config)) for key, name in names.items()))
+            sample.label_file = path
+            members[folder_of(path)].append(sample)
+    for own, samples in batches.values():
+        _label_batch(data, samples, own, keep_corners=survey.wanted in ("outlines", "masks"))
+    data.named_classes = not all(name.isdecimal() for name in data.classes)
 
 
 def _resolve(survey: Survey, written: str, bases: list[str]) -> str | None:
@@ -143,11 +122,11 @@ def _label_file(survey: Survey, image: str) -> str | None:
     return next(filter(survey.is_file, (*mirrors, beside)), None)
 
 
-def _note_strays(data: DataSet, files: list[str], labels: dict[str, str]) -> None:
+def _note_strays(data: DataSet, files: list[str]) -> None:
     """A misnamed label file would leave its image to be learned as background."""
-    used = set(labels.values())
+    used = {sample.label_file for sample in data.samples() if sample.label_file}
     data.unread, folders = [file for file in files if file not in used], set(map(folder_of, used))
-    if len(labels) < sum(map(len, data.splits.values())):
+    if any(not sample.label_file for sample in data.samples()):
         cause = "matches no image's name, so its objects are not used"
         data.problems += [Problem(file, cause) for file in data.unread if folder_of(file) in folders]
 
@@ -156,7 +135,7 @@ def _read_configured(survey: Survey, config: str, settings: Settings, files: lis
     data = DataSet(Path(survey.root), "boxes", "YOLO", [], {}, split_source=survey.relative(config))
     folder, labels = folder_of(config), dict[str, str]()
     with parsing(config, "YOLO"):
-        names, top = _names(config, settings), settings.get("path") and _resolve(survey, settings["path"], [folder])
+        top = settings.get("path") and _resolve(survey, settings["path"], [folder])
         for key, entry in settings.items():
             if not ((split := split_name(key)) and entry):
                 continue
@@ -181,8 +160,7 @@ def _read_configured(survey: Survey, config: str, settings: Settings, files: lis
         data.splits.pop("val", None)  # a common way to say that there is none
     if not data.splits.get("test"):
         data.splits.pop("test", None)
-    _label(data, labels, names, "kpt_shape" in settings)
-    _note_strays(data, files, labels)
+    _label(survey, data, labels, survey.once(NameFinder).under_config(configured_names(config, settings), labels))
     return data
 
 
@@ -212,16 +190,32 @@ def _read_paired(survey: Survey, files: list[str]) -> DataSet:
         if (kin := _kin(survey, image)) in splits
     )
     place(survey, data, rows, lists=True)
-    folders = [folder_of(next(iter(each))) for each in (partners, labels)]
-    names: dict[int, str] | None
-    if listed := next(filter(None, (survey.nearest(folder, *_NAME_LISTS) for folder in folders)), None):
-        names, keypoints = dict(enumerate(read_names(listed))), False
-    else:
-        config, settings = next(iter(_configs(survey, survey.seen()).items()), ("", {}))
-        with parsing(config, "YOLO"):
-            names, keypoints = _names(config, settings), "kpt_shape" in settings
-    _label(data, labels, names, keypoints)
-    _note_strays(data, files, labels)
+    _label(survey, data, labels, survey.once(NameFinder).without_config(labels))
+    return data
+
+
+def _read(survey: Survey, configs: dict[str, Settings], files: list[str]) -> DataSet:
+    """The batches that `configs` list, outermost first, and then those that lie beside them with names of their own."""
+    parts, read = list[DataSet](), dict[str | None, str]()
+    for config in sorted(configs, key=lambda file: file.count(os.sep)):
+        part = _read_configured(survey, config, configs[config], files)
+        own = {sample.label_file: config for sample in part.samples() if sample.label_file}
+        if not (rival := next((read[file] for file in own if file in read), None)):
+            parts.append(part)
+            read |= own
+        elif not folder_of(config).startswith(folder_of(rival) + os.sep):
+            flags = [f"--labels {shlex.quote(survey.relative(each))} for YOLO" for each in (rival, config)]
+            raise FileError(survey.root, f"more than one part could be the labels. Give {'; or '.join(flags)}")
+    finder, homes = survey.once(NameFinder), set(map(folder_of, [*configs, *filter(None, read)]))
+
+    def is_another_batch(file: str) -> bool:
+        names = finder.nearest(folder_of(file))
+        return names is not None and not homes & {folder_of(file), folder_of(names.file)}
+
+    if rest := list(filter(is_another_batch, files)) if configs else files:
+        parts.append(_read_paired(survey, rest))
+    data = combine(parts)
+    _note_strays(data, files)
     return data
 
 
@@ -229,38 +223,29 @@ def _label_files(survey: Survey) -> list[str]:
     """In a folder where one text file holds YOLO rows, so do the others that are named after images, or empty."""
     found = []
     for files in grouped(survey.with_suffix(".txt"), folder_of).values():
-        sidecars = dict.fromkeys(file for file in files if survey.is_sidecar(file) and name_of(file) not in _NAME_LISTS)
+        sidecars = dict.fromkeys(file for file in files if survey.is_sidecar(file) and name_of(file) not in NAME_LISTS)
         first = next(filter(None, (head(file).strip() for file in sidecars)), "")
         in_labels = "labels" in survey.relative(files[0]).lower().split("/")
-        if _ROW.match(first) or (not first and (sidecars or in_labels)):
-            found += [file for file in files if file in sidecars or _ROW.match(head(file))]
-    return found
-
-
-def _configs(survey: Survey, files: list[str]) -> dict[str, Settings]:
-    """`data.yaml` first."""
-    found = {}
-    for file in sorted(
-        (f for f in files if f.lower().endswith((".yaml", ".yml"))), key=lambda f: stem_of(f).lower() != "data"
-    ):
-        if re.search(r"\b(names|nc)['\"]?\s*:", head(file)) or file in survey.given_labels:
-            settings = read_yaml(Path(file))
-            if isinstance(settings, dict) and ("names" in settings or settings.keys() >= {"nc", "train"}):
-                if (settings.get("train"), settings.get("val")) == YOLO_LISTS:  # they are only for Ultralytics
-                    settings = settings | {"train": "images", "val": None}
-                found[file] = settings
+        if ROW.match(first) or (not first and (sidecars or in_labels)):
+            found += [file for file in files if file in sidecars or ROW.match(head(file))]
     return found
 
 
 def claims(survey: Survey) -> Iterator[Claim]:
-    files, configs = _label_files(survey), _configs(survey, survey.labels)
+    files, configs = _label_files(survey), find_configs(survey, survey.labels)
     configs = {file: each for file, each in configs.items() if any(map(split_name, map(str, each)))}
     if survey.given_images and files:
         configs = {}
     if configs and (files or survey.given_labels or not survey.images):
         usual = [file for file in configs if stem_of(file).lower() == "data"]
-        for config in usual or configs:
-            read = partial(_read_configured, survey, config, configs[config], files)
-            yield Claim("YOLO", OBJECTS, [config, *files], read, flag=survey.relative(config))
+        if usual:  # then a folder with no data.yaml has a configuration only if it lies apart from those
+            usual += [
+                file for file in configs if not file.startswith(tuple(folder_of(each) + os.sep for each in usual))
+            ]
+        chosen = usual or list(configs)
+        one_a_folder = len(set(map(folder_of, chosen))) == len(chosen)
+        for own in [chosen] if one_a_folder else [[config] for config in chosen]:
+            read = partial(_read, survey, {config: configs[config] for config in own}, files)
+            yield Claim("YOLO", OBJECTS, [*own, *files], read, flag=pattern_of(survey, own))
     elif any(head(file).strip() for file in files):
-        yield Claim("YOLO", OBJECTS, files, partial(_read_paired, survey, files))
+        yield Claim("YOLO", OBJECTS, files, partial(_read, survey, {}, files))

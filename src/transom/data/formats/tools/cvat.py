@@ -12,7 +12,15 @@ from transom.data.discover.locate import Locator
 from transom.data.discover.names import split_within
 from transom.data.discover.survey import Survey
 from transom.data.labels.assemble import Entry, assemble, class_name, unused_shapes
-from transom.data.labels.objects import Shape, ellipse, joined_object, outlined_object, pasted_object, rotated
+from transom.data.labels.objects import (
+    Shape,
+    ellipse,
+    joined_object,
+    outlined_object,
+    pasted_object,
+    rotated,
+    turned_box,
+)
 from transom.data.media.images import MAX_PIXELS
 from transom.errors import FileError
 
@@ -25,10 +33,7 @@ def _object(shape: Element, size: Shape) -> Instance | None:
 
     turn = float(shape.get("rotation", 0))
     if shape.tag == "box":
-        x0, y0, x1, y1 = numbers("xtl", "ytl", "xbr", "ybr")
-        corners = [[x0, y0], [x1, y0], [x1, y1], [x0, y1]]
-        turned = rotated(corners, turn, ((x0 + x1) / 2, (y0 + y1) / 2)) if turn else corners
-        return outlined_object(turned)._replace(outline=None)
+        return Instance(-1, turned_box(numbers("xtl", "ytl", "xbr", "ybr"), turn))
     if shape.tag == "polygon":
         return outlined_object([point.split(",") for point in shape.attrib["points"].split(";")])
     if shape.tag == "ellipse":
@@ -52,16 +57,16 @@ def _entry(file: str, image: Element, locator: Locator, unused: Counter[str]) ->
             tags.append(class_name(shape.get("label"), file))
         elif found := _object(shape, size):
             group = int(shape.get("group_id", 0)) or (number,)
-            parts.setdefault((class_name(shape.get("label"), file), group if found.outline else (number,)), []).append(
-                found
-            )
+            key = class_name(shape.get("label"), file), group if found.outline else (number,)
+            parts.setdefault(key, []).append(found._replace(entry=number + 1))
         else:
             unused[shape.tag] += 1
     subset = image.get("subset", "")
     split = split_within(subset) or locator.survey.split_named(file)
     path = locator.find(image.attrib["name"], locator.folders_for(file, split, subset), split)
     objects = [(name, joined_object(found, size)) for (name, _), found in parts.items()]
-    return Entry(Sample(path, stated=size if all(size) else None), split, tags, objects)
+    sample = Sample(path, stated=size if all(size) else None, label_file=file, entry_unit="shape")
+    return Entry(sample, split, tags, objects)
 
 
 def _read(survey: Survey, files: list[str]) -> DataSet:
