@@ -75,7 +75,7 @@ def test_a_stopped_run_of_each_task_finishes_as_the_model_that_it_began(name, ma
     result = train_tiny(data, out, **values)
     assert result["resumed_from"] == 2 < result["steps"]
     after = read_json(out / "model/config.json")
-    assert all(after[key] == before[key] for key in ("held_out", "label_names"))
+    assert (after["seen"]["held_out"], after["label_names"]) == (before["held_out"], before["label_names"])
     assert list(after["head"].values()) == list(before["head"].values())
     assert after["preprocessing"].items() >= before["preprocessing"].items()
     assert train_tiny(data, out, **values) == result | {"resumed_from": result["steps"]}

@@ -119,7 +119,7 @@ class Drawing:
             for sample in samples:
                 each = self.by_content[sample.content()]
                 seen.append(each.number)
-                assert each.split == ("train" if split == "val" and data.held_out else split)
+                assert each.split == ("train" if split == "val" and data.set_aside else split)
                 self._check_labels(data, sample, each, names)
         assert sorted(seen) == [each.number for each in self.of(splits)]
 

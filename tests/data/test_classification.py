@@ -14,8 +14,9 @@ import transom
 from tests.data.drawing import FLAT, Drawing, json_lines
 from tests.data.layouts import LAYOUTS
 from tests.helpers import class_folders, noise, save, snapshot, write
+from transom.data import loading
 from transom.data.loading import load_for_scoring, load_for_training
-from transom.data.media import scan
+from transom.data.splits.memory import Memory
 from transom.data.tables.tags import tags_of
 
 
@@ -65,7 +66,7 @@ def test_copies_never_straddle_a_made_split_and_eval_finds_that_split_again(tmp_
         shutil.copy(path, path.with_stem(f"copy of {path.stem}"))
     data = load_for_training(tmp_path)
     assert data.problems == []
-    scored, split = load_for_scoring(tmp_path, "classes", None, data.held_out)
+    scored, split = load_for_scoring(tmp_path, "classes", None, [Memory(**data.seen)])
     assert labelled(scored)[split] == labelled(data)["val"]
 
 
@@ -100,7 +101,7 @@ def test_litter_is_not_data(tmp_path):
 
 @pytest.mark.parametrize("limit", [0, 5000])
 def test_broken_images_are_found_even_by_the_quick_scan(limit, tmp_path, monkeypatch):
-    monkeypatch.setattr(scan, "DECODE_UP_TO", limit)
+    monkeypatch.setattr(loading, "DECODE_UP_TO", limit)
     path = save(class_folders(tmp_path) / "train/red/cut.jpg", noise(99, 99))
     path.write_bytes(path.read_bytes()[:1500])
     write(tmp_path / "train/red/empty.png", "")

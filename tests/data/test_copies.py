@@ -7,9 +7,8 @@ from PIL import Image, ImageEnhance, ImageOps
 import transom
 from tests.data.drawing import smooth_photo
 from tests.helpers import noise, save
-from transom.data import loading
 from transom.data.loading import load_for_training
-from transom.data.media import scan
+from transom.data.splits import split
 
 CHANGES = {
     "saved again": lambda photo: (photo, {"quality": 40}),
@@ -38,14 +37,13 @@ def origins(data):
 def test_copies_stay_on_one_side_of_a_made_split(change, tmp_path):
     train, val = origins(data := load_for_training(photos(tmp_path, change=change)))
     assert (len(train), len(val), train & val) == (16, 4, set())
-    assert load_for_training(tmp_path, thorough=True).held_out == data.held_out
+    assert load_for_training(tmp_path, thorough=True).seen == data.seen
 
 
 def test_other_metadata_is_seen_through_in_sets_too_large_to_decode(tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "COMPARE_UP_TO", 0)
-    monkeypatch.setattr(scan, "DECODE_UP_TO", 0)
+    monkeypatch.setattr(split, "SEARCH_ALL_UP_TO", 0)
     train, val = origins(data := load_for_training(photos(tmp_path, change="other metadata")))
-    assert not train & val and load_for_training(tmp_path, thorough=True).held_out == data.held_out
+    assert not train & val and load_for_training(tmp_path, thorough=True).seen == data.seen
 
 
 @pytest.mark.parametrize("name", ["{}-x_jpg.rf.{:032x}.jpg", "{}-x_aug{}.jpg"])
@@ -80,12 +78,3 @@ def test_one_image_under_two_labels_is_listed(tmp_path):
     save(photos(tmp_path) / "b/again.jpg", smooth_photo(4), quality=90)
     (problem,) = transom.check(tmp_path)["problems"]
     assert "is labelled b, but the same image is labelled a" in problem["cause"]
-
-
-def test_a_models_held_out_images_stay_the_validation_set(tmp_path):
-    first = load_for_training(photos(tmp_path / "data"))
-    assert origins(load_for_training(tmp_path / "data", seed=1)) != origins(first)
-    save(tmp_path / "data/a/new-photo.jpg", smooth_photo(50))
-    again = load_for_training(tmp_path / "data", seed=1, held_out=first.held_out)
-    assert (origins(again)[1], again.held_out) == (origins(first)[1], first.held_out)
-    assert load_for_training(tmp_path / "data", held_out=["other data"]).held_out != ["other data"]

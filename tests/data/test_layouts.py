@@ -12,6 +12,7 @@ from tests.data.drawing import FLAT, Drawing, coco, smooth_photo, yolo
 from tests.data.layouts import BINARY, LAYOUTS, YAML, ultralytics
 from tests.helpers import class_folders, noise, save, snapshot, write
 from transom.data.loading import load_for_scoring, load_for_training
+from transom.data.splits.memory import Memory
 from transom.registry import labels_for
 
 
@@ -152,7 +153,7 @@ def test_images_and_labels_pair_anything_and_eval_finds_the_split_again(tmp_path
     drawing = Drawing(tmp_path, FLAT).images("scans/x{n}.png").masks("../by hand/v2/y-{n:03}.png")
     flags = {"images": "scans/*.png", "labels": "../by hand"}
     drawing.check(data := read(tmp_path, **flags), "segment")
-    scored, split = load_for_scoring(tmp_path, "masks", None, data.held_out, **flags)
+    scored, split = load_for_scoring(tmp_path, "masks", None, [Memory(**data.seen)], **flags)
     assert [s.file for s in scored.splits[split]] == [s.file for s in data.splits["val"]]
     with pytest.raises(transom.InputError, match="nothing that matches --labels maps"):
         read(tmp_path, labels="maps")
@@ -213,7 +214,7 @@ def test_one_missing_image_never_drops_a_yolo_split(tmp_path):
     write(tmp_path / "data.yaml", YAML.replace("images/train", "train.txt").replace("images/val", "val.txt"))
     (tmp_path / "images/val/p09.jpg").rename(tmp_path / "p09.jpg")
     data = read(tmp_path)
-    assert (len(data.splits["val"]), data.held_out) == (3, [])
+    assert (len(data.splits["val"]), data.set_aside) == (3, 0)
 
 
 def test_no_message_repeats_a_line_of_a_file_that_is_not_labels(tmp_path):

@@ -156,13 +156,13 @@ def test_too_many_lost_files_stop_the_run_until_they_are_back(tmp_path, monkeypa
 def test_removing_an_image_leaves_a_run_resumable_with_its_length_and_its_validation_set(tmp_path, monkeypatch, capsys):
     data, out = class_folders(tmp_path / "data", [("", 7)]), tmp_path / "run"
     interrupt(monkeypatch, 2, data, out, epochs=2, batch_size=17)
-    held_out = read_json(out / "last/config.json")["held_out"]
+    seen = read_json(out / "last/config.json")["seen"]
     trained = list(RunFolder(out).read_inputs())
     for name in trained[:2]:
         (data / name).unlink()
     result = train_tiny(data, out, epochs=2, batch_size=17)
     assert (result["resumed_from"], result["steps"], result["images"]) == (2, 4, 3)
-    assert read_json(out / "model/config.json")["held_out"] == held_out
+    assert read_json(out / "model/config.json")["seen"] == seen
     assert f"goes on without {trained[0]}" in capsys.readouterr().err
 
 

@@ -55,6 +55,6 @@ def test_the_starting_models_held_out_images_stay_the_validation_set(tmp_path):
         train_tiny(data, tmp_path / f"seed-{seed}", seed=seed, epochs=None, steps=1)
     transom.train(data, tmp_path / "further", model=tmp_path / "seed-0", seed=1, image_size=32, set=STILL)
     first, other, further = (
-        read_json(tmp_path / n / "model/config.json")["held_out"] for n in ("seed-0", "seed-1", "further")
+        read_json(tmp_path / n / "model/config.json")["seen"]["validation"] for n in ("seed-0", "seed-1", "further")
     )
     assert further == first != other

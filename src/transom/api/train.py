@@ -10,6 +10,7 @@ from pydantic import NonNegativeInt
 from transom.api.evaluate import scores_as_result
 from transom.api.overrides import Overrides, parse_overrides
 from transom.api.sources import find_folder, spec_for
+from transom.data.loading import Paths, paths_of
 from transom.engine.recipe import LENGTHS, Running, overlay, read_recipe, settings_from
 from transom.engine.runs.folder import RunFolder
 from transom.engine.runs.lifecycle import carry_out
@@ -32,19 +33,20 @@ class _Subject(Settings, coerce_numbers_to_str=True):
     images: str | None = None
     labels: str | None = None
     column: str | None = None
+    group: str | None = None
     bands: list[NonNegativeInt] | NonNegativeInt | None = None
 
 
-def _request(data: str | Path, values: dict[str, Any]) -> Request:
+def _request(data: Paths, values: dict[str, Any]) -> Request:
     # A path is never a name, even where it reads as one.
     if isinstance(values.get("model"), Path):
         values = values | {"model": os.path.join(os.curdir, values["model"])}  # noqa: PTH118
     asked = settings_from(_Subject, {k: str(v) if isinstance(v, Path) else v for k, v in values.items()})
     return Request(
-        data=Path(data),
+        data=paths_of(data),
         start=Start(asked.model, spec_for(asked.model), find_folder(asked.model), asked.from_scratch),
         task=asked.task,
-        data_flags=asked.model_dump(include={"images", "labels", "column"}, exclude_none=True),
+        data_flags=asked.model_dump(include={"images", "labels", "column", "group"}, exclude_none=True),
         bands=[asked.bands] if isinstance(asked.bands, int) else asked.bands,
         values={key: value for key, value in values.items() if key not in _Subject.model_fields},
         asked_at=time.monotonic(),
@@ -52,7 +54,7 @@ def _request(data: str | Path, values: dict[str, Any]) -> Request:
 
 
 def train(
-    data: str | Path,
+    data: Paths,
     out: str | Path,
     *,
     model: str | Path | None = None,
@@ -60,6 +62,7 @@ def train(
     images: str | Path | None = None,
     labels: str | Path | None = None,
     column: str | None = None,
+    group: str | None = None,
     recipe: str | Path | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
@@ -76,7 +79,7 @@ def train(
     """Train on `data` into the run folder `out`, or resume the run that is there. Returns the best model's scores."""
     flags: dict[str, Any] = {"model": model, "task": task, "images": images, "labels": labels, "column": column}
     flags |= {"epochs": epochs, "minutes": minutes, "batch_size": batch_size, "image_size": image_size, "lr": lr}
-    flags |= {"seed": seed, "workers": workers, "device": device}
+    flags |= {"group": group, "seed": seed, "workers": workers, "device": device}
     flags |= {"from_scratch": from_scratch or None, "compile": compile or None}
     given, overrides = {key: value for key, value in flags.items() if value is not None}, parse_overrides(set)
     lengths = [key for key in LENGTHS if (overrides | given).get(key)]

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from transom.console import log
 from transom.data.dataset import DataSet
-from transom.data.loading import announce_problems, load_for_scoring
+from transom.data.loading import Paths, announce_problems, load_for_scoring, paths_of
 from transom.data.reading import Place
+from transom.data.splits.memory import Memory
 from transom.errors import InputError
-from transom.models.spec import ModelSpec
+from transom.models.spec import ModelSpec, is_local_path
 from transom.registry import listed
 
 
 def data_to_score(
-    data: str | Path | Sequence[str | Path],
+    data: Paths,
     specs: Sequence[ModelSpec],
     *,
     split: str | None = None,
@@ -27,15 +29,22 @@ def data_to_score(
 
     A flag that is not given is as in the first model's training, unless this data is laid out otherwise.
     """
-    (path,) = [data] if isinstance(data, str | Path) else data
     spec, flags = specs[0], {"images": images, "labels": labels, "column": column}
-    read = partial(
-        load_for_scoring, path, listed(spec.task).labels, split, spec.held_out, pixels=spec.preprocessing, **flags
-    )
-    stored = {key: value for key, value in spec.data_flags.items() if flags[key] is None and not Path(value).anchor}
+    memories = [Memory(**each.seen.model_dump()) for each in specs]
+    earlier_group = next((each.data_flags["group"] for each in specs if "group" in each.data_flags), None)
+    given: dict[str, Any] = flags | {"group": group, "earlier_group": earlier_group, "pixels": spec.preprocessing}
+    read = partial(load_for_scoring, data, listed(spec.task).labels, split, memories, **given)
+    roots = [path.absolute() for path in paths_of(data)]
+    stored: dict[str, Any] = {
+        flag: value
+        for flag, value in spec.data_flags.items()
+        if flag in flags and flags[flag] is None
+        # An absolute path elsewhere would bring back the old data.
+        if not is_local_path(flag, value) or any(map(Path(value).is_relative_to, roots))
+    }
     words = " ".join(f"--{key} {value}" for key, value in stored.items())
     try:
-        found = read(**stored)  # type: ignore[arg-type]
+        found = read(**stored)
         if stored:
             log.info("read the data with %s, as training did", words)
     except InputError as error:

@@ -73,7 +73,6 @@ class Sample:
     shape: tuple[int, int] = (0, 0)  # upright height and width
     orientation: int = 1  # the EXIF turn that the image needs
     label_turn: int = 1  # the turn that its labels needed
-    digest: str = ""
     group: str | None = None  # images of one group, such as a patient's or a video's, stay on one side of a split
     frame: int | None = None  # its number in the video that `group` names, from 0
     label_file: str | None = None  # none where a folder's name or `mask` is the label
@@ -130,7 +129,7 @@ class DataSet:
     black_level: float = 0
     white_level: float = FULL_RANGE
     bands: tuple[int, ...] | None = None
-    held_out: list[str] = field(default_factory=list)
+    set_aside: int = 0  # how many validation images were taken from the training split
     category_ids: dict[str, dict[str, Any]] = field(default_factory=dict)  # split -> class name -> the file's own id
     mask_codes: dict[int, int] = field(default_factory=dict)  # a mask's value, or packed colour -> class
     colour_masks: bool = False
@@ -153,14 +152,6 @@ class DataSet:
     def pixel_settings(self) -> dict[str, Any]:
         """The fields of a model's `Preprocessing` that follow from the training images."""
         return {"black_level": self.black_level, "white_level": self.white_level, "bands": self.bands}
-
-    def set_aside(self, digests: set[str]) -> None:
-        """Make "val" of the training images that have these digests."""
-        samples = self.splits["train"]
-        self.splits["train"] = [sample for sample in samples if sample.digest not in digests]
-        self.splits["val"] = [sample for sample in samples if sample.digest in digests]
-        self.held_out = sorted(digests)
-        self.category_ids["val"] = self.category_ids.get("train", {})
 
     def keep_classes(self, kept: set[int], merged: Mapping[int, int] | None = None) -> None:
         """Renumber the classes. Any other goes from its images, unless it is `merged` into one that is kept."""

@@ -1,11 +1,13 @@
 """What a data set's owner should know, though it does not stop training."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from transom.data.dataset import DataSet, Problem, Sample
 from transom.data.discover.names import some
-from transom.data.splits.copies import Likeness, group_copies
+from transom.data.splits.copies import Copies, components
+
+_LISTED = 5  # more problems of one kind make one line
 
 
 def unscored_classes(data: DataSet, split: str) -> Iterator[Problem]:
@@ -20,21 +22,52 @@ def _labels_of(data: DataSet, sample: Sample) -> str:
     return ", ".join(sorted(data.classes[label] for label in (sample.label, *sample.tags) if label >= 0))
 
 
-def copies(data: DataSet, likenesses: dict[int, Likeness]) -> Iterator[Problem]:
-    """Scored images that are copies of training images, and equal images with different labels."""
-    rows = [(split, sample) for split, found in data.splits.items() for sample in found if id(sample) in likenesses]
-    samples, trained = [sample for _, sample in rows], len(data.splits["train"])
-    own = [likenesses[id(sample)] for sample in samples]
-    equal: dict[object, Sample] = {}
-    firsts = group_copies(samples, own, range(trained, len(rows)))
-    for index, ((split, sample), likeness, first) in enumerate(zip(rows, own, firsts, strict=True)):
-        twin = equal.setdefault(likeness.key, sample) if likeness.key else sample
-        if first < trained <= index:
-            identical = likeness.key and likeness.key == own[first].key
-            what = f"is {'identical to' if identical else 'a near copy of'} the training image {samples[first].name}"
-            yield Problem(sample.name, f"{what}, so the {split} score flatters; keep both in one split")
+def _shortened(problems: list[Problem], what: str) -> list[Problem]:
+    if len(problems) <= _LISTED:
+        return problems
+    return [Problem(problems[0].file, f"{problems[0].cause}. {len(problems) - 1} more images {what}")]
+
+
+def shared_photos(data: DataSet, copies: Copies, splits: Sequence[str]) -> Iterator[Problem]:
+    """Images of the user's own val or test split that are copies of training images. `splits` has each one's split."""
+    samples, checksums = copies.samples, copies.identities["checksum"]
+    photos = copies.photos().tolist()
+    kin = components(len(photos), copies.same + copies.named + copies.alike).tolist()
+    training = set(map(id, data.splits["train"]))
+    rows = [row for row in reversed(range(len(samples))) if id(samples[row]) in training]
+    by_photo, by_kin = ({keys[row]: row for row in rows} for keys in (photos, kin))
+    left_out, flattering = [], []
+    for row, split in enumerate(splits):
+        if split == "train" or kin[row] not in by_kin:
+            continue
+        twin = by_photo.get(photos[row], by_kin[kin[row]])
+        what = "identical to" if checksums[row] == checksums[twin] else "a near copy of"
+        cause = f"is {what} the training image {samples[twin].name}"
+        if photos[row] in by_photo:
+            left_out.append(Problem(samples[row].name, f"{cause}, so it is left out of the {split} score"))
+        else:
+            flattering.append(Problem(samples[row].name, f"{cause}, so the {split} score flatters; keep them together"))
+    for problems in (left_out, flattering):
+        yield from _shortened(problems, "are such copies")
+
+
+def shared_groups(data: DataSet, split: str) -> Iterator[Problem]:
+    """For `--group` on a model that was trained without it."""
+    trained = {sample.group for sample in data.splits.get("train", ())} - {None}
+    if shared := [sample for sample in data.splits[split] if sample.group in trained]:
+        cause = f"is one of {len(shared)} scored images whose groups have training images too, so the score flatters"
+        yield Problem(shared[0].name, f"{cause}; train with this --group")
+
+
+def labelled_twice(data: DataSet, copies: Copies) -> list[Problem]:
+    first: dict[int, Sample] = {}
+    problems = []
+    for sample, photo in zip(copies.samples, copies.photos().tolist(), strict=False):
+        twin = sample if sample.guessed else first.setdefault(photo, sample)
         if twin is not sample and (label := _labels_of(data, sample)) != (other := _labels_of(data, twin)):
-            yield Problem(sample.name, f"is labelled {label}, but the same image is labelled {other} as {twin.name}")
+            cause = f"is labelled {label}, but the same image is labelled {other} as {twin.name}"
+            problems.append(Problem(sample.name, cause))
+    return _shortened(problems, "have two labels")
 
 
 def odd_objects(data: DataSet) -> Iterator[Problem]:

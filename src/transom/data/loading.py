@@ -1,9 +1,11 @@
 """From a path to a data set that is ready to train or to score on."""
 
 import gc
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import numpy as np
 
 from transom.console import log
 from transom.data import findings
@@ -12,12 +14,21 @@ from transom.data.discover.names import SPLITS, some, split_name
 from transom.data.media.images import PixelSettings
 from transom.data.media.scan import scan
 from transom.data.reading import Place, read_data
-from transom.data.splits.copies import Likeness
-from transom.data.splits.holdout import hold_out, hold_out_again
+from transom.data.splits.copies import Copies
+from transom.data.splits.groups import group_by_names, group_by_pattern
+from transom.data.splits.memory import Memory, distinct
+from transom.data.splits.split import Split
 from transom.errors import FileError, InputError, unknown
 from transom.registry import LabelKind
 
-COMPARE_UP_TO = 20_000  # images that are decoded, to keep near copies on one side of a made split
+Paths = str | Path | Sequence[str | Path]
+
+DECODE_UP_TO = 20_000  # training images, where the data has its own validation split. More are known by their bytes.
+_WHY_LEFT_OUT = {
+    "trained": "were trained on, or belong with images that were",
+    "pretrained": "are photos that the shipped weights were fitted on",
+    "guessed": "have a model's guesses for labels",
+}
 _PROBLEMS_SHOWN = 50
 
 
@@ -47,31 +58,60 @@ def _checked_bands(bands: Sequence[int] | int | None) -> tuple[int, ...] | None:
     return None if bands is None else picked  # type: ignore[return-value]
 
 
-def _make_validation(data: DataSet, seed: int, held_out: Collection[str], seen: dict[int, Likeness]) -> None:
-    samples = data.splits["train"]
-    if hold_out_again(data, held_out):
-        data.split_source = "the images that the model's own training set aside"
-        log.info("no validation split: the same %d images as before are set aside for it", len(data.splits["val"]))
-        return
-    # `check` decodes any number of images, but must make the split that `train` makes.
-    hold_out(
-        data,
-        seed,
-        [
-            seen[id(sample)] if len(samples) <= COMPARE_UP_TO else seen[id(sample)]._replace(thumbnail=None)
-            for sample in samples
-        ],
-    )
-    data.split_source = "; ".join(filter(None, [data.split_source, f"val is set aside from train, with seed {seed}"]))
-    log.info("no validation split: set aside %d images for it, with seed %d", len(data.splits["val"]), seed)
+def paths_of(data: Paths) -> list[Path]:
+    return [Path(data)] if isinstance(data, str | Path) else list(map(Path, data))
+
+
+def _assign_groups(data: DataSet, paths: Paths, group: str | None, earlier_group: str | None) -> bool:
+    """Says whether a `--group` made them. That of an earlier training need not suit this data."""
+    if (group or earlier_group) and any(sample.group and sample.frame is None for sample in data.samples()):
+        return True  # it named a table's column
+    if group:
+        group_by_pattern(data, paths_of(paths), group)
+        return True
+    if earlier_group:
+        with suppress(InputError):
+            group_by_pattern(data, paths_of(paths), earlier_group)
+            log.info("grouped the images by --group %s, as the model's training did", earlier_group)
+            return True
+    group_by_names(data, paths_of(paths))
+    return False
+
+
+def _say_left_out(data: DataSet) -> None:
+    for reason, count in data.left_out.items():
+        log.info("left out of the score: %d images that %s", count, _WHY_LEFT_OUT[reason])
+
+
+def _say_split(data: DataSet, split: Split, seed: int, has_val: bool) -> None:
+    if data.set_aside:
+        how = f"with seed {seed}"
+        if kept := split.count_kept():
+            how += f"; {kept} of them validated the model before"
+        if groups := len({sample.group for sample in data.splits["val"]} - {None}):
+            how += f"; groups, copies and videos stay together ({groups} in val)"
+        part = "part of val" if has_val else "val"
+        data.split_source = "; ".join(filter(None, [data.split_source, f"{part} is set aside from train, {how}"]))
+        lack = "to add to the validation split" if has_val else "no validation split"
+        log.info("%s: set aside %d images for it, %s", lack, data.set_aside, how)
+    if guesses := int(split.guessed.sum()):
+        log.info(
+            "%d images have a model's guesses for labels. %d of them train, and none validates until a person corrects "
+            "it or accepts it with `transom confirm`",
+            guesses,
+            sum(sample.guessed for sample in data.splits["train"]),
+        )
+    _say_left_out(data)
 
 
 def _check_classes(data: DataSet) -> None:
+    if data.kind == "anomalies":  # training needs only the good class
+        return
     trained, root = data.used_classes("train"), data.root
     for split in list(data.splits)[1:]:
         if new := some(sorted(data.classes[index] for index in data.used_classes(split) - trained), 20):
             cause = f"{split} has classes that train lacks: {new}. Add training images of them, or leave them out"
-            if split == "val" and data.one_class_each:
+            if split == "val" and data.one_class_each and not data.listed_classes:
                 raise FileError(root, cause)
             data.problems.append(Problem(str(root), cause))
     samples, names = data.splits["train"], [data.classes[index] for index in trained]
@@ -87,9 +127,21 @@ def _check_classes(data: DataSet) -> None:
         data.keep_classes(trained)
 
 
+def _check_test_split(data: DataSet, split: Split) -> None:
+    try:
+        identities = np.concatenate([split.identities, scan(data, "test")])
+    except FileError as error:  # training does not need that split
+        data.problems.append(Problem(error.file, error.cause))
+        return
+    copies = Copies(split.samples + data.splits["test"], identities, data.bands)
+    tested = np.arange(len(identities)) >= len(split.samples)
+    copies.search(tested)
+    data.problems += findings.shared_photos(data, copies, np.where(tested, "test", "train").tolist())
+
+
 @_without_collection()
 def load_for_training(
-    path: str | Path,
+    paths: Paths,
     kind: LabelKind | None = None,
     seed: int = 0,
     thorough: bool = False,
@@ -97,71 +149,120 @@ def load_for_training(
     images: Place = None,
     labels: Place = None,
     column: str | None = None,
+    group: str | None = None,
+    earlier_group: str | None = None,
     bands: Sequence[int] | int | None = None,
-    held_out: Collection[str] = (),
+    memory: Memory | None = None,
+    shipped_head: bool = False,
+    resumed: bool = False,
 ) -> DataSet:
-    """Data with usable "train" and "val" splits.
+    """Data with usable "train" and "val" splits, and with what a model that trains on it will have `seen`.
 
-    `thorough` decodes every image, in every split. `held_out` is what the starting model's training set aside.
+    `thorough` decodes every image, in every split. `memory` is the starting model's or, if the run is `resumed`, its
+    own. With `shipped_head`, a detector starts from the head that ships.
     """
-    bands = _checked_bands(bands)
-    data = read_data(path, kind, images, labels, column)
+    bands, memory = _checked_bands(bands), memory or Memory()
+    data = read_data(paths, kind, images, labels, column, group or earlier_group)
     data.bands = bands
+    if shipped_head and data.kind in ("boxes", "outlines"):
+        memory = memory.with_shipped("head")
     if (labels or images) and len(data.splits) == 1:
         _as_training_data(data)
     if "train" not in data.splits:
         mend = "add a train split, or give --labels to train on this one" if len(data.splits) == 1 else "add one"
-        raise FileError(path, f"has no training split, only {', '.join(data.splits) or 'nothing'}; {mend}")
-    to_make = "val" not in data.splits
-    decoded = thorough or (to_make and len(data.splits["train"]) <= COMPARE_UP_TO)
-    seen = scan(data, [name for name in data.splits if name != "test"], decoded, digests=to_make)
+        raise FileError(data.root, f"has no training split, only {', '.join(data.splits) or 'nothing'}; {mend}")
+    named_groups, has_val = _assign_groups(data, paths, group, earlier_group), "val" in data.splits
+    decoded = thorough or not has_val or bool(data.without_val) or len(data.splits["train"]) <= DECODE_UP_TO
+    known = None if thorough else distinct(memory.trained, memory.validation)
+    identities = {"train": scan(data, "train", decoded, known)}
+    if has_val:
+        identities["val"] = scan(data, "val", known=known)
+    split = Split(data, identities, [memory])
+    split.make_validation(seed, named_groups, resumed)
+    _say_split(data, split, seed, has_val)
+    data.splits = {name: data.splits[name] for name in SPLITS if name in data.splits}
+    if has_val:
+        data.problems += findings.shared_photos(data, split.copies, split.names.tolist())
+    data.problems += findings.labelled_twice(data, split.copies)
     if thorough and "test" in data.splits:
-        try:
-            seen |= scan(data, ["test"], thorough, digests=False)
-        except FileError as error:  # training does not need that split
-            data.problems.append(Problem(error.file, error.cause))
-    if to_make:
-        _make_validation(data, seed, held_out, seen)
-        data.splits = {split: data.splits[split] for split in SPLITS if split in data.splits}
+        _check_test_split(data, split)
     _check_classes(data)
     data.problems += findings.unscored_classes(data, "val")
-    if thorough or not to_make or held_out:
-        data.problems += findings.copies(data, seen)
     if thorough:
         data.problems += findings.odd_objects(data)
     return data
 
 
+def _split_to_score(data: DataSet, wanted: str | None, memories: Sequence[Memory]) -> str:
+    """Leave only unseen images in the split, and give its name."""
+    known = distinct(*(rows for memory in memories for rows in (memory.trained, memory.validation)))
+    set_aside = "train" in data.splits and any(len(memory.validation) or memory.held_out for memory in memories)
+    scanned: dict[str, np.ndarray] = {}
+
+    def split_of(*names: str) -> Split:
+        scanned.update({name: scan(data, name, known=known) for name in names if name not in scanned})
+        return Split(data, {name: scanned[name] for name in names}, memories)
+
+    # Images that were set aside from an anomaly model's training are all good, so they cannot show how it does.
+    order = ("test", "val", "train") if data.kind == "anomalies" else ("val", "test", "train")
+    name = wanted or next((name for name in order if name in data.splits), "val")
+    if "val" not in data.splits and set_aside and (wanted in ("val", "train") or (not wanted and name != order[0])):
+        split = split_of("train")
+        if split.found_validation():
+            split.keep_unseen("val")
+            if wanted != "train":
+                return "val"
+            data.left_out.clear()
+            log.warning("warning: the train split holds the images that were trained on, so its score flatters")
+            return "train"
+    if name not in data.splits:
+        raise unknown("split", name, data.splits)
+    split = split_of(name)
+    if wanted == "train":
+        if trained := split.count_trained():
+            log.warning("warning: %d of these images were trained on, so the score flatters", trained)
+        return name
+    if name == "val" and set_aside and split.draws_on_training():
+        split = split_of("train", "val")
+    split.keep_unseen(name)
+    if name == "train" and data.splits[name]:
+        log.info("no validation split: scoring %s%d images", "" if data.left_out else "all ", len(data.splits[name]))
+    return name
+
+
 @_without_collection()
 def load_for_scoring(
-    path: str | Path,
-    kind: LabelKind,
-    split: str | None,
-    held_out: Collection[str],
+    paths: Paths,
+    kind: LabelKind | None,
+    split: str | None = None,
+    memories: Sequence[Memory] = (),
     *,
     images: Place = None,
     labels: Place = None,
     column: str | None = None,
+    group: str | None = None,
+    earlier_group: str | None = None,
     pixels: PixelSettings | None = None,
 ) -> tuple[DataSet, str]:
-    """Data with the split to score, and that split's name. `held_out` is what the model's training set aside."""
-    data = read_data(path, kind, images, labels, column)
+    """Data with the split to score, and that split's name. No model has seen its images, unless it is "train"."""
+    data = read_data(paths, kind, images, labels, column, group or earlier_group)
     data.bands = pixels.bands if pixels else None
     wanted = split and (split_name(split) or split)
-    if held_out and (labels or images) and len(data.splits) == 1 and wanted not in data.splits:
+    if (labels or images) and len(data.splits) == 1 and wanted not in data.splits:
         _as_training_data(data)
-    scanned = bool(held_out) and "val" not in data.splits and "train" in data.splits and wanted != "test"
-    if scanned:
-        scan(data, ["train"], thorough=False, digests=True)
-        if hold_out_again(data, held_out):
-            log.info("found the %d images that training set aside for validation", len(data.splits["val"]))
-    name = wanted or next((name for name in ("val", "test", "train") if name in data.splits), "val")
-    if name not in data.splits:
-        raise unknown("split", split or name, data.splits)
-    if not scanned or name == "test":
-        scan(data, [name], thorough=False, digests=False)
-    if name == "train" and not wanted:
-        log.info("no validation split: scoring all %d images", len(data.splits[name]))
+    named_groups = _assign_groups(data, paths, group, earlier_group)
+    name = _split_to_score(data, wanted, memories or [Memory()])
+    if not data.splits[name]:
+        reasons = "; ".join(f"{count} {_WHY_LEFT_OUT[reason]}" for reason, count in data.left_out.items())
+        mend = "Give other labelled images"
+        if "guessed" in data.left_out:
+            mend = "Correct the guesses, or accept them with `transom confirm`"
+        elif name == "train" or "val" not in data.splits:
+            mend += ", or --split train for a score that flatters"
+        raise FileError(data.root, f"none of its images can be scored: {reasons}. {mend}")
+    _say_left_out(data)
+    if named_groups and name != "train":
+        data.problems += findings.shared_groups(data, name)
     data.problems += findings.unscored_classes(data, name)
     return data, name
 

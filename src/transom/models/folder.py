@@ -11,7 +11,7 @@ from torch import Tensor
 from transom.errors import FileError, explain_invalid
 from transom.files import read_json, write_atomically, write_json
 from transom.models.architectures import ARCHITECTURES, is_architecture
-from transom.models.spec import ModelSpec, Preprocessing, pretrained_spec
+from transom.models.spec import ModelSpec, Preprocessing, is_local_path, pretrained_spec
 from transom.models.timm_models import timm_settings
 from transom.models.upgrade import FORMAT_VERSION, upgraded_spec
 from transom.models.weights import STEM, read_tensors
@@ -45,6 +45,7 @@ def config_of(spec: ModelSpec) -> dict[str, Any]:
         "label_names": spec.classes,
         "pretrained_cfg": pretrained_cfg,
         **spec.model_dump(mode="json", exclude={"architecture", "options", "classes"}),
+        "data_flags": {flag: value for flag, value in spec.data_flags.items() if not is_local_path(flag, value)},
     }
 
 
@@ -63,7 +64,7 @@ def spec_of(config: Any, source: object) -> ModelSpec:
         by_timm["size"] = stored.get("input_size", [224])[-1]
         ours = {
             key: config[key]
-            for key in ("task", "class_ids", "head", "calibration", "data_flags", "held_out")
+            for key in ("task", "class_ids", "head", "calibration", "data_flags", "seen")
             if key in config
         }
         classes = config.get("label_names") or [str(index) for index in range(config["num_classes"])]

@@ -1,13 +1,31 @@
 """What a model is, apart from its weights. Model folders and ONNX files both carry this."""
 
+import base64
+from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo
 
 Side = Annotated[int, Field(ge=1, le=8192)]  # of a crop, or an image's short side
 Scale = Annotated[float, Field(ge=1 / 64, le=8)]
 Share = Annotated[float, Field(ge=0, le=1)]
+PATCHED = ("lgvit_tiny", "win_tiny")  # their pretrained weights are Swin's with a shipped patch
+_IDENTITY_BYTES = 32
+
+
+def is_local_path(flag: str, value: str) -> bool:
+    """Whether one of the `data_flags` is an absolute path, on any system."""
+    return flag in ("images", "labels") and bool(PureWindowsPath(value).anchor)
 
 
 class TrainedSizes(BaseModel):
@@ -62,6 +80,24 @@ class Calibration(BaseModel):
     classes_overlap: bool = True  # whether one object may be reported under several classes
 
 
+class Seen(BaseModel):
+    """The photos that a model, and each model that it started from, has seen. `data.splits.memory` reads them."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    trained: str = Field(default="", repr=False)  # their identities, in base64
+    validation: str = Field(default="", repr=False)
+    shipped: list[Literal["head", "patches"]] = []  # the shipped weights that it derives from
+    held_out: list[str] = []  # in place of identities: digests of the files that were set aside from all the others
+
+    @field_validator("trained", "validation")
+    @classmethod
+    def _is_whole(cls, text: str) -> str:
+        if len(base64.b64decode(text, validate=True)) % _IDENTITY_BYTES:
+            raise ValueError("it is cut short")
+        return text
+
+
 class ModelSpec(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -73,15 +109,18 @@ class ModelSpec(BaseModel):
     head: dict[str, Any] = {}
     preprocessing: Preprocessing = Preprocessing()
     calibration: Calibration = Calibration()
-    data_flags: dict[str, str] = {}  # the `images`, `labels` and `column` that training was given
-    held_out: list[str] = []  # digests of the images that training set aside, where the data had no validation split
+    data_flags: dict[str, str] = {}  # the `images`, `labels`, `column` and `group` that training was given
+    seen: Seen = Seen()
 
 
 def pretrained_spec(architecture: str, options: dict[str, Any], num_classes: int = 1000) -> ModelSpec:
     """A classifier with Swin's classes: ImageNet's where their number says so."""
     subset = {1000: "imagenet-1k", 11821: "imagenet-12k", 21841: "imagenet-22k-ms"}.get(num_classes)
-    if subset is None:
-        return ModelSpec(architecture=architecture, options=options, classes=[str(i) for i in range(num_classes)])
-    info = ImageNetInfo(subset)
-    names = [info.index_to_description(index) for index in range(num_classes)]
-    return ModelSpec(architecture=architecture, options=options, classes=names, class_ids=list(info.label_names()))
+    spec = ModelSpec(architecture=architecture, options=options, classes=[str(i) for i in range(num_classes)])
+    if architecture in PATCHED:
+        spec.seen = Seen(shipped=["patches"])
+    if subset is not None:
+        info = ImageNetInfo(subset)
+        spec.classes = [info.index_to_description(index) for index in range(num_classes)]
+        spec.class_ids = list(info.label_names())
+    return spec

@@ -4,15 +4,14 @@ from transom.cli.output import Json, Settings, TaskName, print_scores, show
 
 
 def run(
-    data: str,
-    /,
-    *,
+    *data: str,
     out: str,
     model: str | None = None,
     task: TaskName = None,
     images: str | None = None,
     labels: str | None = None,
     column: str | None = None,
+    group: str | None = None,
     recipe: str | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
@@ -30,12 +29,13 @@ def run(
     """Train on labelled images. The same command resumes.
 
     Args:
-        data: A folder, or its CSV, JSON, YAML or Parquet file.
+        data: A folder, or its CSV, JSON, YAML or Parquet file. Several are one set.
         out: The run folder.
         model: A name, a model folder or a run folder to start from. The default is win_tiny.
         images: Where the images lie within DATA: a file, a folder or a glob.
         labels: Where the labels lie within DATA: a file, a folder or a glob.
         column: A table's label column.
+        group: What must stay on one side of the split: a table's column, or a pattern such as 'patient_(\\d+)'.
         recipe: A YAML file, or one of win-imagenet, win-ade20k, win-coco and the same three for lgvit.
         epochs: By default, suited to the size of the data.
         minutes: End in about this time. It picks the length, and which stages to freeze.
@@ -57,6 +57,7 @@ def run(
         images=images,
         labels=labels,
         column=column,
+        group=group,
         recipe=recipe,
         epochs=epochs,
         minutes=minutes,

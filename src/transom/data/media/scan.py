@@ -1,135 +1,153 @@
 """Looking at every image before anything depends on it."""
 
-import hashlib
 import os
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from transom.console import progress
 from transom.data.dataset import DataSet, Problem, Sample
-from transom.data.labels.masks import paint_objects
+from transom.data.labels.masks import painted_pixels
 from transom.data.labels.objects import settle_objects
 from transom.data.media.colours import Levels, levels_for, value_range
 from transom.data.media.images import decode, decoding_slot, header_of, open_image
-from transom.data.splits.copies import Likeness, thumbnail_of
+from transom.data.splits.identity import IDENTITY, SIDE, checksum_of, looks_of, name_hash, plain_thumbnail, thumbnail_of
 from transom.errors import FileError
 
-# Up to this many images are decoded. Past it, an image with a sound header and end marker is trusted.
-DECODE_UP_TO = 5_000
 _END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_PIXELS_START = {"JPEG": b"\xff\xda", "PNG": b"IDAT"}
+_MANY = 5_000
 
 
 class _Plan(NamedTuple):
-    decoded: bool
-    digests: bool
+    decoded: bool  # otherwise an image with a sound header and end marker is trusted
     bands: tuple[int, ...] | None
+    looks: Mapping[int, np.ndarray]  # by checksum, of the files that were decoded before
 
 
 class _Seen(NamedTuple):
     fault: Problem | None = None
-    likeness: Likeness = Likeness()
+    checksum: int = 0
+    thumbnail: np.ndarray | None = None
     levels: Levels | None = None  # the lowest and highest value of a deep image
     floats: bool = False
+    invisible: bool = False
 
 
-def _ends_with(file: IO[bytes], marker: bytes) -> bool:
-    file.seek(-len(marker), os.SEEK_END)
-    return file.read() == marker
-
-
-def _without_metadata(content: bytes, format: str) -> int | None:
-    """A checksum of the compressed pixels. In a JPEG, a preview may come before them."""
-    if not (marker := _PIXELS_START.get(format)):
-        return None
-    start = content.rfind(marker) if format == "JPEG" else content.find(marker)
-    return (len(content) - start) << 32 | zlib.crc32(memoryview(content)[start:])
+def _is_invisible(image: object) -> bool:
+    see_through = isinstance(image, Image.Image) and image.has_transparency_data
+    return see_through and not image.convert("RGBA").getchannel("A").getbbox()  # type: ignore[attr-defined]
 
 
 def _look(sample: Sample, plan: _Plan) -> _Seen:
-    source = sample.content() if plan.digests else sample.source()
-    with open_image(source, sample.name) as image:
+    content = sample.content()
+    with open_image(content, sample.name) as image:
         sample.shape, sample.orientation, format, deep = header_of(image)
-        whole = format in _END_MARKERS and _ends_with(image.fp, _END_MARKERS[format])  # type: ignore[union-attr, arg-type]
-    likeness = Likeness()
-    if plan.digests and isinstance(source, bytes):
-        sample.digest = hashlib.sha1(source, usedforsecurity=False).hexdigest()[:16]
-        likeness = Likeness(_without_metadata(source, format))
-    if whole and not (plan.decoded or deep or plan.bands):
-        return _Seen(None, likeness)
-    with decoding_slot(sample.shape[0] * sample.shape[1]):
-        pixels = decode(source, sample.name, plan.bands, at_least=96)
-        if format not in ("JPEG", "MPO"):  # a PNG may give its orientation after its pixels
-            sample.shape = pixels.shape[0], pixels.shape[1]
-        if plan.decoded:
-            likeness = Likeness((sample.shape, zlib.crc32(np.ascontiguousarray(pixels).data)), thumbnail_of(pixels))
-        return _Seen(None, likeness, value_range(pixels) if deep else None, pixels.dtype.kind == "f")
+        checksum, plain = checksum_of(content, format), not (deep or plan.bands)
+        whole = format in _END_MARKERS and content.endswith(_END_MARKERS[format])
+        # A PNG may give its orientation after its pixels.
+        turns_late = format == "PNG" and b"eXIf" in content
+        if plain and whole and not turns_late and (checksum in plan.looks or not plan.decoded):
+            return _Seen(None, checksum)
+        with decoding_slot(sample.shape[0] * sample.shape[1]):
+            if plain and not turns_late and (thumbnail := plain_thumbnail(image, SIDE)) is not None:
+                return _Seen(None, checksum, thumbnail)
+            pixels = decode(content, sample.name, plan.bands, at_least=96)
+            if format not in ("JPEG", "MPO"):
+                sample.shape = pixels.shape[0], pixels.shape[1]
+            thumbnail, levels = thumbnail_of(pixels, SIDE), value_range(pixels) if deep else None
+            invisible = thumbnail.min() == 255 and _is_invisible(image)
+            return _Seen(None, checksum, thumbnail, levels, pixels.dtype.kind == "f", invisible)
 
 
-def _look_at_all(samples: list[Sample], plan: _Plan) -> Iterator[_Seen]:
-    def look(sample: Sample) -> _Seen:
+def _look_at_some(samples: list[Sample], plan: _Plan) -> tuple[list[_Seen], np.ndarray]:
+    found, identities = [], np.zeros(len(samples), IDENTITY)
+    for sample in samples:
         try:
-            return _look(sample, plan)
+            found.append(_look(sample, plan))
         except FileError as error:
-            return _Seen(Problem(error.file, error.cause))
+            found.append(_Seen(Problem(error.file, error.cause)))
+    identities["checksum"], identities["name"] = [seen.checksum for seen in found], list(map(name_hash, samples))
+    if known := [index for index, seen in enumerate(found) if seen.checksum in plan.looks]:
+        identities["look"][known] = [plan.looks[found[index].checksum] for index in known]
+    if drawn := {index: seen.thumbnail for index, seen in enumerate(found) if seen.thumbnail is not None}:
+        identities["look"][list(drawn)] = looks_of(np.stack(list(drawn.values())))
+    return found, identities
 
-    chunk = 256 if len(samples) > DECODE_UP_TO else 4
+
+def _look_at_all(samples: list[Sample], plan: _Plan, identities: np.ndarray) -> Iterator[_Seen]:
+    """Fills in `identities` as it goes."""
+    size = 256 if len(samples) > _MANY else 8
+    chunks = [slice(start, start + size) for start in range(0, len(samples), size)]
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress("checking images", len(samples)) as advance:
-        for seen in pool.map(lambda at: list(map(look, samples[at : at + chunk])), range(0, len(samples), chunk)):
-            advance(len(seen))
-            yield from seen
+        results = pool.map(lambda chunk: _look_at_some(samples[chunk], plan), chunks)
+        for chunk, (found, rows) in zip(chunks, results, strict=True):
+            identities[chunk] = rows
+            advance(len(found))
+            yield from found
 
 
-def _align_labels(sample: Sample) -> Problem | None:
-    """Labels are for the upright image, unless their size fits only the stored pixels."""
-    if sample.stated in (None, sample.shape):
+def identities_of(samples: list[Sample]) -> np.ndarray:
+    """Of images that need not belong to a data set. One that cannot be read is an error."""
+    identities = np.zeros(len(samples), IDENTITY)
+    for seen in _look_at_all(samples, _Plan(True, None, {}), identities):
+        if seen.fault:
+            raise FileError(*seen.fault)
+    return identities
+
+
+def _align_labels(sample: Sample) -> tuple[str, str] | None:
+    """Labels are for the upright image, unless their size fits only the stored pixels. If neither: the two sizes."""
+    if sample.stated is None or sample.stated == sample.shape:
         return None
-    assert sample.stated is not None
     if sample.orientation > 4 and sample.stated == sample.shape[::-1]:
         sample.label_turn = sample.orientation
         return None
-    sizes = "{1:g}x{0:g}".format(*sample.stated), "{1}x{0}".format(*sample.shape)
-    if sample.mask:
-        raise FileError(sample.mask, f"is {sizes[0]}, but its image is {sizes[1]}; make them the same size")
-    return Problem(sample.name, f"is {sizes[1]}, but was labelled at {sizes[0]}; export the labels again")
+    return "{1:g}x{0:g}".format(*sample.stated), "{1}x{0}".format(*sample.shape)
 
 
 def _settle(data: DataSet, sample: Sample) -> None:
     data.problems += settle_objects(sample)
     if data.mask_codes and sample.mask is None:
-        counts = np.bincount(paint_objects(sample).ravel()).tolist()
-        sample.pixels = tuple((label, count) for label, count in enumerate(counts) if count)
+        sample.pixels = painted_pixels(sample)
 
 
-def scan(data: DataSet, splits: list[str], thorough: bool, digests: bool) -> dict[int, Likeness]:
-    """Measure each image in `splits` and settle its labels. Those that cannot be used move to the problems.
+def scan(data: DataSet, split: str, decoded: bool = True, known: np.ndarray | None = None) -> np.ndarray:
+    """Measure each image in `split` and settle its labels. Those that cannot be used move to the problems.
 
-    Returns each image's likeness, by the `id` of its sample.
+    Returns the identity of each that is left. A file that has one of the `known` identities is not decoded again.
     """
-    count = sum(len(data.splits[split]) for split in splits)
-    plan = _Plan(thorough or count <= DECODE_UP_TO, digests, data.bands)
-    likenesses = {}
-    for split in sorted(splits, key=lambda name: name != "train"):
-        samples, kept, deep, faults = data.splits[split], [], [], []
-        for sample, seen in zip(samples, _look_at_all(samples, plan), strict=True):
-            if fault := seen.fault or _align_labels(sample):
-                faults.append(fault)
-                continue
-            kept.append(sample)
-            likenesses[id(sample)] = seen.likeness
+    known = np.empty(0, IDENTITY) if known is None else known[known["look"].any(1)]
+    plan = _Plan(decoded, data.bands, dict(zip(known["checksum"].tolist(), known["look"], strict=True)))
+    samples, kept, deep, faults, odd_masks = data.splits[split], [], [], [], []
+    identities = np.zeros(len(samples), IDENTITY)
+    for index, (sample, seen) in enumerate(zip(samples, _look_at_all(samples, plan, identities), strict=True)):
+        if seen.fault:
+            faults.append(seen.fault)
+        elif (sizes := _align_labels(sample)) and sample.mask:
+            odd_masks.append(Problem(sample.mask, "is {}, but its image is {}; make them the same size".format(*sizes)))
+        elif sizes:
+            faults.append(
+                Problem(sample.name, "is {1}, but was labelled at {0}; export the labels again".format(*sizes))
+            )
+        else:
+            kept.append(index)
             if seen.levels:
                 deep.append((*seen.levels, seen.floats))
+            if seen.invisible:
+                data.problems.append(Problem(sample.name, "every pixel is transparent, so it is read as plain white"))
             _settle(data, sample)
-        if not kept:
-            why = f"all {len(faults)} have faults, such as {': '.join(faults[0])}" if faults else "it is empty"
-            raise FileError(data.root, f"the {split} split has no usable image: {why}")
-        data.splits[split] = kept
-        data.problems += [Problem(file, f"{cause} (skipped)") for file, cause in faults]
-        if split == "train" and deep:
-            lowest, highest, floats = zip(*deep, strict=True)
-            data.black_level, data.white_level = levels_for(min(lowest), max(highest), any(floats))
-    return likenesses
+    if odd_masks:
+        how_many = f"{len(odd_masks)} of the {len(samples)} masks have another size than their images"
+        raise FileError(odd_masks[0].file, f"{odd_masks[0].cause}. {how_many}")
+    if not kept:
+        why = f"all {len(faults)} have faults, such as {': '.join(faults[0])}" if faults else "it is empty"
+        raise FileError(data.root, f"the {split} split has no usable image: {why}")
+    data.splits[split] = [samples[index] for index in kept]
+    data.problems += [Problem(file, f"{cause} (skipped)") for file, cause in faults]
+    if split == "train" and deep:
+        lowest, highest, floats = zip(*deep, strict=True)
+        data.black_level, data.white_level = levels_for(min(lowest), max(highest), any(floats))
+    return identities[kept]

@@ -1,100 +1,151 @@
-"""Instance the images that are copies of one photo: saved again, resized, brightened, mirrored or turned."""
+"""Which images are copies of one photo: saved again, resized, brightened, mirrored or turned."""
 
 import re
-from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
-from PIL import Image
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from transom.data.dataset import Sample
 from transom.data.listing import folder_of, stem_of
+from transom.data.splits.identity import LUMA, read_thumbnail
 
-SIDE = 16
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_NEIGHBOURS = 8
-# Distances are 1 less the correlation of two thumbnails.
-_NEAR, _SURELY_NEAR = 0.01, 0.0005
-_STANDS_OUT = 0.1  # of the distance to an ordinary neighbour; scans and parts on a belt all look alike
-_ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]+")
+Links = list[tuple[int, int]]
+
+# Distances between looks. Different photos lie about 90 apart, a copy lies within 5, and a brightened one within 30.
+_NEAR, _VERY_NEAR = 36, 6
+_GAP, _NOISE = 3, 4  # copies stand out: the nearest other photo is this many times further, and this much more
+_MOST_COPIES, _ALIKE_TRIED = 32, 3
+_CLOSE_UP = 48  # the side at which two images are compared pixel by pixel
+
+ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]+")
 _AUGMENTED = re.compile(r"([_-](aug(mented)?|[hv]?flip(ped)?|mirror(ed)?|rot(ated?)?)[_-]?\d*)+$", re.IGNORECASE)
 
 
-class Likeness(NamedTuple):
-    """What the scan keeps of an image's content."""
-
-    key: Hashable = None  # equal for files that differ only in metadata
-    thumbnail: np.ndarray | None = None  # (SIDE, SIDE, 3)
-
-
-def thumbnail_of(pixels: np.ndarray) -> np.ndarray:
-    """(H, W, 1 or 3) -> (SIDE, SIDE, 3) in uint8."""
-    if pixels.dtype != np.uint8:
-        pixels = np.nan_to_num(pixels[:: len(pixels) // 512 + 1, :: pixels.shape[1] // 512 + 1].astype(np.float32))
-        pixels = ((pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))).astype(np.uint8)
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=8).convert("RGB"))
-
-
-def _origin(sample: Sample) -> Hashable:
+def _source_name(sample: Sample) -> Hashable:
     """The name that augmented copies share with their photo."""
     stem = stem_of(sample.name)
-    if found := _ROBOFLOW.fullmatch(stem):
+    if ".rf." in stem and (found := ROBOFLOW.fullmatch(stem)):
         return found[1]
-    base = _AUGMENTED.sub("", stem)  # with no number left, as in `black_rot_3`, the word is part of a class's name
-    return folder_of(sample.name), base if any(map(str.isdigit, base)) else stem, sample.title
+    base = _AUGMENTED.sub("", stem)
+    if base != stem and not any(map(str.isdigit, base)):  # as in `black_rot_3`, the word is part of a class's name
+        base = stem
+    return folder_of(sample.name), base, sample.title
 
 
-def _turns(patterns: torch.Tensor) -> torch.Tensor:
-    """(N, SIDE, SIDE) -> (N, 8, SIDE * SIDE): every mirror and quarter turn."""
-    flips = [patterns, patterns.flip(1), patterns.flip(2), patterns.flip(1, 2)]
-    return torch.stack([*flips, *(each.transpose(1, 2) for each in flips)], 1).flatten(2)
+def links_by(keys: Iterable[Hashable]) -> Links:
+    """Join the positions that have the same key, unless that is `None`."""
+    first: dict[Hashable, int] = {}
+    return [(first[key], at) for at, key in enumerate(keys) if key is not None and first.setdefault(key, at) != at]
 
 
-def _alike(thumbnails: np.ndarray, asked: list[int]) -> Iterator[tuple[int, int]]:
-    """Pairs of near copies, the first of each from `asked`."""
-    colours = torch.from_numpy(thumbnails.mean((1, 2), dtype=np.float32)) + 1
-    tints = colours / colours.sum(1, keepdim=True)
-    patterns = torch.from_numpy(np.einsum("nyxc,c->nyx", thumbnails, _LUMA))
-    patterns -= patterns.mean((1, 2), keepdim=True)
-    contrast = patterns.flatten(1).norm(dim=1)
-    patterns /= contrast.clamp(min=1e-6)[:, None, None]
-    # The sizes of the slowest waves survive every turn, so neighbours are sought among those.
-    waves = torch.cos(torch.pi / SIDE * torch.arange(7)[:, None] * (torch.arange(SIDE) + 0.5))
-    sizes = (waves @ patterns @ waves.T).abs()
-    sizes = torch.nn.functional.normalize((sizes + sizes.transpose(1, 2))[:, *torch.triu_indices(7, 7)])
-    count = min(_NEIGHBOURS + 1, len(patterns))
-    for rows in torch.tensor(asked).split(max(16, 4_000_000 // len(patterns))):
-        nearest = (sizes[rows] @ sizes.T).topk(count).indices
-        distances = 1 - (patterns[nearest].flatten(2) @ _turns(patterns[rows]).transpose(1, 2)).amax(2)
-        limits = (distances.amax(1, keepdim=True) * _STANDS_OUT).clamp(_SURELY_NEAR, _NEAR)
-        same_tint = (tints[nearest] - tints[rows, None]).abs().amax(2) < 0.015
-        near = (distances < limits) & same_tint & (contrast[rows, None] > SIDE)  # a blank has no pattern
-        yield from zip(rows[:, None].expand_as(nearest)[near].tolist(), nearest[near].tolist(), strict=True)
+def components(count: int, links: Links) -> np.ndarray:
+    """(count,): a number for each position, which is the same for those that `links` join."""
+    ends = np.array(links, np.int64).reshape(-1, 2).T
+    return connected_components(coo_array((np.ones(len(links), bool), ends), (count, count)), directed=False)[1]
 
 
-def group_copies(samples: list[Sample], likenesses: list[Likeness], asked: range | None = None) -> list[int]:
-    """For each sample, the first sample of its group. With `asked`, near copies are sought only for those."""
-    first = list(range(len(samples)))
+def _placed_labels(sample: Sample) -> np.ndarray:
+    """Its labels as sorted numbers that no resizing, mirror or turn changes."""
+    size = np.array(sample.shape[::-1])
+    corners = np.array([each.box for each in sample.objects]).reshape(-1, 2, 2) / size
+    shares = [count / size.prod() for _, count in sample.pixels]
+    return np.concatenate([sorted(sample.labels()), shares, np.sort(np.abs(corners - 0.5), axis=None)])
 
-    def root(index: int) -> int:
-        while first[index] != index:
-            first[index] = first[first[index]]
-            index = first[index]
-        return index
 
-    def join(a: int, b: int) -> None:
-        a, b = sorted((root(a), root(b)))
-        first[b] = a
+def _labels_agree(first: Sample, second: Sample) -> bool:
+    if first.guessed or second.guessed:
+        return True
+    if not (first.objects or first.pixels or second.objects or second.pixels):
+        return first.labels() == second.labels()
+    one, other = _placed_labels(first), _placed_labels(second)
+    return one.shape == other.shape and np.allclose(one, other, atol=0.01)
 
-    seen: dict[Hashable, int] = {}
-    for index, (sample, likeness) in enumerate(zip(samples, likenesses, strict=True)):
-        for key in (sample.digest, likeness.key, _origin(sample)):
-            if key and (other := seen.setdefault(key, index)) != index:
-                join(index, other)
-    drawn = [index for index, likeness in enumerate(likenesses) if likeness.thumbnail is not None]
-    if wanted := [place for place, index in enumerate(drawn) if asked is None or index in asked]:
-        for a, b in _alike(np.stack([likenesses[index].thumbnail for index in drawn]), wanted):  # type: ignore[misc]
-            join(drawn[a], drawn[b])
-    return list(map(root, range(len(samples))))
+
+def _pixels_agree(first: np.ndarray, second: np.ndarray, strictly: bool) -> bool:
+    """Whether two (S, S, 3) pictures show the same under some turn and brightness. Strictly, no spot may differ."""
+    first, second = first - first.mean(), second - second.mean()
+    turns = np.stack([np.rot90(side, turn) for side in (second, second[::-1]) for turn in range(4)])
+    best = turns[(turns.reshape(8, -1) @ first.ravel()).argmax()]
+    difference = first - best * (first.std() / best.std())
+    in_grey, in_colour = np.abs(difference @ LUMA).max(), np.abs(difference)
+    if not strictly:
+        return bool(in_grey < 70)
+    # Compression leaves errors all over a picture, while a small object leaves one peak.
+    return bool(in_grey < 20 and in_colour.max() < max(8, 50 * in_colour.mean()))
+
+
+class Copies:
+    """The links between images. Comparing all pairs is too slow for a large set, so `search` is told where to look.
+
+    `identities` has a row for each of `samples`, and then one for each photo that is only remembered.
+    """
+
+    def __init__(self, samples: Sequence[Sample], identities: np.ndarray, bands: Sequence[int] | None = None) -> None:
+        self.samples, self.identities = samples, identities
+        self.same = links_by(identities["checksum"][: len(samples)].tolist())  # one photo
+        self.named = links_by(map(_source_name, samples))  # augmented copies, by their names
+        self.alike: Links = []  # frames that cannot be told apart, among too many such to be one photo
+        self.searched = np.zeros(len(identities), bool)
+        self._originals = np.arange(len(identities))  # the first of equal files stands for them all
+        for first, other in self.same:
+            self._originals[other] = first
+        self._compared = np.flatnonzero(identities["look"].any(1) & (self._originals == np.arange(len(identities))))
+        self._looks = torch.from_numpy(identities["look"][self._compared].astype(np.float32))
+        self._close_up = lru_cache(512)(lambda at: read_thumbnail(samples[at], _CLOSE_UP, bands).astype(np.float32))
+
+    def photos(self) -> np.ndarray:
+        """A number for each row, which is the same for the copies of a photo that have been found."""
+        return components(len(self.identities), self.same)
+
+    def search(self, wanted: np.ndarray) -> bool:
+        """Find the copies of the rows in the mask `wanted`, and say whether any was yet to be searched."""
+        if not (fresh := wanted & ~self.searched).any():
+            return False
+        rows = np.unique(self._originals[fresh])
+        rows = np.flatnonzero(np.isin(self._compared, rows[~self.searched[rows]]))
+        self.searched |= np.isin(self._originals, self._originals[fresh])
+        for row, others, distances in self._neighbours(rows):
+            self._link(row, others, distances)
+        return True
+
+    def _neighbours(self, rows: np.ndarray) -> Iterator[tuple[int, list[int], list[float]]]:
+        """Each of those that has a near look, with its nearest others and their distances."""
+        count = min(_MOST_COPIES + 1, max(9, len(self.samples) // 8), len(self._looks) - 1)
+        if count < 1 or not len(rows):
+            return
+        squares = self._looks.square().sum(1)
+        for chunk in torch.from_numpy(rows).split(max(16, 2_000_000 // len(self._looks))):
+            squared = torch.addmm(squares, self._looks[chunk], self._looks.T, alpha=-2)
+            squared[torch.arange(len(chunk)), chunk] = torch.inf
+            near = squared.amin(1) + squares[chunk] < _NEAR**2
+            values, nearest = squared[near].topk(count, largest=False)
+            distances = (values + squares[chunk[near], None]).clamp(min=0).sqrt().tolist()
+            found = self._compared[chunk[near].numpy()].tolist(), self._compared[nearest.numpy()].tolist()
+            yield from zip(*found, distances, strict=True)
+
+    def _link(self, row: int, others: list[int], distances: list[float]) -> None:
+        present, names = len(self.samples), self.identities["name"]
+        further = [*distances[1:], np.inf if len(others) == 1 else 0]
+        gaps = [n for n, d in enumerate(distances) if d < _NEAR and further[n] > _GAP * d + _NOISE]
+        standing_out = gaps[-1] + 1 if gaps else 0
+        for other in others[:standing_out]:
+            if max(row, other) >= present or self._agree(row, other, crowded=further[standing_out - 1] < _NEAR):
+                self.same.append((row, other))
+        # In a crowd, a file that was saved again in place is known by its name, if the look agrees best too.
+        across = next((n for n, other in enumerate(others) if (other < present) != (row < present)), None)
+        if across is not None and distances[across] < _NEAR and names[others[across]] == names[row]:
+            self.same.append((row, others[across]))
+        if standing_out or row >= present:
+            return
+        for other, distance in zip(others[:_ALIKE_TRIED], distances, strict=False):
+            near = other < present and distance < _VERY_NEAR
+            if near and _labels_agree(self.samples[row], self.samples[other]) and self._agree(row, other, crowded=True):
+                self.alike.append((row, other))
+
+    def _agree(self, first: int, second: int, crowded: bool) -> bool:
+        strictly = crowded or not _labels_agree(self.samples[first], self.samples[second])
+        return _pixels_agree(self._close_up(first), self._close_up(second), strictly)

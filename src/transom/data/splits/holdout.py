@@ -1,61 +1,113 @@
-"""A validation split for data that has none."""
+"""Choosing the images that validate, where the data names none."""
 
-import hashlib
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Sequence
 
-from transom.data.dataset import DataSet, Problem, Sample
-from transom.data.splits.copies import Likeness, group_copies
-from transom.errors import FileError
+import numpy as np
+
+from transom.data.dataset import Sample
 
 SHARE, AT_MOST = 0.2, 2000
+_GUESSES = -2  # their stratum: a share of them is kept from training, to validate once a person has checked it
 
 
-def _strata(samples: list[Sample]) -> list[int]:
-    """Each sample's class, or the rarest class among its objects or tags."""
-    labels = [[*sample.tags, *(each.label for each in sample.objects)] for sample in samples]
-    counts = Counter(label for found in labels for label in found)
-    return [min(found, key=counts.__getitem__, default=s.label) for found, s in zip(labels, samples, strict=True)]
+def _classes(sample: Sample) -> set[int]:
+    """Those that training must keep an example of."""
+    return set() if sample.guessed else {sample.label, *sample.tags, *(each.label for each in sample.objects)}
 
 
-def _choose(keys: list[str], strata: list[int], seed: int) -> set[str]:
-    """A share of each stratum's keys. Samples with one key are copies."""
-    groups, sizes, totals = defaultdict(list), Counter(keys), Counter(strata)
-    for key, stratum in dict(zip(keys[::-1], strata[::-1], strict=True)).items():
-        groups[stratum].append(key)
-    share, chosen = min(SHARE, AT_MOST / len(keys)), set[str]()
-    for stratum, group in groups.items():
-        count = min(len(group) - 1, max(1, round(share * len(group))))
-        # Most of a class in one group of copies stays for training.
-        order = sorted(
-            (2 * sizes[k] > totals[stratum], hashlib.sha256(f"{seed} {k}".encode()).digest(), k) for k in group
-        )
-        chosen.update(key for _, _, key in order[:count])
-    return chosen
+class Holdout:
+    """A seeded and stratified choice among `samples`. Every mask, given or returned, has an entry for each of them."""
 
+    def __init__(self, samples: Sequence[Sample], checksums: np.ndarray, seed: int) -> None:
+        self.samples, self.share = samples, min(SHARE, AT_MOST / len(samples))
+        self.classes = list(map(_classes, samples))
+        self.counts = Counter(label for found in self.classes for label in found)
+        self.strata = np.array([min(found, key=self._rarity, default=_GUESSES) for found in self.classes])
+        # By content or by group, so that neither the files' order nor their names matter.
+        keys = checksums.copy()
+        for index, sample in enumerate(samples):
+            if sample.group is not None and sample.frame is None:
+                keys[index] = zlib.crc32(sample.group.encode(errors="replace"))
+        keys = (keys ^ np.uint64(zlib.crc32(b"%d" % seed))) * np.uint64(0x9E3779B97F4A7C15)
+        self.ranks = (keys ^ keys >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
 
-def hold_out(data: DataSet, seed: int, likenesses: list[Likeness]) -> None:
-    """Move a stratified share of the training images to "val". Copies of one photo stay on one side."""
-    samples = data.splits["train"]
-    strata, digests = _strata(samples), [sample.digest for sample in samples]
-    for keys in ([digests[first] for first in group_copies(samples, likenesses)], digests):
-        chosen = _choose(keys, strata, seed)
-        if not chosen and not data.one_class_each:  # an image with a class of its own can still be spared
-            chosen = _choose(keys, [0] * len(keys), seed)
-        if chosen:
-            data.set_aside({digest for digest, key in zip(digests, keys, strict=True) if key in chosen})
-            if keys is digests:
-                cause = "its images are all near copies of a few, so the val score flatters; add different images"
-                data.problems.append(Problem(str(data.root), cause))
-            return
-    raise FileError(data.root, "has too few different images to set any aside; add more, or a val split")
+    def _rarity(self, label: int) -> tuple[bool, int, int]:
+        return label < 0, self.counts[label], label
 
+    def _wanted(self, total: int, held: int, free: int, at_least: int = 1) -> int:
+        """How many more to hold out. Never more than half of the new images, which are there to be learnt from."""
+        lacking = max(at_least, round(self.share * total)) - held
+        return min(lacking, max(free // 2, at_least - held))
 
-def hold_out_again(data: DataSet, held_out: Collection[str]) -> bool:
-    """Make "val" of the images that a model's training set aside, if this is the data that it was trained on."""
-    aside, digests = set(held_out), {sample.digest for sample in data.splits["train"]}
-    found = aside & digests
-    if 2 * len(found) <= len(aside) or found == digests:
-        return False
-    data.set_aside(aside)
-    return True
+    def cut_by_time(self, trained: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The frames of the videos that cannot stay on one side, and those of them that are held out."""
+        videos, sizes = defaultdict(list), Counter(sample.label for sample in self.samples)
+        for index, sample in enumerate(self.samples):
+            if sample.frame is not None:
+                videos[sample.group, sample.label].append(index)
+        of_each_class = Counter(label for _, label in videos)
+        to_cut = {
+            video
+            for (video, label), frames in videos.items()
+            if (of_each_class[label] == 1 and 2 * len(frames) > sizes[label])
+            or (trained[frames].any() and held[frames].any())
+        }
+        cut, late = np.zeros_like(held), np.zeros_like(held)
+        for (video, _), frames in videos.items():
+            if video not in to_cut:
+                continue
+            frames.sort(key=lambda index: -(self.samples[index].frame or 0))
+            cut[frames] = True
+            new = next((n for n, index in enumerate(frames) if trained[index] or held[index]), len(frames))
+            side = False
+            for index in frames[new:]:  # a new frame among old ones takes the side of the next
+                side = held[index] if trained[index] or held[index] else side
+                late[index] = side
+            checked = [n for n, index in enumerate(frames[:new]) if not self.samples[index].guessed]
+            total = sum(not self.samples[index].guessed for index in frames)
+            count = min(len(checked), total - 1, self._wanted(total, late[frames].sum(), len(checked)))
+            if count > 0:
+                late[frames[: checked[count - 1] + 1]] = True
+        return cut, late
+
+    def choose(self, units: np.ndarray, kept: np.ndarray, barred: np.ndarray, every_class: bool = True) -> np.ndarray:
+        """Whole `units`: those with an image in `kept`, and a share of the others. None with an image in `barred`.
+
+        With `every_class`, each class keeps a training image.
+        """
+        barred = np.isin(units, units[barred])
+        order, sizes = np.argsort(units, kind="stable"), np.bincount(units)
+        ends, left = sizes.cumsum(), self.counts.copy()
+        strata = self.strata if every_class else np.where(self.strata == _GUESSES, _GUESSES, -1)
+        chosen, held = np.zeros(len(units), bool), Counter[int]()
+
+        def members(unit: int) -> np.ndarray:
+            return order[ends[unit] - sizes[unit] : ends[unit]]
+
+        def take(unit: int) -> None:
+            taken = Counter(label for index in members(unit) for label in self.classes[index])
+            if all(left[label] > count for label, count in taken.items() if every_class or label < 0):
+                left.subtract(taken)
+                held.update(strata[members(unit)].tolist())
+                chosen[members(unit)] = True
+
+        for unit in np.unique(units[kept & ~barred]):
+            take(unit)
+        ranks = np.full(len(sizes), np.iinfo(np.uint64).max, np.uint64)
+        np.minimum.at(ranks, units, self.ranks)
+        by_stratum = np.argsort(strata, kind="stable")
+        stratum_rows = np.split(by_stratum, np.flatnonzero(np.diff(strata[by_stratum])) + 1)
+        for rows in sorted(stratum_rows, key=lambda rows: (strata[rows[0]] == _GUESSES, len(rows))):
+            stratum, free = int(strata[rows[0]]), rows[~barred[rows] & ~chosen[rows]]
+            goal = held[stratum] + self._wanted(len(rows), held[stratum], len(free), int(stratum != _GUESSES))
+            candidates, counts = np.unique(units[free], return_counts=True)
+            # Most of a class in one unit is the last choice.
+            for at in np.lexsort((ranks[candidates], 2 * counts > len(rows))):
+                if held[stratum] >= goal:
+                    break
+                first = not held[stratum] and stratum != _GUESSES
+                if first or counts[at] <= 2 * (goal - held[stratum]):
+                    take(candidates[at])
+        return chosen

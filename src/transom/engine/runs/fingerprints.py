@@ -48,7 +48,9 @@ def _file_digest(path: str, span: tuple[int, int] | None = None, whole: bool = T
 
 def _labels_digest(sample: Sample, split: str) -> str:
     objects = [(each.label, each.box, each.outline, each.crowd, each.area) for each in sample.objects]
-    labels = split, sample.label, sample.tags, sample.pixels, objects, sample.mask and _file_digest(sample.mask)
+    labels = [split, sample.label, sample.tags, sample.pixels, objects, sample.mask and _file_digest(sample.mask)]
+    if sample.ignored:
+        labels.append(sample.ignored.outline)
     return _digest(json.dumps(labels, default=lambda array: _digest(np.asarray(array).tobytes())).encode())
 
 

@@ -26,7 +26,7 @@ from transom.data.discover.survey import Survey, grouped, is_image
 from transom.data.labels.assemble import Entry, assemble
 from transom.data.listing import folder_of, name_of, stem_of, text_name
 from transom.data.media.images import decode
-from transom.data.splits.copies import thumbnail_of
+from transom.data.splits.identity import thumbnail_of
 from transom.errors import FileError
 
 FORMAT = "class folders"
