@@ -20,6 +20,7 @@ from transom.fast.cpu import inference, launch, products
 needs_int8 = pytest.mark.skipif(not hardware.cpu_has_int8(), reason="int8 needs an x86 CPU with AVX2")
 both = pytest.mark.parametrize("name", ["win_tiny", "lgvit_tiny"])
 packing_precisions = pytest.mark.parametrize("precision", ["bf16", pytest.param("int8", marks=needs_int8)])
+CUT = {"heads": [0, 1, 1, 0, 3], "mlp_widths": [32, 0, 96, 0, 160]}
 VARIANTS = [
     ("win_tiny", {}),
     ("win_tiny", {"pos": "rpe", "conv": "early", "kernel_size": 5}),
@@ -28,6 +29,8 @@ VARIANTS = [
     ("lgvit_tiny", {}),
     ("lgvit_tiny", {"pos": "rpb", "geometry": "coco"}),
     ("lgvit_tiny", {"pos": "none", "blocks": ["window", "global"]}),
+    ("win_tiny", CUT),
+    ("lgvit_tiny", CUT),
 ]
 
 
@@ -99,6 +102,12 @@ def test_low_precisions_are_close_and_no_image_affects_another(name, precision):
     assert 1e-4 < error(logits, plainly(model, images)) < 0.05
     images[1] *= 1000
     assert torch.equal(predict(model, images, precision)[0], logits[0])
+
+
+@pytest.mark.parametrize("options", [{"heads": [1, 1, 3, 4, 8]}, {"heads": [1]}, {"mlp_widths": [32, 32, 32, 32, 33]}])
+def test_a_block_cannot_have_any_size(options):
+    with pytest.raises(transom.InputError, match="for each block"):
+        tiny("win_tiny", **options)
 
 
 @both

@@ -1,9 +1,18 @@
 """The attention and MLP layers that every block is made of."""
 
+from typing import NamedTuple
+
+import torch
 from torch import Tensor, nn
 
 from transom.ops.attention import HEAD_DIM, Pooled, attend, attention_weights
 from transom.ops.windows import Windows
+
+
+class BlockSize(NamedTuple):
+    channels: int  # of the stream
+    heads: int  # channels / 32 in the papers
+    mlp_width: int  # 4 * channels in the papers
 
 
 def convolve(conv: nn.Module, x: Tensor) -> Tensor:
@@ -14,19 +23,19 @@ def convolve(conv: nn.Module, x: Tensor) -> Tensor:
 class WindowAttention(nn.Module):
     """Attention within windows. A subclass says what else each query sees, in `context`."""
 
-    def __init__(self, channels: int, windows: Windows) -> None:
+    def __init__(self, size: BlockSize, windows: Windows) -> None:
         super().__init__()
-        self.channels, self.heads = channels, channels // HEAD_DIM
+        self.heads, self.width = size.heads, size.heads * HEAD_DIM
         self.windows = windows
-        self.qkv = nn.Linear(channels, 3 * channels)
-        self.proj = nn.Linear(channels, channels)
+        self.qkv = nn.Linear(size.channels, 3 * self.width)
+        self.proj = nn.Linear(self.width, size.channels)
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> (B, H, W, C)."""
         return self.proj(self.mix(self.qkv(x)))
 
     def mix(self, qkv: Tensor) -> Tensor:
-        """(B, H, W, 3C) -> (B, H, W, C)."""
+        """(B, H, W, 3 * width) -> (B, H, W, width)."""
         return self.attend(qkv, *self.context(qkv))
 
     def attend(self, qkv: Tensor, table: Tensor | None, pooled: Pooled | None) -> Tensor:
@@ -42,11 +51,26 @@ class WindowAttention(nn.Module):
 
 
 class Mlp(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, size: BlockSize) -> None:
         super().__init__()
-        self.fc1 = nn.Linear(channels, 4 * channels)
+        self.fc1 = nn.Linear(size.channels, size.mlp_width)
         self.act = nn.GELU()
-        self.fc2 = nn.Linear(4 * channels, channels)
+        self.fc2 = nn.Linear(size.mlp_width, size.channels)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.fc2(self.act(self.fc1(x)))
+
+
+class Offset(nn.Module):
+    """An attention with no heads, or an MLP with no neurons: only the bias of its last layer is left."""
+
+    def __init__(self, size: BlockSize) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(size.channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bias.expand_as(x)
+
+
+def norm_before(branch: nn.Module, size: BlockSize) -> nn.Module:
+    return nn.Identity() if isinstance(branch, Offset) else nn.LayerNorm(size.channels)

@@ -7,7 +7,7 @@ from timm.layers import DropPath
 from torch import Tensor, nn
 
 from transom.backbones.geometry import Geometry, describe_geometry, resolve_geometry
-from transom.backbones.layers import Mlp, WindowAttention, convolve
+from transom.backbones.layers import BlockSize, Mlp, Offset, WindowAttention, convolve, norm_before
 from transom.backbones.pooled_keys import KeyPool
 from transom.backbones.position import DCPE, BiasTable
 from transom.backbones.pyramid import Pyramid
@@ -20,15 +20,15 @@ from transom.ops.windows import Windows, window_mean
 class LocalGlobalAttention(WindowAttention):
     """LSA, GSA or plain window attention, as `kind` is "local", "global" or "window"."""
 
-    def __init__(self, channels: int, kind: str, stage: int, pos: str, geometry: Geometry) -> None:
-        super().__init__(channels, Windows())
+    def __init__(self, size: BlockSize, kind: str, stage: int, pos: str, geometry: Geometry) -> None:
+        super().__init__(size, Windows())
         self.kind, self.stage, self.has_dcpe = kind, stage, pos == "dcpe"
         self.pos: DCPE | BiasTable | None = None
         self.pool: KeyPool | None = None
         self.set_geometry(geometry)
         if pos != "none":
             scales = len(self.pool.pools) if self.pool else 0
-            self.pos = DCPE(channels) if pos == "dcpe" else BiasTable(self.heads, self.windows, scales)
+            self.pos = DCPE(self.width) if pos == "dcpe" else BiasTable(self.heads, self.windows, scales)
 
     def set_geometry(self, geometry: Geometry) -> None:
         self.windows = Windows(geometry.window, geometry.halos[self.stage] if self.kind == "local" else 0)
@@ -42,7 +42,7 @@ class LocalGlobalAttention(WindowAttention):
 
     def means(self, qkv: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """Each window's mean(Q), for DCPE, and each pooled cell's mean. Pooling Q too costs less than a copy."""
-        mean_q = window_mean(qkv[..., : self.channels], self.windows) if self.has_dcpe else None
+        mean_q = window_mean(qkv[..., : self.width], self.windows) if self.has_dcpe else None
         return mean_q, self.pool(qkv) if self.pool else None
 
     def context_from(
@@ -58,13 +58,13 @@ class LocalGlobalAttention(WindowAttention):
 
 
 class LGViTBlock(nn.Module):
-    def __init__(self, attn: LocalGlobalAttention, drop_path: float) -> None:
+    def __init__(self, size: BlockSize, attn: nn.Module, drop_path: float) -> None:
         super().__init__()
-        channels = attn.channels
-        self.norm1 = nn.LayerNorm(channels)
+        mlp = Mlp(size) if size.mlp_width else Offset(size)
+        self.norm1 = norm_before(attn, size)
         self.attn = attn
-        self.norm2 = nn.LayerNorm(channels)
-        self.mlp = Mlp(channels)
+        self.norm2 = norm_before(mlp, size)
+        self.mlp = mlp
         self.drop_path = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -100,8 +100,9 @@ class LGViT(Pyramid):
         check_choice("pos", pos, ("dcpe", "rpb", "none"))
         resolved = resolve_geometry(geometry)
 
-        def block(channels: int, stage: int, index: int, drop_path: float) -> LGViTBlock:
-            return LGViTBlock(LocalGlobalAttention(channels, blocks[index % 2], stage, pos, resolved), drop_path)
+        def block(size: BlockSize, stage: int, index: int, drop_path: float) -> LGViTBlock:
+            attn = LocalGlobalAttention(size, blocks[index % 2], stage, pos, resolved) if size.heads else Offset(size)
+            return LGViTBlock(size, attn, drop_path)
 
         super().__init__(block, ConvMerge, **pyramid)
         self.options |= {"blocks": list(blocks), "pos": pos, "geometry": describe_geometry(resolved)}

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from transom.backbones.layers import BlockSize
 from transom.errors import InputError, check_choice
 from transom.ops.attention import HEAD_DIM
 
 _WIDEST, _DEEPEST, _MOST_CHANNELS, _MOST_PARAMETERS = 512, 100, 1024, 10**9
+MLP_STEP = 32  # the kernels take whole vectors
 _POOLS = ("avg", "max", "avgmax", "catavgmax", "fast", "")
 
 
@@ -36,3 +38,24 @@ def check_pyramid(
             f"embed_dim={embed_dim}, depths={list(depths)} and num_classes={num_classes} need {parameters:,} "
             f"parameters; the limit is {_MOST_PARAMETERS:,}"
         )
+
+
+def _for_each_block(name: str, given: Sequence[int] | None, full: list[int], step: int) -> Sequence[int]:
+    if given is None:
+        return full
+    if len(given) != len(full) or not all(
+        0 <= n <= most and n % step == 0 for n, most in zip(given, full, strict=True)
+    ):
+        kind = "number" if step == 1 else f"multiple of {step}"
+        raise InputError(f"{name} takes a {kind} for each block, from 0 up to {full}; not {list(given)}")
+    return given
+
+
+def block_sizes(
+    widths: Sequence[int], depths: Sequence[int], heads: Sequence[int] | None, mlp_widths: Sequence[int] | None
+) -> list[BlockSize]:
+    """A block may be smaller than the papers', but not larger."""
+    channels = [width for width, depth in zip(widths, depths, strict=True) for _ in range(depth)]
+    heads = _for_each_block("heads", heads, [each // HEAD_DIM for each in channels], 1)
+    mlp_widths = _for_each_block("mlp_widths", mlp_widths, [4 * each for each in channels], MLP_STEP)
+    return list(map(BlockSize, channels, heads, mlp_widths))

@@ -41,7 +41,7 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def pooled(self, images: Tensor) -> list[Tensor]:
-        """(B, in_chans, H, W) -> what the classifier reads (B, C), and then what its `shortcut` reads, if it has one."""
+        """(B, in_chans, H, W) -> what the classifier reads (B, C), and then what its `shortcut` reads, if any."""
 
     @abstractmethod
     def class_heat(self, images: Tensor, label: int) -> Tensor:

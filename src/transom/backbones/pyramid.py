@@ -11,15 +11,15 @@ from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from transom.backbones.layers import convolve
-from transom.backbones.limits import check_pyramid
+from transom.backbones.layers import BlockSize, convolve
+from transom.backbones.limits import block_sizes, check_pyramid
 from transom.backbones.protocol import Backbone
 from transom.errors import InputError
 from transom.ops.grad_cam import pooled_heat, recorded_outputs
 from transom.ops.tracing import any_size, one_map_size, packed
 from transom.ops.windows import pad_to_multiple
 
-BlockFactory = Callable[[int, int, int, float], nn.Module]  # channels, stage, index in the stage, drop path rate
+BlockFactory = Callable[[BlockSize, int, int, float], nn.Module]  # size, stage, index in the stage, drop path rate
 
 
 class Stem(nn.Module):
@@ -66,6 +66,8 @@ class Pyramid(Backbone):
         *,
         embed_dim: int = 96,
         depths: Sequence[int] = (2, 2, 6, 2),
+        heads: Sequence[int] | None = None,
+        mlp_widths: Sequence[int] | None = None,
         in_chans: int = 3,
         num_classes: int = 1000,
         global_pool: str = "avg",
@@ -76,6 +78,7 @@ class Pyramid(Backbone):
         super().__init__()
         check_pyramid(embed_dim, depths, in_chans, num_classes, global_pool, drop_rate, drop_path_rate)
         self.options: dict[str, Any] = {"embed_dim": embed_dim, "depths": list(depths)}  # what fixes the tensors
+        self.options |= {key: list(each) for key, each in (("heads", heads), ("mlp_widths", mlp_widths)) if each}
         self.in_chans, self.num_classes = in_chans, num_classes
         self.widths = [embed_dim << stage for stage in range(4)]
         self.num_features = self.head_hidden_size = self.widths[-1]
@@ -84,11 +87,12 @@ class Pyramid(Backbone):
             for stage, width in enumerate(self.widths)
         ]
         rates = (drop_path_rate * index / (sum(depths) - 1) for index in range(sum(depths)))
+        sizes = iter(block_sizes(self.widths, depths, heads, mlp_widths))
         self.patch_embed = Stem(in_chans, embed_dim)
         self.layers = nn.ModuleList(
             Stage(
                 merge(width // 2) if stage else nn.Identity(),
-                [block(width, stage, index, next(rates)) for index in range(depth)],
+                [block(next(sizes), stage, index, next(rates)) for index in range(depth)],
             )
             for stage, (width, depth) in enumerate(zip(self.widths, depths, strict=True))
         )

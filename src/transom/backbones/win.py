@@ -5,7 +5,7 @@ from typing import Any
 from timm.layers import DropPath
 from torch import Tensor, nn
 
-from transom.backbones.layers import Mlp, WindowAttention, convolve
+from transom.backbones.layers import BlockSize, Mlp, Offset, WindowAttention, convolve, norm_before
 from transom.backbones.position import BiasTable, LePE
 from transom.backbones.pyramid import Pyramid
 from transom.errors import check_choice
@@ -13,31 +13,32 @@ from transom.ops.windows import Windows, join_neighbours
 
 
 class WinAttention(WindowAttention):
-    def __init__(self, channels: int, windows: Windows, pos: str) -> None:
-        super().__init__(channels, windows)
+    def __init__(self, size: BlockSize, windows: Windows, pos: str) -> None:
+        super().__init__(size, windows)
         self.has_lepe, self.has_table = pos == "lepe", pos == "rpe"
-        self.pos: Any = LePE(channels) if pos == "lepe" else BiasTable(self.heads, windows) if pos == "rpe" else None
+        self.pos: Any = LePE(self.width) if pos == "lepe" else BiasTable(self.heads, windows) if pos == "rpe" else None
 
     def context(self, qkv: Tensor) -> tuple[Tensor | None, None]:
         return self.pos(qkv, self.windows)[0] if self.has_table else None, None
 
     def mix(self, qkv: Tensor) -> Tensor:
         out = super().mix(qkv)
-        return out + self.pos(qkv[..., 2 * self.channels :], self.windows) if self.has_lepe else out
+        return out + self.pos(qkv[..., 2 * self.width :], self.windows) if self.has_lepe else out
 
 
 class WinBlock(nn.Module):
-    def __init__(self, attn: WinAttention, conv: str, kernel_size: int, drop_path: float) -> None:
+    def __init__(self, size: BlockSize, attn: nn.Module, conv: str, kernel_size: int, drop_path: float) -> None:
         super().__init__()
-        channels = attn.channels
+        channels = size.channels
         self.form = conv
-        self.norm1 = nn.LayerNorm(channels)
+        self.norm1 = norm_before(attn, size)
         self.attn = attn
         if conv != "none":
             self.conv_norm = nn.LayerNorm(channels)
             self.conv = nn.Conv2d(channels, channels, kernel_size, padding=kernel_size // 2, groups=channels)
-        self.norm2 = nn.LayerNorm(channels)
-        self.mlp = Mlp(channels)
+        mlp = Mlp(size) if size.mlp_width else Offset(size)
+        self.norm2 = norm_before(mlp, size)
+        self.mlp = mlp
         self.drop_path = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -81,9 +82,10 @@ class Win(Pyramid):
         check_choice("pos", pos, ("lepe", "rpe", "none"))
         check_choice("shift", shift, (False, True))
 
-        def block(channels: int, stage: int, index: int, drop_path: float) -> WinBlock:
+        def block(size: BlockSize, stage: int, index: int, drop_path: float) -> WinBlock:
             windows = Windows(size=7, shifted=shift and index % 2 == 1)
-            return WinBlock(WinAttention(channels, windows, pos), conv, kernel_size, drop_path)
+            attn = WinAttention(size, windows, pos) if size.heads else Offset(size)
+            return WinBlock(size, attn, conv, kernel_size, drop_path)
 
         super().__init__(block, PatchMerge, **pyramid)
         self.options |= {"conv": conv, "kernel_size": kernel_size, "pos": pos, "shift": shift}

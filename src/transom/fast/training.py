@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from transom.backbones.layers import convolve
+from transom.backbones.layers import Offset, convolve
 from transom.backbones.lgvit import ConvMerge, LocalGlobalAttention
 from transom.backbones.win import WinBlock
 from transom.fast.cpu.depthwise import Depthwise
@@ -44,11 +44,15 @@ def norm_linear(norm: nn.LayerNorm, layer: nn.Linear, x: Tensor) -> Tensor:
 
 def _attention_branch(block: Block, x: Tensor) -> Tensor:
     attn = block.attn
+    if isinstance(attn, Offset):
+        return attn(x)
     return linear(attn.proj, attn.mix(norm_linear(block.norm1, attn.qkv, x)))
 
 
 def _mlp_branch(block: Block, x: Tensor) -> Tensor:
     """A CPU takes it in bands of tokens, so that the wide hidden layer is read from the cache."""
+    if isinstance(block.mlp, Offset):
+        return block.mlp(x)
     fc1, fc2 = block.mlp.fc1, block.mlp.fc2
     if not suits_kernels(x):
         return linear_of(fc2.weight, fc2.bias, F.gelu, norm_linear(block.norm2, fc1, x))

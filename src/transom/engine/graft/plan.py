@@ -16,7 +16,7 @@ from transom.engine.runs.fingerprints import Fingerprints, names_within
 from transom.engine.runs.folder import RunFolder
 from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_outline, check_same_settings
 from transom.engine.runs.machine import suit_to_machine
-from transom.errors import FileError, check_choice
+from transom.errors import FileError, InputError, check_choice
 from transom.models.architectures import build_backbone
 from transom.models.graft.copying import swin_size
 from transom.models.graft.patch import Patch, read_patch
@@ -67,6 +67,8 @@ class GraftPlan(Plan):
 def split_values(to: str, values: dict[str, Any]) -> tuple[dict[str, Any], FitSettings, Running]:
     """The student's options, the fit's settings, and how to use the machine."""
     names = option_names(to)
+    if cut := values.keys() & {"heads", "mlp_widths"}:
+        raise InputError(f"Swin's weights do not fit other {min(cut)}; use `transom shrink`, or train --from-scratch")
     for key in values:
         check_choice(f"setting for a graft to {to}", key, [*names, *FitSettings.model_fields, *sorted(RUNNING_KEYS)])
     running = settings_from(Running, {"checkpoint_minutes": _CHECKPOINT_MINUTES} | values, "setting")

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from transom.backbones.layers import Offset
 from transom.backbones.lgvit import ConvMerge, LGViTBlock
 from transom.backbones.pyramid import Stem
 from transom.backbones.win import PatchMerge, WinBlock
@@ -44,6 +45,8 @@ def _bands(step: int, *maps: Tensor) -> Iterator[tuple[Tensor, ...]]:
 
 
 def _attention_branch(block: Block, x: Tensor, dtype: torch.dtype) -> Rows:
+    if isinstance(block.attn, Offset):
+        return Rows(block.attn(x).contiguous())
     qkv = product(block.attn.qkv, normalised(x, _norm(block.norm1), dtype))
     if qkv.ranges is not None:
         add_norm(qkv, summed=Rows(qkv.values))
@@ -51,6 +54,9 @@ def _attention_branch(block: Block, x: Tensor, dtype: torch.dtype) -> Rows:
 
 
 def _add_mlp(block: Block, x: Tensor, dtype: torch.dtype) -> None:
+    if isinstance(block.mlp, Offset):
+        x += block.mlp.bias
+        return
     for (band,) in _bands(1, x):
         hidden = product(block.mlp.fc1, normalised(band, _norm(block.norm2), dtype))
         hidden = gelu_into(new_rows(hidden.values, dtype) if dtype == torch.uint8 else hidden, hidden)
@@ -73,12 +79,14 @@ def _add_attention_and_convolve(block: WinBlock, x: Tensor, out: Tensor, dtype: 
 
 def _rows_apart(block: Block, x: Tensor) -> int:
     """How many rows of the map the attention can take without the rest."""
+    if isinstance(block.attn, Offset):
+        return 1
     windows = block.attn.windows
     return x.shape[1] if windows.halo or windows.shifted or getattr(block.attn, "pool", None) else windows.size
 
 
 def run_block(block: Block, x: Tensor, dtype: torch.dtype) -> Tensor:
-    out = x.new_empty(x.shape, dtype=block.norm2.weight.dtype)
+    out = x.new_empty(x.shape, dtype=next(block.mlp.parameters()).dtype)
     for images, result in _bands(x.shape[1], x.contiguous(), out):
         if isinstance(block, WinBlock) and block.form != "none":
             _add_attention_and_convolve(block, images, result, dtype)
