@@ -23,7 +23,7 @@ for number, split in enumerate(("train", "val")):
     Image.effect_noise((64, 64), 30 + number).save(f"data/images/{split}/{number}.png")
     Path(f"data/labels/{split}/{number}.txt").write_text("0 0.5 0.5 0.4 0.4")
 Path("data/classes.txt").write_text("person")
-transom.train("data", "run", image_size=64, lr=1e-9, set={"steps": 1})
+transom.train("data", "run", image_size=64, lr=1e-9, set={"steps": 1, "probe_steps": 1})
 shipped, trained = load_file(SHIPPED["coco"]), load_file("run/last/model.safetensors")
 assert (shipped["box_bins.weight"] - trained["box_bins.weight"]).abs().max() < 1e-5
 assert Path("run/report.html").is_file()

@@ -9,7 +9,8 @@ from hypothesis import settings
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before Triton is first imported
 
-from tests.helpers import class_folders, coco_set, mask_folders, striped_set, train_tiny, write
+import transom
+from tests.helpers import TINY, class_folders, coco_set, mask_folders, striped_set, train_tiny, write
 from transom.fast import compile_kernels
 from transom.files import read_json
 
@@ -33,6 +34,15 @@ def isolated(tmp_path_factory, monkeypatch):
     torch.manual_seed(0)
     cache = tmp_path_factory.getbasetemp() / "cache"
     monkeypatch.setattr("transom.data.formats.parquet.cache_folder", lambda: cache)
+
+
+@pytest.fixture(scope="session")
+def small_backbone(tmp_path_factory):
+    """A model folder to start from, as from pretrained weights. Its random features tell colours apart."""
+    folder = tmp_path_factory.mktemp("backbone") / "model"
+    torch.manual_seed(0)
+    transom.save_model(transom.create_model("win_tiny", num_classes=0, **TINY), folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

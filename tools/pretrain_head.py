@@ -22,6 +22,8 @@ SETTINGS = {
     "head_width": 96,
     "head_convs": 2,
     "refine_sides": False,
+    "name_boxes": False,
+    "probe_images": 0,
     "regions": 96,
     "frozen_stages": 4,
     "cached_epochs": 1,

@@ -8,6 +8,7 @@ import psutil
 import pytest
 import timm
 import torch
+import yaml
 from safetensors.torch import save_file
 
 from tests.helpers import TINY, train_tiny
@@ -30,6 +31,10 @@ def assert_same_run(first, second):
 
 def history(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def recipe_of(run):
+    return yaml.safe_load((run / "recipe.yaml").read_text("utf-8"))
 
 
 def on_call(monkeypatch, owner, name, actions=None):

@@ -10,6 +10,7 @@ from transom.engine.training.stepper import Stepper
 from transom.tasks.segment.objective import MaskObjective
 
 PLAIN = {"epochs": None, "warmup_share": 0, "weight_decay": 0, "clip": None, "precision": "fp32", "device": "cpu"}
+UPERNET = PLAIN | {"head_kind": "upernet", "head_width": 16}
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_layer_decay_and_head_lr_scale_set_each_layers_rate(states, tmp_path):
 
 @pytest.mark.parametrize("head_optimizer", ["adamw", "muon"])
 def test_muon_takes_the_heads_hidden_kernels_and_adamw_the_rest(head_optimizer, states, tmp_path):
-    values = PLAIN | {"steps": 1, "lr": 1e-3, "head_lr_scale": 4, "head_width": 16, "image_size": 64}
+    values = UPERNET | {"steps": 1, "lr": 1e-3, "head_lr_scale": 4, "image_size": 64}
     train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", head_optimizer=head_optimizer, **values)
     moved = {name: (states[1][name] - x) / 4e-3 for name, x in states[0].items() if name.startswith("head.")}
     for name in ("head.classifier.1.weight", "head.fuse.1.bias"):
@@ -66,14 +67,14 @@ def test_in_fp16_an_overflow_in_one_optimisers_gradients_stops_both(tmp_path, mo
         return loss
 
     monkeypatch.setattr(Stepper, "accumulate", overflowing)
-    values = PLAIN | {"steps": 3, "head_width": 16, "clip": 5, "precision": "fp16", "head_optimizer": "muon"}
+    values = UPERNET | {"steps": 3, "clip": 5, "precision": "fp16", "head_optimizer": "muon"}
     train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **values)
     (scale, first), (lowered, second), (_, third) = steps
     assert lowered == scale / 2 and all(map(torch.equal, first, second)) and not all(map(torch.equal, second, third))
 
 
 def test_with_ema_the_saved_weights_are_the_moving_average(states, tmp_path):
-    train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **PLAIN, steps=4, ema=0.2, head_width=16)
+    train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", **UPERNET, steps=4, ema=0.2)
     average = {name: x.double() for name, x in states[0].items() if x.is_floating_point()}
     for decay, state in zip((1 / 10, 2 / 11, 0.2, 0.2), states[1:], strict=True):
         average = {name: decay * x + (1 - decay) * state[name] for name, x in average.items()}
@@ -92,7 +93,7 @@ def test_class_weights_weigh_each_pixels_loss(spacing, tmp_path, monkeypatch):
 
     monkeypatch.setattr(MaskObjective, "loss", watched)
     calls = on_call(monkeypatch, MaskObjective, "loss")
-    values = PLAIN | {"steps": 1, "head_width": 16, "auxiliary_weight": 0, "dice_weight": 0, "class_weights": [1, 9, 2]}
+    values = UPERNET | {"steps": 1, "auxiliary_weight": 0, "dice_weight": 0, "class_weights": [1, 9, 2]}
     train_tiny(mask_folders(tmp_path / "data"), tmp_path / "run", loss_spacing=spacing, **values)
     ids, logits = calls[0][3][1].long(), F.interpolate(outputs[0], scale_factor=4, mode="bilinear")
     centres = torch.arange(ids.shape[1] // spacing) * spacing + spacing // 2

@@ -233,7 +233,7 @@ def test_a_run_says_how_long_it_will_take_and_shows_a_report_while_it_trains(tmp
     interrupt(monkeypatch, 6, class_folders(tmp_path / "data"), tmp_path / "run", epochs=2)
     said = capsys.readouterr().err
     assert said.index("training will take about") < said.index("epoch 1:")
-    assert "validation top1" in (tmp_path / "run/report.html").read_text()
+    assert "validation balanced_top1" in (tmp_path / "run/report.html").read_text()
 
 
 def test_a_run_stopped_before_its_first_score_stands_for_its_last_weights(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from tools.pretrain_head import write_head
 from transom.models.weights import read_tensors
 from transom.tasks.detect import boxes as B
 from transom.tasks.detect.anchor_free.assignment import assign
+from transom.tasks.detect.anchor_free.namer import box_means
 from transom.tasks.detect.anchor_free.network import AnchorFree, AnchorFreeWithMasks, CellOutputs
 from transom.tasks.detect.anchor_free.pretrained import SHIPPED, start_from
 from transom.tasks.detect.settings import MaskHead
@@ -88,8 +89,24 @@ def test_a_head_of_another_shape_starts_at_random_and_says_so(capsys):
 @pytest.mark.parametrize("model, task", [("win_tiny", "instances"), ("lgvit_tiny", "detect")])
 def test_the_default_run_starts_from_the_shipped_head(model, task, tmp_path):
     data = coco_set(tmp_path / "data", counts=(("train", 2), ("val", 1)))
-    transom.train(data, tmp_path / "run", model=model, task=task, image_size=64, lr=1e-9, set={"steps": 1})
+    transom.train(data, tmp_path / "run", model=model, task=task, image_size=64, set={"steps": 0, "probe_images": 0})
     shipped, trained = read_tensors(SHIPPED["coco"]), weights(tmp_path / "run/last")
-    others = ("backbone.", "class_logits.", "refiner.", "mask.shortcut.", "mask.overview.")
+    others = ("backbone.", "class_logits.", "namer.", "refiner.", "mask.shortcut.", "mask.overview.")
     head = [name for name in trained if not name.startswith(others)]
     torch.testing.assert_close({n: trained[n] for n in head}, {n: shipped[n].float() for n in head}, atol=1e-5, rtol=0)
+
+
+def test_a_users_head_of_another_shape_is_an_error(tmp_path):
+    def network(width):
+        return AnchorFree(tiny("win_tiny"), 1, MaskHead(head_width=width, group_norm=True, detections=100))
+
+    write_head(path := tmp_path / "head.safetensors", network(16).state_dict(), ["a"], "")
+    with pytest.raises(transom.InputError, match="head of another shape"):
+        start_from(network(32), ["a"], str(path))
+
+
+def test_a_boxs_mean_is_that_of_the_enlarged_map():
+    x, boxes = torch.randn(5, 6, 7), torch.tensor([[0.5, 1.25, 4.75, 3], [0, 0, 7, 6]])
+    fine = x.repeat_interleave(4, 1).repeat_interleave(4, 2)
+    expected = [fine[:, top:bottom, left:right].mean((1, 2)) for left, top, right, bottom in (4 * boxes).long()]
+    torch.testing.assert_close(box_means(x, boxes), torch.stack(expected))

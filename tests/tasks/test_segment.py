@@ -100,7 +100,7 @@ def test_balancing_the_classes_leaves_their_odds_alone_and_a_users_weights_do_no
         logits = shares.log().requires_grad_()
         maps = logits[None, :, None, None].expand(1, 3, 5, 5), torch.zeros(1, 3, 2, 2)
         settings = parts_of("segment").objective.resolve(asked, data).settings
-        network = SimpleNamespace(both_heads=lambda _: maps, forward_stages=lambda _: [])
+        network = SimpleNamespace(heads=lambda _: maps, forward_stages=lambda _: [])
         segmenter().objective(settings, None).loss(network, network, [torch.zeros(1, 3, 20, 20), ids]).backward()
         return settings, logits.grad
 

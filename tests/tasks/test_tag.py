@@ -13,8 +13,9 @@ from transom.data.dataset import Sample
 from transom.models.spec import Calibration, ModelSpec
 from transom.tasks.answers.classes import Tags
 from transom.tasks.parts import ClassMapping
+from transom.tasks.ridge import fit_linear
 from transom.tasks.tag.metric import best_thresholds
-from transom.tasks.tag.probe import fit_tags
+from transom.tasks.tag.task import TagObjective
 from transom.tasks.task import Task
 
 NAMES = list(COLOURS)
@@ -73,8 +74,9 @@ def test_each_tag_is_reported_from_its_own_threshold():
 def test_a_new_head_starts_knowing_the_tags(spread):
     targets = (torch.rand(400, 4) < torch.tensor([0.05, 0.5, 0, 1])).float()
     features = 3 + spread * (targets @ torch.randn(4, 32) + torch.randn(400, 32))
-    fit_tags(layer := torch.nn.Linear(32, 4), features[:200], targets[:200])
-    scores = layer(features[200:]).sigmoid().detach()
+    fit = fit_linear(features[:200], targets[:200], torch.ones(200), torch.zeros(4, 32))
+    weight, bias = TagObjective(tagger().predictor, None, None).head_from(fit, targets[:200], torch.ones(200))
+    scores = (features[200:] @ weight.T + bias).sigmoid()
     assert average_precision_score(targets[200:, :2], scores[:, :2]) > 0.9
     assert scores.mean(0).tolist() == pytest.approx([0.05, 0.5, 0, 1], abs=0.07)
 

@@ -88,6 +88,9 @@ class TimmBackbone(Backbone):
     def class_heat(self, images: Tensor, label: int) -> Tensor:
         features = self.model.forward_features(images).detach()
         if features.ndim == 3:  # a class token has no place, so the classifier is asked about each patch instead
+            if not hasattr(getattr(self.model, "patch_embed", None), "dynamic_feat_size"):
+                name = self.model.pretrained_cfg["architecture"]
+                raise InputError(f"{name} does not say where its tokens lie, so it has no heat map")
             rows, columns = self.model.patch_embed.dynamic_feat_size(images.shape[2:])
             logits = self.get_classifier()(features[0, -rows * columns :])[:, label].detach()
             return (logits - logits.mean()).relu().view(rows, columns)

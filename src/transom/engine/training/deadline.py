@@ -23,6 +23,7 @@ _LEAST_TUNING = 0.25  # of the images that the recipe shows. With time for fewer
 _TUNING_COST, _EXACT_COST = 4, 2.5  # beside quick scoring: of training on the same pixels, and of scoring them in fp32
 _ENDING_SECONDS, _ENDING_IMAGES = 2.5, 20  # to write the models and the report: fixed, and in 224-pixel images scored
 _SLACK = 0.01  # of the whole time: a smaller error is not worth a new plan
+_OVERRUN = 0.04  # of the whole time, that scoring may take beyond its estimate
 _FIRST_STEPS = 3
 LEAST_STEPS = 20
 
@@ -54,7 +55,8 @@ class Budget:
 
     slack: float
     ends_at: float  # the last scoring must
-    scoring: float  # the seconds that each may take
+    scoring: float  # the seconds that each should take,
+    longest_scoring: float  # and after which the first leaves the other images out
     scored_images: int
     quick: bool  # whether scoring is in the fit's precision
     evaluations: int  # after step 0; none means no fine-tuning
@@ -77,11 +79,8 @@ def _time_scoring(plan: TrainingPlan, network: nn.Module, sample: Sample) -> tup
     reading = time.monotonic() - started
     if preprocessing.tile:
         side = max(1, int(preprocessing.tile / working_scale(sample.shape, preprocessing)))
-        predictor = type(predictor)(
-            predictor.spec.model_copy(
-                update={"preprocessing": preprocessing.model_copy(update={"trained_sizes": None})}
-            )
-        )
+        unscaled = preprocessing.model_copy(update={"trained_sizes": None})
+        predictor = type(predictor)(predictor.spec.model_copy(update={"preprocessing": unscaled}))
         image = image[:, :side, :side]
     pixels = math.prod(working_shape((image.shape[1], image.shape[2]), predictor.spec.preprocessing))
     for count in (1, math.ceil(predictor.batch_size / 2)):  # the first packs the weights
@@ -106,25 +105,20 @@ def plan_budget(plan: TrainingPlan, network: nn.Module, fit: HeadFit | None, sam
     all_images, example = an_image * len(plan.validation), pixel * math.prod(plan.example_shape)
     step_seconds = training.batch_size * (reading + _TUNING_COST * example)
     usual_steps = min(training.samples, usual_epochs(training, len(samples)) * len(samples)) / training.batch_size
-    fitting = (
-        min(_FIT_SHARE * left, min(training.probe_images, len(samples)) * seconds_each(samples) / fit.pass_share)
-        if fit
-        else 0
-    )
-    tuning = left - fitting - min(share, 2 * all_images)
+    fitting = min(training.probe_images, len(samples)) * seconds_each(samples) / fit.pass_share if fit else 0
+    tuning = left - min(_FIT_SHARE * left, fitting) - min(share, 2 * all_images)
     tunes = fit is None or (plan.objective.tunes and tuning >= _LEAST_TUNING * usual_steps * step_seconds)
 
     scorings = 2 if tunes or plan.keeps_head else 1
     quick = _EXACT_COST * scorings * all_images > share
     scoring = max(an_image, min(all_images, share / scorings)) if quick else _EXACT_COST * all_images
-    least = scorings * scoring + (
-        LEAST_STEPS * step_seconds if fit is None else fit.least_views() * (reading + example) / fit.pass_share
-    )
-    if least > left:
+    learning = fit.least_views() * (reading + example) / fit.pass_share if fit else LEAST_STEPS * step_seconds
+    if (least := scorings * scoring + learning) > left:
         needed = rough_duration(whole - left + least)
         log.warning(
             "warning: no head can learn in %g minutes here, so this run will take about %s", training.minutes, needed
         )
     evaluations = max(1, min(training.evaluations, int(share / scoring) - 1)) if tunes else 0
     scored = min(len(plan.validation), round(scoring / an_image))
-    return Budget(_SLACK * whole, ends_at, scoring, scored, quick, evaluations, step_seconds)
+    longest = max(scoring, min(share / scorings, scoring + _OVERRUN * whole))
+    return Budget(_SLACK * whole, ends_at, scoring, longest, scored, quick, evaluations, step_seconds)

@@ -47,9 +47,8 @@ def in_precision(network: nn.Module, precision: str) -> Iterator[None]:
 
 def varied_order(samples: Sequence[Sample], seed: int) -> list[Sample]:
     """A random order in which the classes take turns, so that any first part holds the rare ones."""
-    chosen = [
-        samples[index] for index in random.Random(seed).sample(range(len(samples)), min(len(samples), _CONSIDERED))
-    ]
+    order = random.Random(seed).sample(range(len(samples)), min(len(samples), _CONSIDERED))
+    chosen = [samples[index] for index in order]
     labels = [set(sample.labels()) or {-1} for sample in chosen]
     images, taken, turns = Counter(itertools.chain(*labels)), Counter[int](), []
     for own in labels:
@@ -60,7 +59,7 @@ def varied_order(samples: Sequence[Sample], seed: int) -> list[Sample]:
 
 
 def _views(samples: list[Sample], worth: list[int]) -> Iterator[tuple[Sample, int]]:
-    """Each image's first view, then each one's second, and so on without end. Those that are `worth` taking come first."""
+    """Each image's first view, then each one's second, and so on without end. Those `worth` taking come first."""
     for number in range(max(worth)):
         yield from ((sample, number) for sample, most in zip(samples, worth, strict=True) if number < most)
     for further in itertools.count():
@@ -108,10 +107,8 @@ def _updates(totals: list[tuple[int, int]], budget: Budget | None, until: float)
             started = time.monotonic()
             yield done_share(totals, step)
             step, now = step + 1, time.monotonic()
-            if (
-                pacer
-                and (total := pacer.total(step, now - started, totals[-1][1], until - now, limits)) != totals[-1][1]
-            ):
+            planned = totals[-1][1]
+            if pacer and (total := pacer.total(step, now - started, planned, until - now, limits)) != planned:
                 totals.append((step, total))
             advance()
 

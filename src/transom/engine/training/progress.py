@@ -33,3 +33,12 @@ class Progress:
         loss = self.loss_sum / self.loss_steps if self.loss_steps else None
         self.loss_sum, self.loss_steps = 0.0, 0
         return loss
+
+    def gain_in_words(self, key: str) -> str | None:
+        """Of the best score over the first, if there are two to compare."""
+        scores = [line[key] for line in self.history if line.get(key) is not None]
+        if len(scores) < 2:
+            return None
+        if max(scores) > scores[0]:
+            return f"{key} rose from {scores[0]:.2f} at the start to {max(scores):.2f}"
+        return "no evaluation beat step 0, so this run gained nothing on its start"

@@ -4,14 +4,13 @@ import json
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
-from torch import Tensor, nn
+from torch import nn
 
 from transom.console import log
 from transom.data.dataset import Sample
@@ -30,15 +29,15 @@ from transom.engine.training.plan import TrainingPlan
 from transom.engine.training.progress import Progress
 from transom.engine.training.start import random_network
 from transom.engine.training.stepper import Stepper
-from transom.engine.training.validation import Remembering, scored_samples, uncompiled, validate
+from transom.engine.training.validation import Scorer
 from transom.engine.training.warm_start import starting_network
-from transom.fast import autocast
 from transom.files import write_atomically
 from transom.models.card import write_card
 from transom.models.folder import read_spec, read_weights, write_folder
 from transom.models.spec import Calibration
 from transom.models.weights import load_whole
-from transom.tasks.parts import Evaluator, Outputs, Runner, Scores
+from transom.tasks.parts import Evaluator, Runner, Scores
+from transom.tasks.parts.fitting import HeadFit
 from transom.tasks.task import Task
 
 # The page's path, the evaluator, the best model if the run is finished, the scored images, and the recipe's values.
@@ -121,7 +120,7 @@ class Trainer(Job):
             self._score_start(network)
         self._take_up(network)
 
-    def _plan_budget(self, network: nn.Module, fit: Any) -> Budget:
+    def _plan_budget(self, network: nn.Module, fit: HeadFit[Any] | None) -> Budget:
         with in_precision(network, self.running.probe_precision):
             return self.skipped.around(lambda samples: plan_budget(self.plan, network, fit, samples), self.plan.samples)
 
@@ -199,41 +198,16 @@ class Trainer(Job):
         is_scored = any(line["step"] == self.step for line in self.progress.history[-1:])
         return is_due and not is_scored and self._score(self._network, stopping)
 
-    def _scored_count(self) -> int:
-        paced, images = self.training.paced, len(self.plan.validation)
-        return min(images, paced.scored_images) if paced else images
-
-    def _scoring_precision(self, network: nn.Module) -> AbstractContextManager[Any]:
-        is_quick = self.training.paced and self.training.paced.quick_scoring
-        return in_precision(network, self.running.probe_precision) if is_quick else nullcontext()
-
-    def _runner(self, network: nn.Module) -> Runner:
-        """Autocast is each thread's own, and scoring has several."""
-        run, paced = self.plan.task.predictor.runner(network.eval()), self.training.paced
-        precision = self.running.probe_precision if paced and paced.quick_scoring else "fp32"
-
-        def run_in_precision(images: Tensor) -> Outputs:
-            with autocast(self.ranks.device, precision):
-                return run(images)
-
-        return Remembering(run_in_precision)
+    def _scorer(self, ranks: Ranks | None = None) -> Scorer:
+        return Scorer(self.plan, ranks or self.ranks, self.skipped, self.training.paced)
 
     def _score(self, network: nn.Module, stopping: Callable[[], bool] = lambda: False) -> bool:
-        started, state, key = time.monotonic(), self.progress, self.plan.task.score_key
+        started, state, key, scorer = time.monotonic(), self.progress, self.plan.task.score_key, self._scorer()
         # The first scoring of a timed run fixes how many images all of them take.
-        until = started + self._budget.scoring if self._budget and not state.history else math.inf
-        to_beat, run = state.best["metrics"][key] if state.best else -math.inf, self._runner(network)
-        with self._scoring_precision(network):
-            validated = validate(
-                self.plan,
-                run,
-                self.ranks,
-                self.skipped,
-                self._scored_count(),
-                to_beat=to_beat,
-                until=until,
-                stopping=stopping,
-            )
+        until = started + self._budget.longest_scoring if self._budget and not state.history else math.inf
+        to_beat, run = state.best["metrics"][key] if state.best else -math.inf, scorer.runner(network)
+        with scorer.inferring(network):
+            validated = scorer.validate(run, to_beat, until, stopping)
         if validated is None:
             return False
         if until < math.inf:
@@ -277,44 +251,31 @@ class Trainer(Job):
         if not self.total or any(line["step"] for line in state.history):
             write_atomically(self.out / METRICS, "".join(json.dumps(line) + "\n" for line in state.history).encode())
         if self.step < self.total:
-            self._report(self.plan.task, None, scored_samples(self.plan, self._scored_count()))
+            self._report(self.plan.task, None, self._scorer().samples())
 
     def conclude(self) -> dict[str, Any]:
-        state, network = self.progress, self._network.eval()
+        state, network, scorer = self.progress, self._network.eval(), self._scorer(Ranks(self.ranks.device))
         if not self.total:
             self.publish()
-        load_whole(network, read_weights(self.out / BEST), self.out / BEST)
+        elif state.best_step != state.step:
+            load_whole(network, read_weights(self.out / BEST), self.out / BEST)
         scored = next(line["images"] for line in state.history if line["step"] == state.best_step)
-        self._say_what_was_gained()
+        run = self._best_run or scorer.runner(network)
+        if gain := state.gain_in_words(self.plan.task.score_key):
+            log.info("%s", gain)
+        if scorer.count < (images := len(self.plan.validation)):
+            log.info("there was time to score %d of the %d validation images; `eval` scores all", scorer.count, images)
 
         def report_on(samples: Sequence[Sample]) -> dict[str, Any]:
-            if len(samples) != scored:  # some were lost after the best model was scored
-                self._rescore_best(network)
-            with uncompiled(self.running):
-                self._report(Task(read_spec(self.out / BEST)), self._best_run or self._runner(network), samples)
+            # Some may have been lost after the best model was scored.
+            if len(samples) != scored and (validated := scorer.validate(run)):
+                state.best, state.calibration = asdict(validated.scores), validated.calibration.model_dump()
+                self._write_model(BEST, network)
+            self._report(Task(read_spec(self.out / BEST)), run, samples)
             return self.as_result(Scores(**state.best or {}), len(samples))
 
-        with self._scoring_precision(network):
-            return self.skipped.around(report_on, scored_samples(self.plan, self._scored_count()))
-
-    def _say_what_was_gained(self) -> None:
-        state, key, images = self.progress, self.plan.task.score_key, len(self.plan.validation)
-        first, best = state.history[0].get(key), (state.best or {})["metrics"][key]
-        if len(state.history) > 1 and first is not None:
-            if best > first:
-                log.info("%s rose from %.2f at the start to %.2f", key, first, best)
-            else:
-                log.info("no evaluation beat step 0, so this run gained nothing on its start")
-        if (count := self._scored_count()) < images:
-            log.info(
-                "there was time to score %d of the %d validation images; `transom eval` scores them all", count, images
-            )
-
-    def _rescore_best(self, network: nn.Module) -> None:
-        alone = Ranks(self.ranks.device)
-        if validated := validate(self.plan, self._runner(network), alone, self.skipped, self._scored_count()):
-            self.progress.best, self.progress.calibration = asdict(validated.scores), validated.calibration.model_dump()
-            self._write_model(BEST, network)
+        with scorer.inferring(network):
+            return self.skipped.around(report_on, scorer.samples())
 
     def close(self) -> None:
         super().close()

@@ -4,19 +4,21 @@ import hashlib
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from transom.data.dataset import Sample
 from transom.engine.evaluation import measure_samples
-from transom.engine.recipe import Running
+from transom.engine.recipe import Paced
 from transom.engine.runs.fingerprints import Skipped
 from transom.engine.runs.ranks import Ranks
+from transom.engine.training.head_fit import in_precision
 from transom.engine.training.plan import TrainingPlan
+from transom.fast import autocast
 from transom.models.spec import Calibration
 from transom.tasks.parts import Outputs, Runner, Scores
 
@@ -53,67 +55,85 @@ class _Stopping(Exception):
     """A scheduler allows seconds between its signal and its kill, and scoring may take minutes."""
 
 
-def uncompiled(running: Running) -> AbstractContextManager[Any]:
-    """Inference would otherwise be compiled too, for each shape."""
-    return torch.compiler.set_stance("force_eager") if running.compile else nullcontext()
-
-
 def _shuffled(count: int) -> list[int]:
     return random.Random(0).sample(range(count), count)
 
 
-def scored_samples(plan: TrainingPlan, count: int) -> list[Sample]:
-    """A fixed, random `count` of the validation images, in their own order."""
-    return [plan.validation[index] for index in sorted(_shuffled(len(plan.validation))[:count])]
+class Scorer:
+    """Scores on a fixed, random `count` of the validation images, in `precision`."""
 
+    def __init__(self, plan: TrainingPlan, ranks: Ranks, skipped: Skipped, paced: Paced | None) -> None:
+        self.plan, self.ranks, self.skipped = plan, ranks, skipped
+        self.count = min(len(plan.validation), paced.scored_images) if paced else len(plan.validation)
+        self.precision = plan.running.probe_precision if paced and paced.quick_scoring else "fp32"
 
-def validate(
-    plan: TrainingPlan,
-    run: Runner,
-    ranks: Ranks,
-    skipped: Skipped,
-    count: int,
-    *,
-    to_beat: float = -math.inf,
-    until: float = math.inf,
-    stopping: Callable[[], bool] = lambda: False,
-) -> Validated | None:
-    """On `scored_samples`, or as many of them as time allows. `None` if any rank was `stopping()` first.
+    def samples(self) -> list[Sample]:
+        """In their own order."""
+        validation = self.plan.validation
+        return [validation[index] for index in sorted(_shuffled(len(validation))[: self.count])]
 
-    Only a score that reaches `to_beat` gets an interval.
-    """
-    evaluator, order = plan.task.evaluator(plan.objective.mapping), _shuffled(len(plan.validation))[:count]
-    place = {id(sample): index for index, sample in enumerate(plan.validation)}
+    @contextmanager
+    def inferring(self, network: nn.Module) -> Iterator[None]:
+        """Inference is not compiled, since it would be for each shape."""
+        with (
+            torch.compiler.set_stance("force_eager") if self.plan.running.compile else nullcontext(),
+            in_precision(network, self.precision) if self.precision != "fp32" else nullcontext(),
+        ):
+            yield
 
-    def run_unless_stopping(images: Tensor) -> Outputs:
-        if stopping():
-            raise _Stopping
-        return run(images)
+    def runner(self, network: nn.Module) -> Runner:
+        """Call it while `inferring`."""
+        run = self.plan.task.predictor.runner(network.eval())
 
-    def measure(samples: Sequence[Sample]) -> dict[int, Any]:
-        measures = measure_samples(evaluator, run_unless_stopping, samples, ranks.device)
-        return {place[id(sample)]: each for sample, each in zip(samples, measures, strict=True)}
+        def run_in_precision(images: Tensor) -> Outputs:
+            with autocast(self.ranks.device, self.precision):  # autocast is each thread's own, and scoring has several
+                return run(images)
 
-    measured, tried = dict[int, Any](), 0
-    size = count if until == math.inf else max(math.ceil(count / _PARTS), ranks.count)
-    while tried < count and not (tried and ranks.anywhere(ranks.first and time.monotonic() > until)[0]):
-        part = [plan.validation[index] for index in sorted(order[tried : tried + size])]
-        try:
-            with uncompiled(plan.running):
-                own = skipped.around(measure, part[ranks.index :: ranks.count])
-        except _Stopping:
-            own = None
-        if None in (shares := ranks.gather(own)):
-            return None
-        measured.update(pair for share in shares if share for pair in share.items())
-        tried += len(part)
+        return Remembering(run_in_precision)
 
-    def summarise() -> Validated:
-        samples = [plan.validation[index] for index in sorted(measured)]
-        calibrated, measures = evaluator.calibrated(samples, [measured[index] for index in sorted(measured)])
-        scores = calibrated.summarise(samples, measures)
-        if scores.metrics[calibrated.score_key] >= to_beat:
-            scores = calibrated.appraise(samples, measures, scores)
-        return Validated(scores, calibrated.spec.calibration, len(samples), tried)
+    def validate(
+        self,
+        run: Runner,
+        to_beat: float = -math.inf,
+        until: float = math.inf,
+        stopping: Callable[[], bool] = lambda: False,
+    ) -> Validated | None:
+        """On `samples`, or as many of them as time allows. `None` if any rank was `stopping()` first.
 
-    return ranks.from_first(summarise)
+        Only a score that reaches `to_beat` gets an interval.
+        """
+        validation, ranks, count = self.plan.validation, self.ranks, self.count
+        evaluator, order = self.plan.task.evaluator(self.plan.objective.mapping), _shuffled(len(validation))[:count]
+        place = {id(sample): index for index, sample in enumerate(validation)}
+
+        def run_unless_stopping(images: Tensor) -> Outputs:
+            if stopping():
+                raise _Stopping
+            return run(images)
+
+        def measure(samples: Sequence[Sample]) -> dict[int, Any]:
+            measures = measure_samples(evaluator, run_unless_stopping, samples, ranks.device)
+            return {place[id(sample)]: each for sample, each in zip(samples, measures, strict=True)}
+
+        measured, tried = dict[int, Any](), 0
+        size = count if until == math.inf else max(math.ceil(count / _PARTS), ranks.count)
+        while tried < count and not (tried and ranks.anywhere(ranks.first and time.monotonic() > until)[0]):
+            part = [validation[index] for index in sorted(order[tried : tried + size])]
+            try:
+                own = self.skipped.around(measure, part[ranks.index :: ranks.count])
+            except _Stopping:
+                own = None
+            if None in (shares := ranks.gather(own)):
+                return None
+            measured.update(pair for share in shares if share for pair in share.items())
+            tried += len(part)
+
+        def summarise() -> Validated:
+            samples = [validation[index] for index in sorted(measured)]
+            calibrated, measures = evaluator.calibrated(samples, [measured[index] for index in sorted(measured)])
+            scores = calibrated.summarise(samples, measures)
+            if scores.metrics[calibrated.score_key] >= to_beat:
+                scores = calibrated.appraise(samples, measures, scores)
+            return Validated(scores, calibrated.spec.calibration, len(samples), tried)
+
+        return ranks.from_first(summarise)

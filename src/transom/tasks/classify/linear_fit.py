@@ -1,4 +1,4 @@
-"""Fitting the linear head of a classifier or a tagger. A random one would spend a run's first steps bending good features."""
+"""Fitting the linear head of a classifier or a tagger. A random one would spend its first steps bending features."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast

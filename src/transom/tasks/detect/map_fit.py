@@ -34,6 +34,7 @@ _PADDED_TO = 32  # pixels. Each new shape costs as much as several updates
 
 class MapFit(HeadFit[Target]):
     network: Detector
+    pass_share = 0.35
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ _GAIN = 0.03  # on the features. They are so many that a step at the head's rate
 
 
 def _shares(low: Tensor, high: Tensor, cells: int) -> Tensor:
-    """(n, cells): how much of each span from `low` (n,) to `high` (n,) lies in each cell. It is at least a cell long."""
+    """(n, cells): how much of each span from `low` (n,) to `high` (n,), of one cell or more, is in each cell."""
     centre, reach = (low + high)[:, None] / 2, ((high - low)[:, None] / 2).clamp(min=0.5)
     edges = torch.arange(cells, device=low.device)
     inside = ((centre + reach).minimum(edges + 1) - (centre - reach).maximum(edges)).clamp(min=0)
