@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from transom.api.bench import bench
     from transom.api.check import check
     from transom.api.compare import compare
+    from transom.api.confirm import confirm
     from transom.api.evaluate import evaluate
     from transom.api.explain import explain
     from transom.api.export import export
@@ -32,6 +33,7 @@ __all__ = [
     "bench",
     "check",
     "compare",
+    "confirm",
     "create_model",
     "demo",
     "embed",

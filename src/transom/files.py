@@ -84,8 +84,8 @@ class OwnFiles:
     format, and still holds when the folder is renamed or copied.
     """
 
-    def __init__(self, folder: Path, verb: str) -> None:
-        self.folder, self.verb, self.record = folder, verb, Record(folder)
+    def __init__(self, folder: Path, verb: str, record: Record | None = None) -> None:
+        self.folder, self.verb, self.record = folder, verb, record or Record(folder)
         self.writer = secrets.token_hex(4)  # in the names of its partial files
         self._kind = f"files of {verb}"
 

@@ -10,8 +10,9 @@ import os
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,10 @@ _VERSION_1_FILES = {
     *(f"{start}{verb}" for verb in _VERSION_1_VERBS for start in (".", _START)),
     ".transom-predict.names",
 }
+_RESULTS = (".prediction.json", ".prediction.jsonl", ".overlay.jpg", f"{os.sep}predictions.csv")
+_BESIDE = {".mask.png": ".prediction.json", ".heat.png": ".prediction.json", ".overlay.mp4": ".prediction.jsonl"}
+_TABLES = (f"{os.sep}regions.csv", f"{os.sep}region-totals.csv", ".events.csv")
+_MAY_BE_RESULTS = (*_RESULTS, *_BESIDE, *_TABLES)
 
 Line = tuple[str, str, Any]
 
@@ -49,7 +54,7 @@ def _upgraded(name: str, content: bytes) -> Iterator[Line]:
         yield from (("names", given, {"photo": None, "path": source}) for given, source in _lists(content, 2))
     elif name.startswith(_START):
         digests = content.decode("ascii", "ignore").split()
-        yield from ((f"files of {name.removeprefix(_START)}", digest, "labels unknown") for digest in digests)
+        yield from ((f"files of {name.removeprefix(_START)}", digest, True) for digest in digests)
     else:
         yield REPORT_OF, name.removeprefix("."), True
 
@@ -65,6 +70,11 @@ class Record:
 
     def __getitem__(self, kind: str) -> dict[str, Any]:
         return self._kinds[kind]
+
+    @property
+    def has_version_1(self) -> bool:
+        """Whether `predict` wrote here before it recorded photos and guesses."""
+        return f"{_START}predict" in self._read_to
 
     def kinds_like(self, start: str) -> list[dict[str, Any]]:
         return [entries for kind, entries in self._kinds.items() if kind.startswith(start)]
@@ -119,3 +129,27 @@ class Record:
 
 def holds_report(folder: str) -> bool:
     return bool(record_files(folder) and Record(Path(folder))[REPORT_OF])
+
+
+def is_result(file: str, exists: Callable[[str], bool] = os.path.lexists) -> bool:
+    """Whether `file` shows or lists `predict`'s answers, and so is neither data nor input.
+
+    Its name says so, since that holds even after it has been edited, or copied without the record. A name that a
+    person might choose too counts only beside its answer's file, or beside a record.
+    """
+    if not file.endswith(_MAY_BE_RESULTS):
+        return False
+    if file.endswith(_TABLES):
+        return bool(record_files(Path(file).parent))
+    partners = (file.removesuffix(end) + other for end, other in _BESIDE.items() if file.endswith(end))
+    return all(map(exists, partners))
+
+
+def without_results(files: Iterable[str], top: str) -> list[str]:
+    """Those of `files`, found under `top`, that are no results and lie in no report's folder."""
+
+    @cache
+    def is_in_report(folder: str) -> bool:
+        return len(folder) > len(top) and (holds_report(folder) or is_in_report(folder.rpartition(os.sep)[0]))
+
+    return [file for file in files if not (is_result(file) or is_in_report(file.rpartition(os.sep)[0]))]

@@ -21,6 +21,7 @@ def painted(seed=0, height=45, width=61):
     red, green = ((radius > 4) & (radius < 11)) | ((y == 33) & (x == 3)), (x > 32) & (y < 30) & (x - 32 < y * 0.7)
     pixels = np.full((height, width, 3), 90, np.uint8)
     pixels[red], pixels[green] = (255, 0, 0), (0, 255, 0)
+    pixels[-1, -1, 2] += seed % 100  # seeds that shift alike still give different photos
     return pixels, (red, green)
 
 

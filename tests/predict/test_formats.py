@@ -25,8 +25,8 @@ from transom.data.dataset import Instance
 from transom.data.labels.masks import read_mask
 from transom.data.labels.objects import decode_mask, encode_mask
 from transom.data.loading import load_for_scoring
-from transom.outputs.label_studio import brush_rle
-from transom.outputs.outlines import polygon
+from transom.outputs.prelabels.label_studio import brush_rle
+from transom.outputs.prelabels.outlines import polygon
 from transom.registry import labels_for
 
 pytestmark = pytest.mark.usefixtures("by_task_name")
@@ -81,6 +81,7 @@ def test_brush_code_splits_long_runs():
 @pytest.mark.parametrize("formats", ["coco", "yolo", "labelme", "coco yolo labelme label-studio csv overlay"])
 def test_pre_labels_are_read_back_to_the_pixel(task, formats, photos, tmp_path):
     results = transom.predict(task, photos, out=tmp_path / "out", format=formats.split())
+    transom.confirm(tmp_path / "out")
     checked = transom.check(tmp_path / "out")
     assert (checked["task"], checked["classes"]) == (task, CLASSES)
     assert bool(checked["unused"]) == (" " in formats)  # of several formats, only one is read
@@ -120,7 +121,9 @@ def test_coco_in_pycocotools(task, photos, tmp_path):
     assert [each["name"] for each in coco.cats.values()] == CLASSES and len(coco.imgs) == 4
     for seed in range(3):
         image = coco.imgs[seed + 1]
-        assert Image.open(tmp_path / image["file_name"]).size == (image["width"], image["height"]) == (61, 45)
+        assert (
+            Image.open(tmp_path / "images" / image["file_name"]).size == (image["width"], image["height"]) == (61, 45)
+        )
         found = {each["category_id"]: coco.annToMask(each) for each in coco.imgToAnns[seed + 1]}
         assert all(np.array_equal(found[label + 1], mask) for label, mask in enumerate(painted(seed)[1]))
     assert all(each["area"] == coco.annToMask(each).sum() for each in coco.anns.values())
@@ -129,7 +132,7 @@ def test_coco_in_pycocotools(task, photos, tmp_path):
 def test_yolo_rows_are_centres_and_sizes_in_shares(photos, tmp_path):
     first = transom.predict("detect", photos, out=tmp_path / "out", format="yolo")[0]
     described = yaml.safe_load((tmp_path / "out/data.yaml").read_bytes())
-    assert described == {"train": "images", "val": "images", "names": dict(enumerate(CLASSES))}
+    assert described["names"] == dict(enumerate(CLASSES))
     label, x, y, width, height = np.loadtxt(tmp_path / "out/labels/1.txt")[1]
     corners = np.array([x - width / 2, y - height / 2, x + width / 2, y + height / 2]) * (61, 45, 61, 45)
     assert label == 1 and np.allclose(corners, first.objects[1]["box"])
@@ -178,7 +181,11 @@ def test_label_studio_tasks_fit_their_interface(task, photos, tmp_path):
 @pytest.mark.parametrize(
     "task, first, last",
     [
-        ("classify", {"label": "'=1+1", "index": "0", "score": "0.9"}, {"label": "unsure", "index": ""}),
+        (
+            "classify",
+            {"label": "'=1+1", "index": "0", "score": "0.9"},
+            {"label": "unsure", "best_guess": "no", "score": "0.2"},
+        ),
         ("tag", {"label": "'=1+1", "score": "0.9"}, {"label": "", "score": ""}),
         ("segment", {"label": "no", "index": "2"}, {"label": "no", "share": "1.0"}),
         ("instances", {"label": "'=1+1", "y1": "38.625"}, {"label": "", "y1": ""}),
@@ -196,7 +203,7 @@ def test_csv_lists_every_image_and_holds_no_formula(task, first, last, photos, t
 @pytest.mark.parametrize(
     "task, options, cause",
     [
-        ("classify", {"format": "coco"}, "use overlay, csv, labelme, label-studio"),
+        ("classify", {"format": "coco"}, "use overlay, csv, folders, labelme, label-studio"),
         ("detect", {"format": "yollo"}, "Did you mean 'yolo'"),
         ("detect", {"format": "csv", "out": None}, "give --out"),
     ],

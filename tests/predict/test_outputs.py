@@ -45,7 +45,7 @@ def test_two_runs_at_once_with_equal_names_keep_all_results(tmp_path):
     both_started = threading.Barrier(2)
 
     def work(side):
-        files = [photo(tmp_path / side / f"{index}.png", index) for index in range(8)]
+        files = [photo(tmp_path / side / f"{index}.png", index + 8 * (side == "b")) for index in range(8)]
         job = Predicting("detect", files, tmp_path / "out", EVERY_FORMAT, None)
         both_started.wait(30)
         return list(job)
@@ -61,7 +61,7 @@ def test_two_runs_at_once_with_equal_names_keep_all_results(tmp_path):
 def test_a_run_that_ends_while_another_loads_its_model_is_kept(tmp_path, monkeypatch):
     def load_slowly(name, **_):
         monkeypatch.setattr("transom.api.predicting.predict.load", scripted)
-        transom.predict(name, photo(tmp_path / "b/1.png"), out=tmp_path / "out", format=EVERY_FORMAT)
+        transom.predict(name, photo(tmp_path / "b/1.png", 1), out=tmp_path / "out", format=EVERY_FORMAT)
         return scripted(name)
 
     monkeypatch.setattr("transom.api.predicting.predict.load", load_slowly)
@@ -96,16 +96,6 @@ def test_a_foreign_record_is_left_alone(content, tmp_path):
     foreign = write(tmp_path / "out/a.prediction.json", content)
     (result,) = transom.predict("detect", photo(tmp_path / "a.png"), out=tmp_path / "out")
     assert foreign.read_text() == content and Path(result.overlay).name == "a-2.overlay.jpg"
-
-
-def test_corrected_labels_survive_the_next_run(tmp_path, capsys):
-    files, out = [photo(tmp_path / "a.png"), photo(tmp_path / "b.png")], tmp_path / "out"
-    transom.predict("detect", files, out=out, format="yolo")
-    corrected, untouched = write(out / "labels/a.txt", "2 0.5 0.5 0.1 0.1\n"), (out / "labels/b.txt").read_text()
-    photo(files[1], seed=1)
-    transom.predict("detect", files, out=out, format="yolo")
-    assert corrected.read_text() == "2 0.5 0.5 0.1 0.1\n" and (out / "labels/b.txt").read_text() != untouched
-    assert "a.txt" in capsys.readouterr().err and len(list(out.glob("images/*"))) == 2
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from transom.cli.verbs import (
     bench,
     check,
     compare,
+    confirm,
     demo,
     embed,
     evaluate,
@@ -35,7 +36,7 @@ app = App(
     version=transom.__version__,
     default_parameter=Parameter(negative=()),
 )
-_VERBS = (demo, predict, check, train, evaluate, compare, export, serve, embed, explain, graft, info, bench)
+_VERBS = (demo, predict, confirm, check, train, evaluate, compare, export, serve, embed, explain, graft, info, bench)
 for order, verb in enumerate(_VERBS):
     app.command(verb.run, name="eval" if verb is evaluate else verb.__name__.rpartition(".")[2], sort_key=order)
 
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     started = command_started.set(time.monotonic())
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
-        if command in [verb.run for verb in _VERBS if verb is not check]:  # `check` needs no timm
+        if command in [verb.run for verb in _VERBS if verb not in (check, confirm)]:  # those need no timm
             import_torch()
         command(*bound.args, **bound.kwargs)
     except CycloptsError:

@@ -7,6 +7,7 @@ from transom.cli.output import table
 
 if TYPE_CHECKING:
     from transom.api.predicting.result import Result
+    from transom.tasks.answers.measures import Total
     from transom.tracking.scene import Event, Scene
 
 MOST_LISTED = 20
@@ -28,6 +29,8 @@ class Summary:
         self.images: Counter[int] = Counter()
         self.answers: Counter[int] = Counter()
         self.has_objects = False
+        self._totals: dict[str, list[Total]] = defaultdict(list)  # by class, one for each image that shows it
+        self._unit = ""
 
     def add(self, result: "Result") -> None:
         answers = result.prediction.answers()
@@ -37,11 +40,25 @@ class Summary:
         self.unanswered += not answers
         self.images.update(set(answers))
         self.answers.update(answers)
+        if "measures" in result:
+            self._unit = result.measures["unit"]
+            for name, total in result.measures["totals"].items():
+                self._totals[name].append(total)
+
+    def _measured_rows(self, unit: str) -> list[tuple[Any, ...]]:
+        from transom.tasks.answers.measures import area_text
+
+        rows = []
+        for name, totals in self._totals.items():
+            count, area = sum(each["count"] for each in totals), sum(each["area"] for each in totals)
+            rows.append((name, len(totals), count, area_text(area, self._unit), area_text(area / count, self._unit)))
+        return [("class", unit, "regions", "total area", "mean area"), *sorted(rows, key=lambda row: -row[2])]
 
     def print(self) -> None:
         unit, counted = ("frames", "detections") if self.frames else ("images", "objects")
         rows = [(self.classes[label], self.images[label], count) for label, count in self.answers.most_common()]
-        _print_classes([row[: 2 if self.answers == self.images else 3] for row in [("class", unit, counted), *rows]])
+        counts = [row[: 2 if self.answers == self.images else 3] for row in [("class", unit, counted), *rows]]
+        _print_classes(self._measured_rows(unit) if self._unit else counts)
         print(f"{self.results} {unit}" + (f", {self.unanswered} with no answer" if self.unanswered else ""))
         if self.frames and self.has_objects:
             print("An object is detected again in each frame. To count each one once, add --track.")

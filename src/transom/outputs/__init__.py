@@ -1,17 +1,21 @@
 """One writer a format of `predict --out`."""
 
 from transom.outputs.base import Writer
-from transom.outputs.coco import Coco
-from transom.outputs.label_studio import LabelStudio
-from transom.outputs.labelme import Labelme
 from transom.outputs.overlay import Overlay
-from transom.outputs.table import Table
+from transom.outputs.prelabels.class_folders import ClassFolders
+from transom.outputs.prelabels.coco import Coco
+from transom.outputs.prelabels.label_studio import LabelStudio
+from transom.outputs.prelabels.labelme import Labelme
+from transom.outputs.prelabels.yolo import Yolo
+from transom.outputs.regions import Regions
+from transom.outputs.table import Predictions
 from transom.outputs.tracks import Events, Mot
-from transom.outputs.yolo import Yolo
 
 WRITERS: dict[str, type[Writer]] = {
     "overlay": Overlay,
-    "csv": Table,
+    "csv": Predictions,
+    "regions": Regions,
+    "folders": ClassFolders,
     "coco": Coco,
     "yolo": Yolo,
     "labelme": Labelme,

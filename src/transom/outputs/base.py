@@ -1,14 +1,13 @@
 """What a writer is given, and what it must do."""
 
-import base64
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from PIL import Image
 
-from transom.data.media.images import encoded
 from transom.outputs.folder import OutputFolder
 from transom.tasks.answers.base import Form, Prediction
 
@@ -43,18 +42,30 @@ class Answer(Protocol):
 
 class Place(NamedTuple):
     name: str  # the image's own name in the folder
-    image: str  # the path of its copy, from the folder
+    image: str = ""  # for pre-labels: the path of its copy, from the folder
+    preview: bytes | None = None  # and an 8-bit PNG, where labelling tools cannot show that copy
+
+
+def naming(result: Answer) -> tuple[str, str | None, int | None]:
+    """The stem of its files' names, the real path of the file that it came from, and its frame in that file."""
+    source, frame = result.source, result.source.moment.get("frame")
+    file = str(Path(source.name).resolve()) if source.name and source.lasting else None
+    stem = Path(source.name).stem if source.name and file else "camera" if source.name else "image"
+    return stem if frame is None else f"{stem}-{frame:06d}", file, frame
 
 
 class Writer(ABC):
     forms: ClassVar[tuple[Form, ...]] = ("class", "tags", "boxes", "masks")  # the labels that the format can hold
-    needs_images: ClassVar[bool] = True  # its labels go with a copy of each image
     shared_file: ClassVar[str | None] = None  # the one file that holds every image's labels
 
     def __init__(self, folder: OutputFolder, classes: Sequence[str]) -> None:
         self.folder, self.classes = folder, classes
         if self.shared_file:
             folder.check_shared(self.shared_file)
+
+    @classmethod
+    def holds(cls, prediction: Prediction) -> bool:
+        return prediction.form in cls.forms
 
     def start(self, form: Form) -> None:
         """Called before the first result is written."""
@@ -75,7 +86,3 @@ class Writer(ABC):
     def close(self) -> None:
         """Called after the last result, also when the run is interrupted."""
         return
-
-
-def png_base64(picture: Image.Image) -> str:
-    return base64.b64encode(encoded(picture, "PNG")).decode()

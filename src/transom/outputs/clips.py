@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import IO, Any, cast
 
 from transom.errors import FileError
-from transom.outputs.base import Answer, Place, Writer
+from transom.outputs.base import Answer, Place, Writer, naming
 from transom.outputs.folder import OutputFolder
 
 RECORDS, OVERLAY, MOT, EVENTS = _PATTERNS = "{}.prediction.jsonl", "{}.overlay.mp4", "{}.mot.txt", "{}.events.csv"
+_RUN_OF_IMAGES = -1  # it is known by its first image, with this for a frame's number
 
 
 @dataclass(eq=False)
@@ -19,13 +20,10 @@ class Clip:
 
     name: str  # for messages
     stem: str  # for its files
-    key: str  # equal in a later run only if the frames are the same
 
 
 class ClipWriter(Writer):
     """A video whose files cannot be written is passed over. `refusals` says why, and the other videos go on."""
-
-    needs_images = False
 
     def __init__(self, folder: OutputFolder, classes: Sequence[str]) -> None:
         super().__init__(folder, classes)
@@ -42,14 +40,15 @@ class ClipWriter(Writer):
     def add(self, result: Answer, converted: Any) -> None: ...
 
     def open(self, files: ExitStack, pattern: str) -> IO[bytes]:
-        return files.enter_context(self.folder.own.open(self.folder.path / pattern.format(self.name)))
+        return files.enter_context(self.folder.open(self.folder.path / pattern.format(self.name)))
 
     def write(self, result: Answer, converted: Any, place: Place) -> None:
         clip = cast(Any, result.source).clip
         if clip is not self._clip:
             self.close()
             self._clip, self._begun = clip, False
-            self.name = self.folder.name_for(clip.stem, clip.key, _PATTERNS)
+            part = None if result.source.moment else _RUN_OF_IMAGES
+            self.name = self.folder.name_for(clip.stem, naming(result)[1], _PATTERNS, part)
             try:
                 with ExitStack() as files:
                     self.begin(files, result, converted)

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
+from transom.data.labels.seals import sealed_png
 from transom.data.media.images import encoded
 from transom.errors import FileError, InputError
-from transom.outputs.base import Answer, Place
+from transom.outputs.base import Answer, Place, naming
 from transom.outputs.clips import OVERLAY, RECORDS, ClipWriter
 from transom.outputs.recording import Recording, video_frame
 
@@ -16,21 +16,16 @@ _RECORD, _PICTURE = "{}.prediction.json", "{}.overlay.jpg"
 _LONGEST_JPEG = 65500
 
 
-def real_path(result: Answer) -> str | None:
-    source = result.source
-    return str(Path(source.name).resolve()) if source.name and source.lasting else None
-
-
 class Overlay(ClipWriter):
     def patterns(self, result: Answer, converted: Any) -> Sequence[str]:
-        return () if result.source.moment else (_RECORD, _PICTURE, "{}.mask.png")
+        return () if result.source.moment else (_RECORD, *(pattern for pattern, _ in converted.values()))
 
     def convert(self, result: Answer) -> Any:
         picture = result.draw()
         if result.source.moment:
             return result.with_masks(), video_frame(picture)
         picture.thumbnail((_LONGEST_JPEG, _LONGEST_JPEG))
-        pngs = {key: (f"{{}}.{key}.png", encoded(each, "PNG")) for key, each in result.prediction.pictures().items()}
+        pngs = {key: (f"{{}}.{key}.png", sealed_png(each)) for key, each in result.prediction.pictures().items()}
         return pngs | {"overlay": (_PICTURE, encoded(picture, "JPEG", quality=88))}
 
     def write(self, result: Answer, converted: Any, place: Place) -> None:
@@ -40,7 +35,7 @@ class Overlay(ClipWriter):
         for key, (pattern, content) in converted.items():
             self.folder.own.write(path := self.folder.path / pattern.format(place.name), content)
             result[key] = str(path)
-        record = json.dumps(result.copy() | {"source": real_path(result)}, indent=2)
+        record = json.dumps(result.copy() | {"source": naming(result)[1]}, indent=2)
         self.folder.own.write(self.folder.path / _RECORD.format(place.name), f"{record}\n".encode())
 
     def begin(self, files: ExitStack, result: Answer, converted: Any) -> None:

@@ -12,7 +12,6 @@ from transom.record import REPORT_OF, Record
 def output_folder(folder: Path, verb: str) -> Iterator[OwnFiles]:
     """Hold a folder that is new, empty or `verb`'s own."""
     with hold_folder(folder, is_ours=verb in Record(folder)[REPORT_OF]):
-        (folder / f".{verb}").touch()
         files = OwnFiles(folder, verb)
         files.record.set(REPORT_OF, verb, True)
         yield files

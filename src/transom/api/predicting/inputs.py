@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,8 +22,7 @@ from transom.data.media.images import SUFFIXES, PixelSettings, image_from
 from transom.data.media.video import VIDEO_SUFFIXES, Video, is_address, is_live, is_video, open_source
 from transom.errors import FileError, InputError
 from transom.outputs.clips import Clip
-
-_RECORDS = {".overlay.jpg": ".prediction.json", ".mask.png": ".prediction.json", ".overlay.mp4": ".prediction.jsonl"}
+from transom.record import without_results
 
 IsOutput = Callable[[Path, str], bool]  # whether a file that was found in a folder is this very run's output
 
@@ -47,13 +45,6 @@ def _never(folder: Path, file: str) -> bool:
     return False
 
 
-def _is_drawn_result(file: str) -> bool:
-    return any(
-        file.endswith(ending) and os.path.lexists(file.removesuffix(ending) + record)
-        for ending, record in _RECORDS.items()
-    )
-
-
 def _by_number(file: str) -> list[Any]:
     """Sorts frame9 before frame10, and keeps each folder's files together."""
     folder, name = os.path.split(file)
@@ -61,9 +52,9 @@ def _by_number(file: str) -> list[Any]:
 
 
 def _in_folder(folder: str | Path, is_output: IsOutput, as_frames: bool) -> list[Any]:
-    """Its images, or else its videos. What `predict` wrote there is not input."""
-    found = walk(folder, SUFFIXES | VIDEO_SUFFIXES)
-    files = [file for file in found if not (_is_drawn_result(file) or is_output(Path(folder), file))]
+    """Its images, or else its videos. What transom wrote there is not input."""
+    found = without_results(walk(folder, SUFFIXES | VIDEO_SUFFIXES), os.fspath(folder))
+    files = [file for file in found if not is_output(Path(folder), file)]
     images = [file for file in files if not is_video(file)]
     if images and len(images) < len(files):
         log.warning("warning: %s: videos left out: %d; name them to read them", folder, len(files) - len(images))
@@ -103,16 +94,10 @@ def _read_later(pixels: Callable[[], np.ndarray], settings: PixelSettings) -> Te
     return image_from(pixels(), settings)
 
 
-def _new_clip(name: str, stem: str, path: str | None) -> Clip:
-    return Clip(name, stem, os.path.realpath(path) if path else secrets.token_hex(16))
-
-
 def _frames(source: str, settings: PixelSettings, every: int) -> Iterator[Input]:
     try:
         video, due = open_source(source), 0
-        clip = _new_clip(
-            video.name, Path(source).stem if video.lasting else "camera", source if video.lasting else None
-        )
+        clip = Clip(video.name, Path(source).stem if video.lasting else "camera")
         for frame in video:
             if frame.number < due:
                 continue
@@ -173,9 +158,9 @@ class Inputs:
         parts = (each for part in self._parts for each in self._opened(part, borrowed=False))
         for folder, run in groupby(parts, lambda each: _run_of(each[0])):
             if isinstance(folder, str):
-                clip = _new_clip(folder or ".", Path(folder).absolute().name or "images", folder or ".")
+                clip = Clip(folder or ".", Path(folder).absolute().name or "images")
             else:
-                clip = _new_clip("images", "images", None)
+                clip = Clip("images", "images")
             for number, (part, borrowed) in islice(enumerate(run), 0, None, self.every):
                 if isinstance(part, InputError):
                     yield Input(partial(_raise, part))

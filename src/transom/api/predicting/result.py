@@ -10,6 +10,7 @@ from transom.data.media.images import to_pil
 from transom.errors import InputError
 from transom.report.drawing import draw
 from transom.tasks.answers.base import Prediction
+from transom.tasks.answers.measures import Measures, area_text, describe_measures, parse_pixel_size
 
 _NOTEBOOK_SIZE = 900
 _NOTEBOOK_RESULTS = 24
@@ -34,7 +35,18 @@ class Result(dict[str, Any]):
 
     def lines(self) -> list[str]:
         """The prediction as the command prints it."""
-        return self.prediction.lines(self._classes)
+        measures = self.get("measures", {"totals": {}})
+        totals = [
+            f"total of {name}: count {total['count']}, area {area_text(total['area'], measures['unit'])}"
+            for name, total in measures["totals"].items()
+        ]
+        return [*self.prediction.lines(self._classes), *totals]
+
+    def measure(self, pixel_size: str | None = None) -> Measures:
+        """The size and place of each instance or connected region, in pixels or, as in "0.5um", in real units."""
+        if not self.prediction.has_regions:
+            raise InputError("measuring needs masks, which this model does not give; use the task segment or instances")
+        return describe_measures(self.prediction.regions(self._classes), self._classes, parse_pixel_size(pixel_size))
 
     def picture(self, longest: int | None = None) -> Image.Image:
         """The upright image as the model read it, shrunk if need be to `longest` pixels."""

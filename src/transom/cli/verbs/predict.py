@@ -25,6 +25,8 @@ def run(
     zone: _Coordinates = None,
     every: int = 1,
     classes: list[str] | None = None,
+    pixel_size: str | None = None,
+    replace_guesses: bool = False,
     multi_scale: bool = False,
     flip: bool = False,
     device: Device = "auto",
@@ -36,14 +38,16 @@ def run(
     Args:
         images: Image files, folders of them, videos, a camera's number such as 0, or an rtsp:// or http:// address.
         out: A folder for the results.
-        format: What goes there: csv, coco, yolo, labelme, label-studio, mot, or the default, overlay, which is
-            each result as JSON and as a picture or video. May be repeated.
+        format: What goes there: csv, regions, folders, coco, yolo, labelme, label-studio, mot, or the default,
+            overlay, which is each result as JSON and as a picture or video. May be repeated.
         threshold: The least score of an answer; below it, a classifier is unsure. The default is the model's own.
         track: Give each object an id that lasts from frame to frame.
         line: X0,Y0,X1,Y1 in pixels: track, and count the objects that cross this line. May be repeated.
         zone: X,Y,X,Y,X,Y... in pixels: track, and count and time the objects in this polygon. May be repeated.
         every: Take only one frame in so many.
         classes: A,B: report only the objects of these classes.
+        pixel_size: A pixel's side, such as 0.5um: measure each instance or connected region in that unit.
+        replace_guesses: Renew the unchanged pre-labels in --out, even though a person has corrected others there.
         multi_scale: For a segmenter, average six scales from 0.5 to 1.75.
         flip: For a segmenter, average with the mirrored image.
     """
@@ -60,6 +64,8 @@ def run(
         zone=zone,
         every=every,
         classes=classes,
+        pixel_size=pixel_size,
+        replace_guesses=replace_guesses,
         multi_scale=multi_scale,
         flip=flip,
         device=device,

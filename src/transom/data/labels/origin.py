@@ -7,9 +7,9 @@ labels themselves, so it also knows them after a tool has rounded, reordered or 
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 from transom.data.dataset import DataSet, Instance, Problem, Sample, same_name
 from transom.data.labels.objects import Shape, to_rle
 from transom.data.labels.run_lengths import mask_area
-from transom.data.labels.seals import Label, seal_of
+from transom.data.labels.seals import Label, png_is_sealed, seal_of
 from transom.data.listing import folder_of
 from transom.data.media.images import image_shape
 from transom.files import OwnFiles, file_digest
@@ -28,6 +28,8 @@ from transom.record import Record, record_files
 GUESSES = "guesses in "  # and the format: a `version` of the labels
 CONFIRMED = "confirmed"  # the same, of labels that a person has checked
 AWAITED = "awaited"  # `predict` was asked to label the image where it lies, and has not yet done so
+_CONFIRMED_FILES = "confirmed files"  # keyed by the digest of a file that labels a video's frames
+SORTED = "sorted"  # in a `version`: the image's folder is the guess, whatever that folder is called later
 
 _FOLDERS_ABOVE = 2  # DATA may be an output folder's `images`, or a split in it
 _ROUNDING = 0.05  # pixels: what is lost when a tool saves fewer decimals
@@ -55,6 +57,8 @@ def _label(each: Instance, name: str, shape: Shape, relative: bool) -> Label:
 
 def labels_of(sample: Sample, classes: Sequence[str], shape: Shape) -> list[Label]:
     """Those of a sample as a reader gave it, in an image of `shape`."""
+    if sample.mask:
+        return [Label(str(file_digest(sample.mask)))]
     whole = [Label(same_name(classes[label])) for label in (sample.label, *sample.tags) if label >= 0]
     return whole + [_label(each, same_name(classes[each.label]), shape, sample.relative) for each in sample.objects]
 
@@ -107,6 +111,8 @@ class _Versions:
         if not self._entries:
             return False
         entries = self._by_stem.get(_stem(sample.file), [])
+        if sample.label >= 0 and not sample.label_file and any(entry.get(SORTED) for entry in entries):
+            return True
         if not entries and self._moved:
             with suppress(OSError):
                 alike = self._moved.get(Path(sample.file).stat().st_size, [])
@@ -119,11 +125,12 @@ class _Versions:
 
 
 def _records(data: DataSet) -> list[Record]:
-    """Those of the images' folders, and of the folders above them, nearest first."""
+    """Those of the images' and the labels' folders, and of the folders above them, nearest first."""
     root = data.root.absolute()
     top = [root, *root.parents][: _FOLDERS_ABOVE + 1]
     folders = dict.fromkeys(top)
-    for name in {folder_of(sample.file) for sample in data.samples()}:
+    files = (file for sample in data.samples() for file in (sample.file, sample.label_file) if file)
+    for name in set(map(folder_of, files)):
         folder = Path(name).absolute()
         while folder not in folders and folder.is_relative_to(root):
             folders[folder] = None
@@ -132,19 +139,18 @@ def _records(data: DataSet) -> list[Record]:
 
 
 def _is_sealed(sample: Sample, classes: Sequence[str]) -> bool:
-    if getattr(sample, "seal", None) is None or not all(
-        math.isfinite(value) for each in sample.objects for value in each.box
-    ):
+    if sample.mask:
+        return png_is_sealed(sample.mask)
+    if sample.seal is None or not all(math.isfinite(value) for each in sample.objects for value in each.box):
         return False
     height, width = sample.stated or (0, 0)
     return sample.seal == seal_of(labels_of(sample, classes, (int(height), int(width))))
 
 
-def _untouched_since_version_1(data: DataSet, records: list[Record]) -> set[str]:
-    """Label files whose guesses were never recorded. As long as such a file is as it was written, they are guesses."""
-    old = [OwnFiles(r.folder, "predict") for r in records if "labels unknown" in r["files of predict"].values()]
-    files = {sample.label_file for sample in data.samples() if sample.label_file} if old else ()
-    return {file for file in files if any(own.wrote(Path(file).absolute()) for own in old)}
+def _as_written(records: list[Record]) -> Callable[[str | None], bool]:
+    """Whether a label file is still as `predict` wrote it. That is all that is known of version 1's, and of MOT's."""
+    written = [OwnFiles(record.folder, "predict", record) for record in records]
+    return cache(lambda file: file is not None and any(own.wrote(Path(file).absolute()) for own in written))
 
 
 def _leave_out_unreached(data: DataSet, records: list[Record]) -> None:
@@ -169,22 +175,28 @@ def mark_guesses(data: DataSet) -> None:
     if data.format.startswith("Label Studio"):  # it exports only what a person has submitted
         return
     guesses, confirmed = _Versions(records, GUESSES), _Versions(records, CONFIRMED)
-    untouched = _untouched_since_version_1(data, records)
+    is_as_written = _as_written(records)
+    confirmed_files = {digest for record in records for digest in record[_CONFIRMED_FILES]}
     for sample in data.samples():
-        if sample.mask:  # no guess is written as a mask file
-            continue
         sample.guessed = (
             sample.guessed
             or _is_sealed(sample, data.classes)
-            or sample.label_file in untouched
             or guesses.hold(sample, data.classes)
-        ) and not confirmed.hold(sample, data.classes)
+            or is_as_written(sample.label_file)
+        ) and not (
+            file_digest(str(sample.label_file)) in confirmed_files
+            if sample.span
+            else confirmed.hold(sample, data.classes)
+        )
 
 
 def confirm_guesses(data: DataSet, samples: Iterable[Sample]) -> None:
     """Record that a person has checked the labels of `samples`, which are as a reader gave them."""
     records = [*_records(data), Record(data.root.absolute())]
     for sample in samples:
+        if sample.span:  # a frame has no file of its own
+            records[-1].set(_CONFIRMED_FILES, str(file_digest(str(sample.label_file))), True)
+            continue
         image = Path(os.path.abspath(sample.file))  # noqa: PTH100 - a link counts where it lies
         record = next((each for each in records if image.is_relative_to(each.folder)), records[-1])
         shape = image_shape(sample.file)

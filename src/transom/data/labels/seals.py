@@ -8,13 +8,18 @@ import math
 import re
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from PIL import Image, PngImagePlugin
+
+from transom.data.media.images import encoded
 from transom.files import digest_of
 
-SEAL = "transom_guess"  # its key in COCO's images and in labelme's files, and its column in a table
+SEAL = "transom_guess"  # its key in COCO's images and in labelme's files, its column in a table, and a mask's note
 YOLO_LISTS = "transom-train.txt", "transom-val.txt"  # a split for Ultralytics, which needs one; transom makes its own
 _SEALED_ROWS = re.compile(r"(.*\.\d{8})(\d{7})", re.DOTALL)
+_PNG_START = 4096  # bytes, which hold the notes of a PNG file
 
 
 class Label(NamedTuple):
@@ -44,3 +49,17 @@ def rows_are_sealed(text: str) -> bool:
     text = text.rstrip()
     found = _SEALED_ROWS.fullmatch(text) if text[-16:-15] == "." else None
     return found is not None and found[2] == _check_digits(found[1])
+
+
+def sealed_png(mask: Image.Image) -> bytes:
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text(SEAL, digest_of(mask.tobytes()))
+    return encoded(mask, "PNG", pnginfo=notes)
+
+
+def png_is_sealed(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123 - pathlib is slower
+        if SEAL.encode() in file.read(_PNG_START):
+            mask = Image.open(file, formats=["PNG"])
+            return mask.info.get(SEAL) == digest_of(mask.tobytes())
+    return False

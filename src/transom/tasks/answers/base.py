@@ -12,6 +12,7 @@ from PIL import Image
 from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
 from transom.data.dataset import Instance
+from transom.tasks.answers.regions import measured
 
 Classes = Sequence[str]
 Rle = dict[str, Any]  # a mask as COCO stores it
@@ -23,6 +24,10 @@ class ScoredClass(TypedDict):
     label: str
     index: int
     score: float
+
+
+def scored_class(classes: Classes, label: int, score: float) -> ScoredClass:
+    return {"label": classes[label], "index": label, "score": score}
 
 
 class Canvas(Protocol):
@@ -65,6 +70,14 @@ class Prediction(ABC):
     @abstractmethod
     def legend(self, classes: Classes) -> Legend:
         """The key that goes with its picture."""
+
+    @property
+    def has_regions(self) -> bool:
+        return self.form == "masks"
+
+    def regions(self, classes: Classes) -> list[Instance]:
+        """Where it `has_regions`: each one, with its measures in pixels."""
+        return measured(self.findings())
 
     def describe_fully(self, classes: Classes) -> Mapping[str, Any]:
         """`describe`, with all that a reader who has no files needs to draw it."""

@@ -6,7 +6,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from transom.data.dataset import Instance
-from transom.tasks.answers.base import Classes, Form, Legend, Prediction, ScoredClass
+from transom.tasks.answers.base import Classes, Form, Legend, Prediction, ScoredClass, scored_class
 from transom.tasks.answers.palette import MUTED, VERDICT_COLOURS, class_colour
 
 
@@ -29,8 +29,7 @@ class _Scored(Prediction):
     scores: list[float]
 
     def _entries(self, classes: Classes) -> list[ScoredClass]:
-        pairs = zip(self.labels, self.scores, strict=True)
-        return [{"label": classes[label], "index": label, "score": score} for label, score in pairs]
+        return [scored_class(classes, label, score) for label, score in zip(self.labels, self.scores, strict=True)]
 
     def lines(self, classes: Classes) -> list[str]:
         return [f"{each['score']:6.1%}  {each['label']}" for each in self._entries(classes)]
@@ -66,7 +65,9 @@ class Ranking(_Scored):
         return ["unsure", *super().lines(classes)] if self.unsure else super().lines(classes)
 
     def rows(self, classes: Classes) -> list[dict[str, Any]]:
-        return [dict(self._entries(classes)[0]) | ({"label": "unsure", "index": None} if self.unsure else {})]
+        best = self._entries(classes)[0]
+        row = {**best, "best_guess": best["label"]}
+        return [row | {"label": "unsure", "index": None} if self.unsure else row]
 
     def answers(self) -> list[int]:
         return [] if self.unsure else self.labels[:1]

@@ -11,6 +11,7 @@ from transom.data.dataset import IGNORE, Instance
 from transom.data.labels.objects import masked_object
 from transom.tasks.answers.base import Canvas, Classes, Form, Legend, Prediction, Rle
 from transom.tasks.answers.palette import class_colour
+from transom.tasks.answers.regions import connected
 
 
 class ClassShare(TypedDict):
@@ -26,6 +27,11 @@ class LabelMapJson(TypedDict):
     """The classes that a segmenter found, largest first."""
 
     classes: list[ClassShare]
+
+
+def _is_background(label: int, classes: Classes) -> bool:
+    """Masks that came with no names have the background 0."""
+    return classes[label].strip("_").lower() == "background" or (label == 0 and classes[label] == "0")
 
 
 @dataclass
@@ -64,6 +70,10 @@ class LabelMap(Prediction):
 
     def findings(self) -> list[Instance]:
         return [masked_object(label, self.ids == label) for label in self.answers()]
+
+    def regions(self, classes: Classes) -> list[Instance]:
+        labels = sorted(label for label in self.answers() if not _is_background(label, classes))
+        return [region for label in labels for region in connected(label, self.ids == label)]
 
     def legend(self, classes: Classes) -> Legend:
         return [(class_colour(label), classes[label]) for label in self.answers()]

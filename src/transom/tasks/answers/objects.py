@@ -10,10 +10,10 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from transom.data.dataset import Instance
-from transom.tasks.answers.base import Canvas, Classes, Form, Legend, Prediction, Rle, ScoredClass
+from transom.tasks.answers.base import Canvas, Classes, Form, Legend, Prediction, Rle, ScoredClass, scored_class
 from transom.tasks.answers.palette import VERDICT_COLOURS, class_colour
 
-_CORNERS = ("x0", "y0", "x1", "y1")
+CORNERS = ("x0", "y0", "x1", "y1")
 
 
 class FoundObject(ScoredClass):
@@ -82,9 +82,11 @@ class Objects(Prediction):
         return lines or ["no objects"]
 
     def rows(self, classes: Classes) -> list[dict[str, Any]]:
-        columns = (*ScoredClass.__annotations__, *_CORNERS)
-        values = [(classes[each.label], each.label, each.score, *each.box) for each in self.instances]
-        return [dict(zip(columns, row, strict=True)) for row in values] or [dict.fromkeys(columns)]
+        rows = [
+            {**scored_class(classes, each.label, each.score or 0.0), **dict(zip(CORNERS, each.box, strict=True))}
+            for each in self.instances
+        ]
+        return rows or [dict.fromkeys((*ScoredClass.__annotations__, *CORNERS))]
 
     def answers(self) -> list[int]:
         return [each.label for each in self.instances]
@@ -108,7 +110,7 @@ class Objects(Prediction):
 
 
 def _described(each: Instance, classes: Classes) -> FoundObject:
-    found = FoundObject(label=classes[each.label], index=each.label, score=each.score or 0.0, box=list(each.box))
+    found = FoundObject(**scored_class(classes, each.label, each.score or 0.0), box=list(each.box))
     if each.id is not None:
         found["id"] = each.id
     if each.outline:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
@@ -10,14 +11,21 @@ from xml.etree import ElementTree
 import numpy as np
 
 from transom.data.dataset import Instance
+from transom.data.discover.claims import read_xml
+from transom.data.labels.escapes import as_line
 from transom.data.labels.run_lengths import cropped
+from transom.errors import FileError
 from transom.files import read_json
-from transom.outputs.base import Answer, Place, Writer
+from transom.outputs.base import Answer, Place
 from transom.outputs.folder import OutputFolder
+from transom.outputs.prelabels.base import LabelWriter, not_among
+from transom.outputs.prelabels.found import FoundLabels
 from transom.tasks.answers.base import Form, Rle
 from transom.tasks.answers.palette import class_colour
 
 _CONTROLS = {"class": "Choices", "tags": "Choices", "boxes": "RectangleLabels", "masks": "BrushLabels"}
+_INTERFACE = "label-studio.xml"
+_PREVIEWS = ".previews"  # hidden, so that no reader takes them for images of the data set
 _LONGEST_RUN = 1 << 16
 
 
@@ -49,26 +57,43 @@ def _geometry(finding: Instance, width: int, height: int) -> dict[str, Any]:
     return {"x": x0, "y": y0, "width": x1 - x0, "height": y1 - y0, "rotation": 0}
 
 
-class LabelStudio(Writer):
-    shared_file = "label-studio.json"
+def _address(image: str) -> str:
+    return f"/data/local-files/?d={quote(os.fsencode(image))}"
 
-    def __init__(self, folder: OutputFolder, classes: Sequence[str]) -> None:
-        super().__init__(folder, classes)
+
+class LabelStudio(LabelWriter):
+    read_as = "Label Studio"
+    shared_file = "label-studio.json"
+    folder_files = (shared_file, _INTERFACE)
+    needs_preview = True
+    holds_guesses = False
+
+    def __init__(self, folder: OutputFolder, classes: Sequence[str], found: FoundLabels) -> None:
+        super().__init__(folder, list(map(as_line, classes)), found)
         self.tasks: dict[str, dict[str, Any]] = {}  # by the image's address
 
+    def _listed(self, form: Form) -> list[str]:
+        """The classes of the interface that is there."""
+        if not (path := self.folder.path / _INTERFACE).exists():
+            return []
+        if (control := read_xml(str(path)).find(f".//{_CONTROLS[form]}[@name='label']")) is None:
+            raise FileError(path, "is for another kind of label than this model gives; choose another --out")
+        return [each.get("value", "") for each in control]
+
     def start(self, form: Form) -> None:
+        lacking = not_among(listed := self._listed(form), self.classes)
         view = ElementTree.Element("View")
         ElementTree.SubElement(view, "Image", name="image", value="$image", zoom="true")
         control = ElementTree.SubElement(view, _CONTROLS[form], name="label", toName="image")
         if form == "tags":
             control.set("choice", "multiple")
-        for index, name in enumerate(self.classes):
+        for index, name in enumerate([*listed, *lacking]):
             if control.tag == "Choices":
                 ElementTree.SubElement(control, "Choice", value=name)
             else:
                 ElementTree.SubElement(control, "Label", value=name, background=class_colour(index))
         ElementTree.indent(view)
-        self.folder.pin("label-studio.xml", ElementTree.tostring(view, "utf-8"))
+        self.write_classes(_INTERFACE, ElementTree.tostring(view, "utf-8"), lacking)
 
     def convert(self, result: Answer) -> dict[str, Any]:
         findings, kind = result.prediction.findings(), _CONTROLS[result.prediction.form].lower()
@@ -89,11 +114,17 @@ class LabelStudio(Writer):
         return {"model_version": "transom", "result": regions} | ({"score": float(np.mean(scores))} if scores else {})
 
     def write(self, result: Answer, converted: dict[str, Any], place: Place) -> None:
-        address = f"/data/local-files/?d={quote(os.fsencode(place.image))}"
-        self.tasks[address] = {"data": {"image": address}, "predictions": [converted]}
+        data = {"image": _address(place.image)}
+        if place.preview:
+            image = PurePosixPath(place.image)
+            preview = (image.parent / _PREVIEWS / f"{image.stem}.png").as_posix()
+            self.folder.own.write(self.folder.path / preview, place.preview)
+            data = {"file": data["image"], "image": _address(preview)}
+        self.tasks[_address(place.image)] = {"data": data, "predictions": [converted]}
 
     def close(self) -> None:
         path = self.folder.path / self.shared_file
         with self.folder.rewrite(self.shared_file) as file:
-            earlier = {task["data"]["image"]: task for task in read_json(path)} if path.exists() else {}
+            tasks = read_json(path) if path.exists() else []
+            earlier = {task["data"].get("file", task["data"]["image"]): task for task in tasks}
             file.write(json.dumps(list((earlier | self.tasks).values())).encode())

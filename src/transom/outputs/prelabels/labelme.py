@@ -1,7 +1,7 @@
 """labelme's layout: a JSON file beside each image."""
 
+import base64
 import json
-from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -9,13 +9,16 @@ import numpy as np
 from PIL import Image
 
 from transom.data.dataset import Instance
+from transom.data.labels.escapes import as_line, unescaped
 from transom.data.labels.run_lengths import cropped
-from transom.outputs.base import Answer, Place, Writer, png_base64
-from transom.outputs.folder import IMAGES
-from transom.outputs.outlines import rings
+from transom.data.labels.seals import SEAL, seal_of
+from transom.data.listing import read_lines
+from transom.outputs.base import Answer, Place
+from transom.outputs.prelabels.base import LabelWriter, labels_in, not_among, png_base64
+from transom.outputs.prelabels.outlines import rings
 from transom.tasks.answers.base import Form
 
-_LABELS = IMAGES + "/{}.json"
+_CLASSES = "labels.txt"
 _VERSION = "5.4.0"  # the first with mask shapes
 
 
@@ -32,19 +35,30 @@ def _geometry(finding: Instance) -> dict[str, Any]:
     return {"shape_type": "rectangle", "points": np.reshape(finding.box, (2, 2)).tolist()}
 
 
-class Labelme(Writer):
-    def start(self, form: Form) -> None:
-        self.folder.pin("labels.txt", "".join(f"{name}\n" for name in self.classes).encode())
+class Labelme(LabelWriter):
+    read_as = "labelme"
+    folder_files = (_CLASSES,)
+    needs_preview = True
 
-    def patterns(self, result: Answer, converted: Any) -> Sequence[str]:
-        return [_LABELS]
+    def start(self, form: Form) -> None:
+        path, data = self.folder.path / _CLASSES, self.found.data
+        known = data.classes if data and self.found.people else []
+        listed = list(map(unescaped, read_lines(path))) if path.exists() else known
+        lacking = not_among(listed, self.classes)
+        self.write_classes(_CLASSES, "".join(f"{as_line(name)}\n" for name in [*listed, *lacking]).encode(), lacking)
+
+    def label_file(self, image: str) -> str:
+        return f"{image.rpartition('.')[0]}.json"
 
     def convert(self, result: Answer) -> dict[str, Any]:
+        return self._labels(result) | {SEAL: seal_of(labels_in(result.prediction, self.classes, tight=True))}
+
+    def _labels(self, result: Answer) -> dict[str, Any]:
         if result.prediction.form in ("class", "tags"):
             answers = {self.classes[label] for label in result.prediction.answers()}
-            return {"flags": {name: name in answers for name in self.classes}, "shapes": []}
+            return {"flags": {as_line(name): name in answers for name in self.classes}, "shapes": []}
         shapes = [
-            {"label": self.classes[each.label], **_geometry(each), "group_id": None, "flags": {}}
+            {"label": as_line(self.classes[each.label]), **_geometry(each), "group_id": None, "flags": {}}
             | {"description": "" if each.score is None else f"score {each.score:.2f}"}
             for each in result.prediction.findings()
         ]
@@ -55,8 +69,8 @@ class Labelme(Writer):
             "version": _VERSION,
             **converted,
             "imagePath": PurePosixPath(place.image).name,
-            "imageData": None,
+            "imageData": place.preview and base64.b64encode(place.preview).decode(),
             "imageHeight": result["height"],
             "imageWidth": result["width"],
         }
-        self.folder.own.write(self.folder.path / _LABELS.format(place.name), json.dumps(document).encode())
+        self.folder.own.write(self.folder.path / self.label_file(place.image), json.dumps(document).encode())
