@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from transom.backbones.lgvit import LGViT
-from transom.backbones.pyramid import Pyramid
+from transom.backbones.protocol import Backbone
 from transom.backbones.win import Win
 from transom.errors import InputError, check_choice
 from transom.fast import fuse
 from transom.models import timm_models
 
 _DEEP = (2, 2, 18, 2)
-ARCHITECTURES: dict[str, tuple[type[Pyramid], dict[str, Any]]] = {
+ARCHITECTURES: dict[str, tuple[type[Backbone], dict[str, Any]]] = {
     "win_tiny": (Win, {"drop_path_rate": 0.1}),
     "win_small": (Win, {"depths": _DEEP, "drop_path_rate": 0.3}),
     "win_base": (Win, {"embed_dim": 128, "depths": _DEEP, "drop_path_rate": 0.5}),
@@ -32,7 +32,8 @@ def _declared(name: str) -> dict[str, tuple[Any, Any]]:
         return timm_models.OPTIONS
     check_choice("model", name, ARCHITECTURES)
     kind, own = ARCHITECTURES[name]
-    parameters = [each for owner in (kind, Pyramid) for each in inspect.signature(owner).parameters.values()]
+    owners = [owner for owner in kind.__mro__ if issubclass(owner, Backbone)]
+    parameters = [each for owner in owners for each in inspect.signature(owner).parameters.values()]
     keywords = (each for each in parameters if each.kind is each.KEYWORD_ONLY)
     return {each.name: (each.annotation, own.get(each.name, each.default)) for each in keywords}
 

@@ -65,7 +65,8 @@ class ExportSpec(ABC, Generic[Own]):
 
     def same_answers(self, ours: Outputs, theirs: Outputs) -> Tensor:
         """For each answer in `ours`, whether `theirs` gives it too."""
-        return (ours["logits"].argmax(1) == theirs["logits"].argmax(1)).flatten()
+        first = next(iter(self.output_axes))
+        return (ours[first].argmax(1) == theirs[first].argmax(1)).flatten()
 
 
 class InPieces(ABC):
