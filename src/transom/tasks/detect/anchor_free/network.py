@@ -82,7 +82,7 @@ class AnchorFree(Detector):
         logits, bins, points, strides = (torch.cat(part, -2) for part in zip(*parts, strict=True))
         return CellOutputs(logits, bins.unflatten(2, (4, _BINS)), points, strides)
 
-    def _look(self, maps: list[Tensor]) -> Seen:
+    def look(self, maps: list[Tensor]) -> Seen:
         levels = self.neck(maps)
         return Seen(maps, levels, self._cells(levels))
 
@@ -92,7 +92,7 @@ class AnchorFree(Detector):
         }
 
     def run_counted_layers(self, images: Tensor) -> None:
-        self._run_on_regions(self._look(self.backbone.forward_stages(images)), images.new_zeros(self.detections, 4))
+        self._run_on_regions(self.look(self.backbone.forward_stages(images)), images.new_zeros(self.detections, 4))
 
     def _run_on_regions(self, seen: Seen, boxes: Tensor) -> None:
         if self.refiner:
@@ -101,7 +101,7 @@ class AnchorFree(Detector):
             self.namer(seen.maps, [boxes])
 
     def loss(self, maps: list[Tensor], images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
-        return self._box_loss(self._look(maps), targets)[0]
+        return self._box_loss(self.look(maps), targets)[0]
 
     def _box_loss(self, seen: Seen, targets: list[B.Target]) -> tuple[Tensor, Tensor]:
         """The loss, and each cell's match (B, n)."""
@@ -128,7 +128,7 @@ class AnchorFree(Detector):
         return loss, matched
 
     def detect(self, maps: list[Tensor], images: Tensor) -> list[tuple[Tensor, ...]]:
-        return self._objects(self._look(maps), images)
+        return self._objects(self.look(maps), images)
 
     def _objects(self, seen: Seen, images: Tensor) -> list[tuple[Tensor, ...]]:
         all_boxes, found = seen.cells.boxes(), list[tuple[Tensor, ...]]()
@@ -173,13 +173,13 @@ class AnchorFreeWithMasks(AnchorFree):
         self.mask(self.mask.fine_map(seen.maps, seen.levels), [boxes])
 
     def loss(self, maps: list[Tensor], images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
-        seen = self._look(maps)
+        seen = self.look(maps)
         loss, matched = self._box_loss(seen, targets)
         fine = self.mask.fine_map(seen.maps, seen.levels)
         return loss + _MASK_WEIGHT * self.mask.loss(fine, matched, targets, self.masks_an_image)
 
     def detect(self, maps: list[Tensor], images: Tensor) -> list[tuple[Tensor, ...]]:
-        seen = self._look(maps)
+        seen = self.look(maps)
         fine = self.mask.fine_map(seen.maps, seen.levels)
         return [
             (*found, self.mask(fine[index : index + 1], [B.with_spare(found[0])])[:-1].sigmoid())
