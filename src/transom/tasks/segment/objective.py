@@ -14,7 +14,7 @@ from transom.models.spec import Preprocessing
 from transom.tasks.parts import Batch, Objective, Resolved
 from transom.tasks.pixels import Shape
 from transom.tasks.scale import measure_sizes
-from transom.tasks.segment.defaults import balanced_weights, scale_for_detail
+from transom.tasks.segment.defaults import balanced_weights, scale_for_detail, tile_for
 from transom.tasks.segment.losses import cross_entropy, dice, spaced
 from transom.tasks.segment.point_fit import PointFit
 from transom.tasks.segment.point_head import PointNet
@@ -42,10 +42,11 @@ class MaskObjective(Objective[SegmentSettings, Tensor, Tensor]):
             max_size=settings.long_side,
             scale=scale,
             trained_sizes=None if settings.short_side else measure_sizes([s.shape for s in data.splits["train"]]),
-            tile=settings.tile,
             interpolation="bilinear",
         )
-        return Resolved(settings.model_copy(update=per_class | {"scale": scale}), preprocessing)
+        tile = {"tile": settings.tile or tile_for(data, preprocessing)}
+        chosen = settings.model_copy(update=per_class | tile | {"scale": scale})
+        return Resolved(chosen, preprocessing.model_copy(update=tile))
 
     @classmethod
     def settings_for(cls, preprocessing: Preprocessing) -> dict[str, Any]:

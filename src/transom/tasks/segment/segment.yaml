@@ -17,7 +17,7 @@ frozen_stages: 2
 image_size: 224
 short_side: null
 long_side: null
-tile: 640
+tile: null
 scale_range: [0.7, 1.2]
 flip: 0.5
 photometric: 0.5

@@ -25,7 +25,7 @@ class SegmentSettings(Settings):
     short_side: Side | None  # the working scale; none multiplies each image's own size by `scale`
     long_side: PositiveInt | None
     scale: Scale | None = None  # none is 1, or up to 2 where the classes are thin
-    tile: int = Field(ge=64)
+    tile: int | None = Field(ge=64)  # none is 640, or holds the training images whole if they are little larger
     scale_range: tuple[Scale, Scale]
     flip: float = Field(ge=0, le=1)
     photometric: NonNegativeFloat  # 1 is mmsegmentation's strength
@@ -36,7 +36,7 @@ class SegmentSettings(Settings):
     auxiliary_weight: NonNegativeFloat
     dice_weight: NonNegativeFloat
     loss_spacing: Literal[1, 3, 5]  # the losses take one pixel of each square of this side
-    class_balance: NonNegativeFloat  # a class weighs its share of pixels to minus this power
+    class_balance: NonNegativeFloat  # how much more a small class weighs: 0 for no more, 1 to make all classes equal
     class_weights: list[PositiveFloat] | None = None  # none takes them from `class_balance`
     class_offsets: list[FiniteFloat] | None = None  # added to the logits in training; none undoes the weights' bias
 
