@@ -80,6 +80,13 @@ def test_longer_sound_or_a_phones_trailer_is_no_cut(suffix, tmp_path):
     assert len(frames_of(path)) == 30
 
 
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    content = encode(tmp_path / "a.avi", "mpeg4").read_bytes()
+    assert b"Lavf" in content
+    (tmp_path / "a.avi").write_bytes(content.replace(b"Lavf", "Café".encode("latin-1")))
+    assert len(frames_of(tmp_path / "a.avi")) == 30
+
+
 def test_a_cameras_bare_streams_are_read_alone_and_in_a_folder(tmp_path):
     encode(tmp_path / "a.asf", "wmv2"), encode(tmp_path / "b.h264", "h264")
     encode(tmp_path / "c.hevc", "hevc", **QUICK_HEVC)

@@ -134,7 +134,7 @@ class NetworkStream(Camera):
             }
             if authorities := ssl.get_default_verify_paths().cafile:
                 options["ca_file"] = authorities
-        container = av.open(self._address, "r", options=options, timeout=_PATIENCE, metadata_errors="replace")
+        container = av.open(self._address, "r", options=options, timeout=_PATIENCE)
         # A file on a web server has a size. It waits for its reader, and it ends.
         self.live = self._scheme == "rtsp" or not container.size
         return container

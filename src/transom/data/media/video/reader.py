@@ -83,7 +83,7 @@ class Video:
         import av
 
         file = stack.enter_context(Path(self.name).open("rb"))  # noqa: SIM115
-        return av.open(file, "r", options=_FILE_OPTIONS, metadata_errors="replace")
+        return av.open(file, "r", options=_FILE_OPTIONS)
 
     def _explain(self, error: Exception, cause: str) -> str:
         if isinstance(error, FileNotFoundError | IsADirectoryError | PermissionError):
@@ -106,7 +106,7 @@ class Video:
                 if stream is None or stream.codec_context is None:
                     raise FileError(self.name, "holds no video that can be decoded")
                 self._check_size(stream.codec_context.width, stream.codec_context.height)
-                stream.thread_type = "SLICE" if self.live else "AUTO"  # threads over frames would add delay
+                stream.codec_context.thread_type = "SLICE" if self.live else "AUTO"  # frame threads add delay
                 yield stream
         except FileError:
             raise
