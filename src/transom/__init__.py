@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from transom.api.predicting.result import Result
     from transom.api.train import train
     from transom.fast import reference_path
+    from transom.web.label.run import label
     from transom.web.serve.run import serve
 
 __version__ = "0.1.0"
@@ -42,6 +43,7 @@ __all__ = [
     "export",
     "graft",
     "info",
+    "label",
     "load",
     "predict",
     "reference_path",
@@ -57,6 +59,7 @@ _HOMES = {
     "create_model": "api.backbones",
     "demo": "api.predicting.predict",
     "embed": "api.predicting.embed",
+    "label": "web.label.run",
     "load": "api.predicting.model",
     "predict": "api.predicting.predict",
     "reference_path": "fast",

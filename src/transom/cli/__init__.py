@@ -23,6 +23,7 @@ from transom.cli.verbs import (
     export,
     graft,
     info,
+    label,
     predict,
     serve,
     train,
@@ -36,7 +37,23 @@ app = App(
     version=transom.__version__,
     default_parameter=Parameter(negative=()),
 )
-_VERBS = (demo, predict, confirm, check, train, evaluate, compare, export, serve, embed, explain, graft, info, bench)
+_VERBS = (
+    demo,
+    predict,
+    confirm,
+    label,
+    check,
+    train,
+    evaluate,
+    compare,
+    export,
+    serve,
+    embed,
+    explain,
+    graft,
+    info,
+    bench,
+)
 for order, verb in enumerate(_VERBS):
     app.command(verb.run, name="eval" if verb is evaluate else verb.__name__.rpartition(".")[2], sort_key=order)
 

@@ -7,6 +7,7 @@ export const blankCanvas = (width, height) => Object.assign(document.createEleme
 export const channels = (colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
 export const area = ([x0, y0, x1, y1]) => Math.max(0, x1 - x0) * Math.max(0, y1 - y0);
 const shared = (a, b) => area([Math.max(a[0], b[0]), Math.max(a[1], b[1]), Math.min(a[2], b[2]), Math.min(a[3], b[3])]);
+export const overlap = (a, b) => shared(a, b) / (area(a) + area(b) - shared(a, b));
 
 // The smallest of `things` whose box is within `reach` of the point.
 export function thingAt(things, x, y, reach) {

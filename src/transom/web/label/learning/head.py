@@ -1,0 +1,60 @@
+"""A fitted head, answering from kept features."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from transom.data.dataset import Sample
+from transom.registry import listed
+from transom.tasks.answers.base import Prediction
+from transom.tasks.parts import ClassMapping, Outputs
+from transom.tasks.parts.fitting import Features, HeadFit
+from transom.tasks.scale import working_shape
+from transom.tasks.task import Task
+from transom.web.label.saving.labels import WHOLE_IMAGE, Label
+
+
+class Head:
+    """It never changes, so any thread may ask it. `labels` is the number of images that it was fitted on."""
+
+    def __init__(
+        self, task: Task, fit: HeadFit[Any], mapping: ClassMapping, features: Callable[[Sample], Features], labels: int
+    ) -> None:
+        self._fit, self._features, self._predictor = fit, features, task.predictor
+        self.kind, self.classes, self.labels = listed(task.name).labels, task.spec.classes, labels
+        self.evaluator = task.evaluator(mapping)
+
+    @torch.no_grad()
+    def _outputs(self, sample: Sample) -> Outputs:
+        size = sample.shape if self.kind in WHOLE_IMAGE else working_shape(sample.shape, self._fit.preprocessing)
+        return self._fit.outputs(self._features(sample), size)
+
+    def _predict(self, sample: Sample) -> Prediction:
+        if self.kind in WHOLE_IMAGE:  # `HeadFit.guess` would crop a blank image, which takes longer than the head
+            return self._predictor.predict(lambda _: self._outputs(sample), [torch.zeros(1)])[0]
+        return self._fit.guess(self._features(sample), sample)
+
+    def measure(self, sample: Sample) -> Any:
+        return self.evaluator.measure(sample, self._predict(sample))
+
+    def guess(self, sample: Sample) -> tuple[Label, float | None]:
+        """With its score, where it is one class."""
+        answer = self._predictor.answer(self._predict(sample))
+        findings = answer.findings() if self.kind == "classes" else []
+        return Label.of_answer(answer, self.classes), findings[0].score if findings else None
+
+    def doubts(self, samples: Sequence[Sample]) -> np.ndarray:
+        """(n,): higher where its decisions were closer."""
+        return np.array([self._doubt(self._outputs(sample)) for sample in samples])
+
+    def _doubt(self, outputs: Outputs) -> float:
+        if self.kind == "boxes":
+            scores = outputs["scores"].float()
+            return float((scores * (1 - scores)).square().sum())
+        logits = next(iter(outputs.values()))[0].float()
+        if self.kind == "tags":
+            return -float(logits.abs().min())
+        best = logits.softmax(0).topk(min(2, len(logits)), 0).values
+        return -float((best[0] - best[-1]).mean())

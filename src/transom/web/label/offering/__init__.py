@@ -1,0 +1,1 @@
+"""PHOTOS: which images still wait for a label."""
