@@ -44,7 +44,8 @@ def test_classes_are_learnt_and_held_out_images_neither_show_a_guess_nor_train(s
         first = [person.settled() and person.label(1, renamed_colour)[0] for _ in range(3)]
         assert len({image["name"].partition("-")[0] for image in first}) == 3
         person.settled()
-        assert (image := person.next())["guess"]["classes"] == renamed_colour(image)["classes"]
+        image = person.next()
+        assert image["guess"]["classes"] == renamed_colour(image)["classes"]
         alike = person.get(f"/images/{image['id']}/alike")
         assert [colour_label(each) for each in alike[:5]] == [colour_label(image)] * 5
         images = first + person.label(29, renamed_colour)

@@ -159,7 +159,8 @@ def test_a_held_out_image_of_a_class_that_nothing_teaches_does_not_stop_train(se
     coloured_photos(photos, 10)
     with session(classes=[*COLOURS, "rare"]) as person:
         person.label(20, colour_label)
-        assert (image := person.next())["held_out"]
+        image = person.next()
+        assert image["held_out"]
         person.save(image, {"classes": ["rare"]})
     assert all(image["id"] not in each.file for each in load_for_training(out).splits["train"])
 
