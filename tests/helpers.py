@@ -140,7 +140,11 @@ def train_tiny(data, out, model="win_tiny", image_size=32, epochs=1, batch_size=
 def train_command(data, out, ranks=0, from_scratch=True, **values):
     """The shell's form of `train_tiny`, under torchrun if `ranks`."""
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks else []
-    values = TINY | {"image_size": 32, "epochs": 1, "batch_size": 4, "threads": 1, "device": "cpu"} | values
+    values = (
+        TINY
+        | {"model": "win_tiny", "image_size": 32, "epochs": 1, "batch_size": 4, "threads": 1, "device": "cpu"}
+        | values
+    )
     sets = [word for key, value in values.items() for word in ("--set", f"{key}={json.dumps(value)}")]
     return [
         sys.executable,

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import transom
-from tests.engine.helpers import history
-from tests.helpers import class_folders, coco_set, mask_folders, train_tiny, weights
+from tests.engine.helpers import history, interrupt
+from tests.helpers import TINY, class_folders, coco_set, mask_folders, train_tiny, weights
 from transom.files import read_json
 from transom.tasks.pixels import seed_everything
 
@@ -107,3 +107,18 @@ def test_the_starting_models_held_out_images_stay_the_validation_set(tmp_path):
         read_json(tmp_path / n / "model/config.json")["seen"]["validation"] for n in ("seed-0", "seed-1", "further")
     )
     assert further == first != other
+
+
+@pytest.mark.parametrize(
+    "values, model", [({}, "lgvit_tiny"), ({"pos": "rpe"}, "win_tiny"), ({"shift": 1}, "win_tiny")]
+)
+def test_the_default_model_is_the_first_that_has_the_options(values, model, tmp_path):
+    values = TINY | values | {"steps": 0, "image_size": 32}
+    transom.train(class_folders(tmp_path / "data"), tmp_path / "run", from_scratch=True, set=values)
+    assert transom.info(tmp_path / "run")["model"] == model
+
+
+def test_a_run_of_win_resumes_without_naming_it(tmp_path, monkeypatch):
+    data = class_folders(tmp_path / "data")
+    interrupt(monkeypatch, 2, data, tmp_path / "run", model="win_tiny")
+    assert train_tiny(data, tmp_path / "run", model=None)["resumed_from"] == 2

@@ -17,7 +17,7 @@ from transom.engine.runs.lifecycle import carry_out
 from transom.engine.runs.ranks import join_ranks
 from transom.engine.training.plan import check_request, plan_training
 from transom.engine.training.request import Request
-from transom.engine.training.start import Start
+from transom.engine.training.start import Start, default_model
 from transom.engine.training.trainer import Trainer
 from transom.errors import InputError
 from transom.report.training import write_report
@@ -27,7 +27,7 @@ from transom.tasks.parts import Settings
 class _Subject(Settings, coerce_numbers_to_str=True):
     """The recipe keys that say what is trained, and on which parts of the data."""
 
-    model: str = "win_tiny"
+    model: str
     from_scratch: bool = False
     task: str | None = None
     images: str | None = None
@@ -37,7 +37,9 @@ class _Subject(Settings, coerce_numbers_to_str=True):
     bands: list[NonNegativeInt] | NonNegativeInt | None = None
 
 
-def _request(data: Paths, values: dict[str, Any]) -> Request:
+def _request(data: Paths, values: dict[str, Any], folder: RunFolder) -> Request:
+    if values.get("model") is None:
+        values = values | {"model": default_model(values, folder.read_record().get("request", {}).get("model"))}
     # A path is never a name, even where it reads as one.
     if isinstance(values.get("model"), Path):
         values = values | {"model": os.path.join(os.curdir, values["model"])}  # noqa: PTH118
@@ -85,8 +87,9 @@ def train(
     lengths = [key for key in LENGTHS if (overrides | given).get(key)]
     if "minutes" in lengths and len(lengths) > 1:
         raise InputError(f"--minutes chooses the length, so it cannot go with {lengths[0]}; give one of them")
-    request = _request(data, overlay(read_recipe(recipe) if recipe else {}, overrides, given))
+    folder = RunFolder(Path(out))
+    request = _request(data, overlay(read_recipe(recipe) if recipe else {}, overrides, given), folder)
     check_request(request)
     ranks = join_ranks(settings_from(Running, request.values).device)
-    plan = ranks.from_first(lambda: plan_training(request, RunFolder(Path(out)), ranks))
+    plan = ranks.from_first(lambda: plan_training(request, folder, ranks))
     return carry_out(Trainer(plan, ranks, write_report, scores_as_result))

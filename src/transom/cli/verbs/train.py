@@ -31,7 +31,7 @@ def run(
     Args:
         data: A folder, or its CSV, JSON, YAML or Parquet file. Several are one set.
         out: The run folder.
-        model: A name, a model folder or a run folder to start from. The default is win_tiny.
+        model: A name, a model folder or a run folder to start from. The default is lgvit_tiny.
         images: Where the images lie within DATA: a file, a folder or a glob.
         labels: Where the labels lie within DATA: a file, a folder or a glob.
         column: A table's label column.

@@ -20,7 +20,7 @@ from transom.tasks.scale import working_scale, working_shape
 _SCORING_SHARE = 0.22  # of the whole time
 _FIT_SHARE = 0.3  # at most, where fine-tuning follows
 _LEAST_TUNING = 0.25  # of the images that the recipe shows. With time for fewer, fitting the head gains more
-_TUNING_COST, _EXACT_COST = 4, 2.5  # beside quick scoring: of training on the same pixels, and of scoring them in fp32
+_TUNING_COST, _EXACT_COST = 4, 2  # beside quick scoring: of training on the same pixels, and of scoring them in fp32
 _ENDING_SECONDS, _ENDING_IMAGES = 2.5, 20  # to write the models and the report: fixed, and in 224-pixel images scored
 _SLACK = 0.01  # of the whole time: a smaller error is not worth a new plan
 _OVERRUN = 0.04  # of the whole time, that scoring may take beyond its estimate
@@ -110,7 +110,7 @@ def plan_budget(plan: TrainingPlan, network: nn.Module, fit: HeadFit | None, sam
     tunes = fit is None or (plan.objective.tunes and tuning >= _LEAST_TUNING * usual_steps * step_seconds)
 
     scorings = 2 if tunes or plan.keeps_head else 1
-    quick = _EXACT_COST * scorings * all_images > share
+    quick = _EXACT_COST * scorings * all_images > share / 2
     scoring = max(an_image, min(all_images, share / scorings)) if quick else _EXACT_COST * all_images
     learning = fit.least_views() * (reading + example) / fit.pass_share if fit else LEAST_STEPS * step_seconds
     if (least := scorings * scoring + learning) > left:

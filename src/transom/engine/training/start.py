@@ -1,5 +1,6 @@
 """The network that a run starts from."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from transom.data.dataset import same_name
+from transom.errors import InputError
 from transom.models import hub
-from transom.models.architectures import ARCHITECTURES, build_backbone
+from transom.models.architectures import ARCHITECTURES, build_backbone, check_options, default_options
 from transom.models.folder import CONFIG, WEIGHTS, read_weights
 from transom.models.pretrained import pretrained_backbone, stored_backbone
 from transom.models.spec import ModelSpec, Preprocessing
@@ -18,6 +20,20 @@ from transom.tasks.task import Task, parts_of
 
 _LARGEST_OWN_SIZE = 320  # a backbone that was trained on larger images still gets the recipe's size
 _FOLLOW_THE_DATA = ("detections", "proposals")
+_DEFAULT_MODELS = ("lgvit_tiny", "win_tiny")
+
+
+def default_model(values: dict[str, Any], begun_with: str | None) -> str:
+    """LGViT, unless the recipe's `values` hold options of Win's, or the run to be resumed was `begun_with` Win."""
+    if begun_with in _DEFAULT_MODELS:
+        return begun_with
+    known = {name: default_options(name).keys() & values.keys() for name in _DEFAULT_MODELS}
+    options = {key: values[key] for keys in known.values() for key in keys if values[key] is not None}
+    for name in _DEFAULT_MODELS:
+        with suppress(InputError):
+            check_options(name, options)
+            return name
+    return max(known, key=lambda name: len(known[name]))
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from transom.tasks.segment.transforms import SegmentSettings
 from transom.tasks.segment.upernet import STRIDE
 
 _POINTS_A_STEP = 512
-_PIXELS_A_POINT, _POINTS_A_VIEW = 100, (500, 4000)
+_PIXELS_A_POINT, _POINTS_A_VIEW = 100, (500, 2500)
 _RARITY = 0.15  # a pixel's chance to be kept falls by this power of its class's share of the view
 _MOST_STEPS, _SHOWINGS = 2000, 12  # usually, and of each point
 _WEIGHT_DECAY, _DROPOUT = 0.1, 0.3

@@ -5,7 +5,7 @@ samples: 1800
 epoch_range: [3, 200]
 batch_size: 4
 evaluations: 8
-evaluation_share: 0.17
+evaluation_share: 0.1
 
 lr: 2.0e-4
 head_lr_scale: 4
