@@ -188,7 +188,7 @@ MASKS = {
             d.images("images/{label}_{n}.jpg")
             .masks("annotations/trimaps/{label}_{n}.png", (2, 1, 3))
             .sidecars("annotations/xmls/{label}_{n}.xml", voc, ["train"])
-            .table("annotations/{split}.txt", "", "{label}_{n},1,2,1", delimiter=" ")
+            .table("annotations/{split}.txt", "", "{label}_{n},{label},2,1", delimiter=" ")
         ),
         KAGGLE,
         [2, 1, 3],
@@ -296,9 +296,6 @@ CLASSES = {
             .table("answers.csv", "file,label", "{name}.jpg,{label}", ["test"])
         ),
         KAGGLE,
-        splits=("train",),
-        refusal="--labels answers.csv for CSV; or --labels train for class folders",
-        flags={"labels": "train"},
     ),
     "patients with classes inside": Layout(
         "classify",
@@ -575,18 +572,18 @@ OBJECTS = {
     "KITTI": Layout(
         "detect",
         lambda d: d.images("{split}/image_2/{n:06}.png").sidecars(
-            "training/label_2/{n:06}.txt", lambda p: "Car 0.0 0 -1.5 5 7 12 20 1 1 3", ["train"]
+            "training/label_2/{n:06}.txt", lambda p: "Car 0.0 0 -1.5 5 7 12 20 1 1 3 2 1 40 -1.5", ["train"]
         ),
         KAGGLE,
         spellings={"train": "training", "test": "testing"},
-        refusal="000000.txt: is named after an image.*no format",
+        refusal="000000.txt: holds KITTI",
     ),
     "VisDrone": Layout(
         "detect",
         lambda d: d.images("VisDrone2019-DET-{split}/images/{name}.jpg").sidecars(
             "VisDrone2019-DET-{split}/annotations/{name}.txt", lambda p: "6,8,12,9,1,4,0,0"
         ),
-        refusal="p00.txt: is named after an image.*no format",
+        refusal="p00.txt: holds VisDrone",
     ),
 }
 

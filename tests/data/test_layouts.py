@@ -1,23 +1,18 @@
 import json
 import random
-import re
-import shlex
 import shutil
 
 import numpy as np
 import pytest
 
 import transom
+from tests.data.advice import offers, read, refusal
 from tests.data.drawing import FLAT, Drawing, coco, smooth_photo, yolo
 from tests.data.layouts import BINARY, LAYOUTS, YAML, ultralytics
 from tests.helpers import class_folders, noise, save, snapshot, write
-from transom.data.loading import load_for_scoring, load_for_training
+from transom.data.loading import load_for_scoring
 from transom.data.splits.memory import Memory
-from transom.registry import labels_for
-
-
-def read(root, task=None, **flags):
-    return load_for_training(root, labels_for(task), thorough=True, **flags)
+from transom.registry import task_for
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -90,13 +85,17 @@ def test_renaming_nesting_and_littering_never_give_another_reading(seed, tmp_pat
     assert len(refused) < len(readable) / 5, refused
 
 
-@pytest.mark.parametrize("name", ["DRIVE", "CHASE", "Oxford Pets", "two versions of the labels", "Kvasir-SEG"])
-def test_the_first_flags_that_a_refusal_offers_work_as_printed(name, tmp_path):
+@pytest.mark.parametrize("name", [name for name, layout in LAYOUTS.items() if layout.flags and layout.refusal])
+def test_every_flag_that_a_refusal_offers_works_as_printed(name, tmp_path):
     LAYOUTS[name].drawn(tmp_path)
-    with pytest.raises(transom.InputError) as refusal:
-        read(tmp_path)
-    words = shlex.split(re.search(r"(--labels .*?) for ", str(refusal.value))[1])
-    assert read(tmp_path, **{flag[2:]: value for flag, value in zip(words[::2], words[1::2], strict=True)}).kind
+    offered = offers(refusal(tmp_path, LAYOUTS[name].refusal))
+    assert offered
+    for flags in offered:
+        try:
+            data = read(tmp_path, **flags)
+        except transom.InputError as error:  # one answer may lead to a second question
+            data = read(tmp_path, **flags, **offers(str(error))[0])
+        assert task_for(data.kind) == flags.get("task", task_for(data.kind)) and data.splits["val"]
 
 
 @pytest.mark.parametrize(
@@ -223,9 +222,9 @@ def test_no_message_repeats_a_line_of_a_file_that_is_not_labels(tmp_path):
     write(tmp_path / "set/data.yaml", f"{YAML}test: ../private.txt")
     assert "swordfish" not in json.dumps(transom.check(tmp_path / "set"))
     write(tmp_path / "set/data.yaml", YAML.replace("images/train", "../private.txt"))
-    with pytest.raises(transom.InputError, match="neither a folder nor a list") as refusal:
+    with pytest.raises(transom.InputError, match="neither a folder nor a list") as caught:
         read(tmp_path / "set")
-    assert "swordfish" not in str(refusal.value)
+    assert "swordfish" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -243,6 +242,6 @@ def test_no_message_repeats_a_line_of_a_file_that_is_not_labels(tmp_path):
 def test_messages_name_the_cause(files, cause, tmp_path):
     for seed, (name, text) in enumerate(files.items()):
         save(tmp_path / name, noise(seed=seed)) if text is None else write(tmp_path / name, text)
-    with pytest.raises(transom.InputError, match=cause) as refusal:
+    with pytest.raises(transom.InputError, match=cause) as caught:
         read(tmp_path)
-    assert "remove" not in str(refusal.value)
+    assert "remove" not in str(caught.value)

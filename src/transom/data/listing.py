@@ -47,10 +47,15 @@ def stem_of(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
+def is_data(name: str) -> bool:
+    """Not what operating systems and editors leave behind."""
+    return not name.startswith((".", "~$")) and name.lower() not in _NOT_DATA
+
+
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    """What is in `folder`, in name order, less what operating systems and editors leave behind."""
+    """What is in `folder` and may be data, in name order."""
     with os.scandir(folder) as found:
-        kept = [e for e in found if not e.name.startswith((".", "~$")) and e.name.lower() not in _NOT_DATA]
+        kept = [entry for entry in found if is_data(entry.name)]
     return sorted(kept, key=lambda entry: os.fsencode(entry.name))
 
 

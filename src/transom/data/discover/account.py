@@ -1,23 +1,29 @@
-"""Choosing among the readers' claims: one stands only if it leaves no label unexplained, and has no rival."""
+"""Choosing among the readers' claims: those stand that leave no label unexplained, and have no rival."""
 
 import shlex
-from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
-from transom.data.dataset import DataSet
+from transom.data.dataset import DataSet, Problem
 from transom.data.discover.claims import Claim, pattern_of
+from transom.data.discover.foreign import foreign_format
+from transom.data.discover.joining import class_folders_beside, joined, labelled_images, read_together
+from transom.data.discover.leftovers import find_leftover, surely_labels
 from transom.data.discover.names import some
-from transom.data.discover.survey import NoLabels, Survey, is_image
+from transom.data.discover.survey import Survey, UnmatchedFlag
 from transom.data.discover.suspects import find_suspects
+from transom.data.discover.unlabelled import nothing_found
 from transom.data.formats import READERS
 from transom.data.labels.views import can_serve, wrong_kind
-from transom.data.listing import folder_of, suffix_of
-from transom.data.tables.table import find_tables
+from transom.data.listing import folder_of
 from transom.errors import FileError, InputError
 from transom.registry import task_for
 
-_COMPARED_AT_MOST = 4
-_ARCHIVES = {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"}
+
+class Reading(NamedTuple):
+    data: DataSet
+    label_files: list[str]  # that it was read from
+    claimed: set[str]  # every file that some reader knows
 
 
 def _flag(survey: Survey, claim: Claim, others: Collection[str]) -> str:
@@ -41,51 +47,11 @@ def _options(survey: Survey, claims: list[Claim], suspects: Collection[str]) -> 
     return "; or ".join(lines[:8]) + "; and so on" * (len(lines) > 8)
 
 
-def _outline(data: DataSet) -> object:
-    """What two exports of the same labels have in common."""
-    samples = [sample for found in data.splits.values() for sample in found]
-    if data.kind == "boxes":
-        return {sample.file: len(sample.objects) for sample in samples if sample.objects}
-    names = ({data.classes[label] for label in (s.label, *s.tags) if label >= 0} or s.mask for s in samples)
-    return dict(zip((sample.file for sample in samples), names, strict=True))
-
-
-def _same_labels(claims: list[Claim]) -> DataSet | None:
-    """The first claim's data, if the others only repeat it in other formats."""
-    if len({claim.format for claim in claims}) < len(claims) or len(claims) > _COMPARED_AT_MOST:
-        return None
-    if len({claim.kinds[0] for claim in claims}) > 1:
-        return None
-    try:
-        data = claims[0].read()
-        outline = _outline(data)
-        return data if all(_outline(claim.read()) == outline for claim in claims[1:]) else None
-    except InputError:
-        return None
-
-
-def _nothing_found(survey: Survey, doubts: list[str]) -> FileError:
-    """What was seen instead. `doubts` are the reasons not to take the folders for classes."""
-    kinds = Counter(suffix_of(file) or "other" for file in survey.labels if not is_image(file))
-    others = some(f"{count} {suffix} files" for suffix, count in kinds.most_common())
-    if not survey.images:
-        mend = "unpack the archive" if kinds.keys() & _ARCHIVES else "give --images, or another folder"
-        return NoLabels(survey.root, f"holds no images{f', only {others}' if others else ''}; {mend}")
-    folders = some(dict.fromkeys(survey.relative(folder_of(file)) + "/" for file in survey.images))
-    seen = [f"It has {len(survey.images)} images in {folders}" + (f", and {others} that label none" if others else "")]
-    for table in [table for table in survey.once(find_tables).values() if len(table.header) > 1][:1]:
-        columns = some(table.header, 12) + ("" if table.header_line else ", for want of a header")
-        seen.append(
-            f"No column of {survey.relative(table.file)} ({columns}) looks like classes, but --column picks one"
-        )
-    mend = "--images and --labels say where the parts lie, and docs/data.md shows the layouts"
-    return NoLabels(survey.root, ". ".join(["holds no labelled images", *seen, *doubts, mend]))
-
-
 def _of_wanted_kind(survey: Survey, claims: list[Claim]) -> list[Claim]:
     """Labels of the wanted kind come before labels that can be turned to it."""
     if survey.column and not (claims := [claim for claim in claims if claim.has_columns]):
-        raise FileError(survey.root, f"holds no table that names its images, so --column {survey.column} has no use")
+        cause = f"holds no table that names its images, so --column {survey.column} has no use"
+        raise UnmatchedFlag(survey.root, cause, "--column")
     if survey.wanted is None:
         return claims
     made = [claim for claim in claims if survey.wanted in claim.kinds]
@@ -110,35 +76,94 @@ def _standing(claims: list[Claim]) -> list[Claim]:
     return [claim for claim in claims if not claim.refusal] or claims[:1]
 
 
-def _passed_over(survey: Survey, claims: list[Claim], chosen: Claim, data: DataSet) -> list[Claim]:
-    """Class folders, if the chosen label files say nothing of most of their images."""
-    others = [
-        claim for claim in claims if claim.images and claim is not chosen and survey.wanted in (None, claim.kinds[0])
-    ]
-    if survey.given_labels or survey.column or not others:
-        return []
-    read = {sample.file for sample in data.samples()}
-    return [claim for claim in others if 2 * len(read.intersection(claim.images)) < len(claim.images)]
+def _if_folders_are_classes(claim: Claim) -> str:
+    return (
+        f"If the folders {some(claim.classes)} are the classes after all, give --labels {shlex.quote(claim.flag or '')}"
+    )
 
 
-def choose(survey: Survey) -> tuple[Claim, DataSet, set[str]]:
-    """The one reading that stands, its data, and every file that looks like a label."""
+def _refuse_suspects(survey: Survey, claims: list[Claim], claimed: set[str]) -> None:
+    # Whoever gives --labels has said what the labels are, and the rest is only unused.
+    if (survey.given_labels and claims) or not (suspects := find_suspects(survey, claimed)):
+        return
+    files = list(suspects)
+    known = ((file, cause) for file in files[:: len(files) // 20 + 1] if (cause := foreign_format(file)))
+    file, named = next(known, (files[0], None))
+    cause = (named or suspects[file]) + (f" ({len(files)} files are like it)" if len(files) > 1 else "")
+    readable = [claim for claim in claims if not claim.refusal]
+    if labelled := [claim for claim in readable if not claim.classes]:
+        cause += f". To leave that unread, give {_options(survey, labelled, suspects)}"
+    elif readable and not named and len(readable[0].classes) > 1:  # beside real labels, folders are batches
+        cause += f". {_if_folders_are_classes(readable[0])}"
+    raise FileError(file, cause)
+
+
+def _refuse_leftovers(survey: Survey, claim: Claim, claimed: set[str]) -> None:
+    """A folder's name is the weakest of labels, and stands only where nothing else could be one."""
+    if claim.classes and not survey.given_labels and (leftover := find_leftover(survey, claimed, claim.classes)):
+        may_stand = len(claim.classes) > 1 and not surely_labels(survey, leftover.file)
+        otherwise = f". {_if_folders_are_classes(claim)}" if may_stand else ""
+        raise FileError(leftover.file, leftover.cause + otherwise)
+
+
+def _rivals(survey: Survey, claims: list[Claim]) -> FileError:
+    cause = f"more than one part could be the labels. Give {_options(survey, claims, ())}"
+    return FileError(
+        survey.root, cause + "".join(f". {advice}" for advice in {claim.advice for claim in claims} - {""})
+    )
+
+
+def _with_other_kinds(survey: Survey, data: DataSet, chosen: list[Claim], others: list[Claim]) -> DataSet:
+    """Labels that can be turned to the wanted kind, such as polygons beside masks, count for the images they add."""
+    for claim in others:
+        try:
+            part = claim.read()
+        except InputError as error:
+            data.problems.append(Problem(survey.root, f"its {claim.format} labels are not used: {error}"))
+            continue
+        own, read = labelled_images(part).keys(), labelled_images(data).keys()
+        if own.isdisjoint(read) and (whole := joined(survey, [data, part])):
+            data = whole
+            chosen.append(claim)
+        elif own - read:
+            cause = f"its {claim.format} labels of {len(own - read)} more images are not used"
+            data.problems.append(Problem(survey.root, f"{cause}; {_options(survey, [claim], ())} reads them alone"))
+    return data
+
+
+def _with_class_folders(survey: Survey, data: DataSet, chosen: list[Claim], claimed: set[str]) -> DataSet:
+    """Class folders beside label files that are about other images."""
+    files = [file for claim in chosen for file in claim.labels]
+    if not (folders := class_folders_beside(survey, data, files, claimed)):
+        return data
+    if not find_leftover(survey, claimed, folders.classes) and (whole := joined(survey, [data, folders.read()])):
+        chosen.append(folders)
+        return whole
+    if len(folders.classes) > 1 and survey.wanted in (None, "classes"):
+        if len(folders.images) > len(labelled_images(data)):
+            raise _rivals(survey, [*chosen, folders])
+        cause = f"{len(folders.images)} images in folders that may be classes are not used"
+        data.problems.append(Problem(survey.root, f"{cause}. {_if_folders_are_classes(folders)}"))
+    return data
+
+
+def choose(survey: Survey) -> Reading:
+    """The reading that stands."""
     every = [claim for reader in READERS for claim in reader(survey)]
     claimed = {file for claim in every for file in (*claim.labels, *claim.explains)}
     claims = _standing(_of_wanted_kind(survey, every))
-    # Whoever gives --labels has said what the labels are, and the rest is only unused.
-    suspects = {} if survey.given_labels and claims else find_suspects(survey, claimed)
-    if suspects:
-        file, cause = next(iter(suspects.items()))
-        cause += f" ({len(suspects)} files are like it)" * (len(suspects) > 1)
-        readable = [claim for claim in claims if not claim.refusal]
-        raise FileError(
-            file, cause + (f". To leave that unread, give {_options(survey, readable, suspects)}" if readable else "")
-        )
+    _refuse_suspects(survey, claims, claimed)
     if all(claim.refusal and not claim.labels for claim in claims):
-        raise _nothing_found(survey, [claim.refusal.cause for claim in claims if claim.refusal])
-    if data := claims[0].read() if len(claims) == 1 else _same_labels(claims):
-        if not (rivals := _passed_over(survey, every, claims[0], data)):
-            return claims[0], data, claimed
-        claims += rivals
-    raise FileError(survey.root, f"more than one part could be the labels. Give {_options(survey, claims, ())}")
+        raise nothing_found(survey, [claim.refusal.cause for claim in claims if claim.refusal])
+    if len(claims) == 1:
+        _refuse_leftovers(survey, claims[0], claimed)
+    if not (together := read_together(survey, claims)):
+        raise _rivals(survey, claims)
+    chosen, data = together
+    if not (survey.given_labels or survey.column or any(claim.classes for claim in chosen)):
+        if wanted := survey.wanted:
+            turned = [c for c in every if c.labels and wanted not in c.kinds and can_serve(c.kinds[0], wanted)]
+            others = _standing([*claims, *(claim for claim in turned if claim not in claims and not claim.classes)])
+            data = _with_other_kinds(survey, data, chosen, [claim for claim in others if claim not in claims])
+        data = _with_class_folders(survey, data, chosen, claimed)
+    return Reading(data, [file for claim in chosen for file in claim.labels], claimed)

@@ -33,6 +33,8 @@ class Claim:
     explains: Collection[str] = ()  # files that belong to its layout, but are not read
     flag: str | None = None  # the `--labels` value that selects it, where its files don't show that
     images: Collection[str] = ()  # those that it labels with no label file
+    classes: Collection[str] = ()  # the folders' names, where those are its only labels
+    advice: str = ""  # a further way on, for a refusal that lists it among rivals
     refusal: FileError | None = None  # why it cannot be read, where that is already known
     has_columns: bool = False  # whether `--column` picks among its labels
     alone: bool = False  # whether it is one of several versions, even where they share no image

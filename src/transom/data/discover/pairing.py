@@ -282,5 +282,5 @@ def find_masks(survey: Survey) -> Masks:
 
 def _is_named_apart(mask: Series, series: list[Series]) -> bool:
     """Whether a folder of it is plainly called masks, and the set has images elsewhere."""
-    named = any(mask_words(name) and is_structural(name) for name in (*mask.folders[-2:], mask.affixes[1]))
+    named = any(mask_words(name) and is_structural(name) for name in (*mask.folders[-2:], *mask.affixes[:2]))
     return named and any(each.mask_words < mask.mask_words for each in series)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 
 from transom.data.dataset import DataSet, Problem
-from transom.data.discover.claims import Claim, pattern_of
+from transom.data.discover.claims import pattern_of
 from transom.data.discover.names import some
 from transom.data.discover.survey import Survey, grouped, is_image
 from transom.data.listing import folder_of, suffix_of
@@ -40,18 +40,21 @@ def _unused(survey: Survey, used: set[str], suspects: set[str]) -> list[str]:
     return list(dict.fromkeys(map(outermost, left)))
 
 
-def record_reading(survey: Survey, claim: Claim, data: DataSet, suspects: set[str]) -> None:
+def record_reading(survey: Survey, data: DataSet, label_files: list[str], claimed: set[str]) -> None:
     """Fill in what was read and what was not, and say which images lie outside DATA."""
     images = [sample.file for sample in data.samples() if sample.span is None]
     masks = [sample.mask for sample in data.samples() if sample.mask]
     unread = set(data.unread)
-    labels = masks or [file for file in claim.labels if file not in unread]
-    data.unused = _unused(survey, {*images, *labels, *data.also_read}, suspects)
+    labels = [file for file in label_files if file not in unread and not (masks and is_image(file))] + masks
+    data.unused = _unused(survey, {*images, *labels, *data.also_read}, claimed)
     videos = [sample.group for sample in data.samples() if sample.span and sample.frame is not None and sample.group]
     data.read = {
         "images": _where(survey, list(dict.fromkeys([*map(folder_of, images), *videos])) or labels),
         "labels": _where(survey, labels) if labels else "the names of the images' folders",
     }
+    if bare := [s for s in data.samples() if "YOLO" in data.format and not (s.label_file or s.labels())]:
+        cause = f"has no label file, as {len(bare)} images have none; they are taken to show no objects"
+        data.problems.append(Problem(bare[0].name, cause))
     if outside := [file for file in images if not survey.holds(file) and survey.is_file(file)]:
         where = os.path.commonpath(list({folder_of(file) for file in outside}))
         data.problems.append(Problem(survey.root, f"{len(outside)} of its images lie outside this folder, in {where}"))

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
@@ -41,7 +42,7 @@ class NoLabels(FileError):
 class UnmatchedFlag(FileError):
     """`--images`, `--labels` or `--column` names nothing in this DATA. It may be meant for another."""
 
-    def __init__(self, file: object, cause: str, flag: str = "") -> None:
+    def __init__(self, file: object, cause: str, flag: str) -> None:
         super().__init__(file, cause)
         self.flag = flag
 
@@ -116,7 +117,8 @@ class Survey:
         videos = [file for file in self.listing(self.root) if suffix_of(file) in VIDEO_SUFFIXES]
         found = self.child(self.root, f"{stem}.txt", f"{stem}_gt.txt", *(["gt.txt"] if len(videos) == 1 else []))
         if found is None:
-            raise NoLabels(given, "is a video with no labels beside it; give --labels with its file of MOT rows")
+            cause = "is a video with no labels beside it; give --labels with its file of MOT rows"
+            raise NoLabels(given, f"{cause}, or run `transom label {shlex.quote(given)} --out LABELS` to label frames")
         return [found]
 
     def listing(self, folder: str) -> dict[str, bool]:
@@ -280,7 +282,8 @@ class Survey:
 
     def split_named(self, file: str) -> str | None:
         """The split of a file that labels many images."""
-        return split_within(stem_of(file)) or self.split_of(file)
+        stem = stem_of(file)
+        return "train" if stem.lower() == "trainval" else split_within(stem) or self.split_of(file)
 
     def once(self, find: Callable[["Survey"], T]) -> T:
         """The result of `find`, which several readers may share."""

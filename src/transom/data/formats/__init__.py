@@ -6,7 +6,7 @@ from transom.data.discover.claims import Claim
 from transom.data.discover.survey import Survey
 from transom.data.formats import parquet, table
 from transom.data.formats.classes import anomalies, class_folders, imagenet
-from transom.data.formats.masks import cityscapes, mask_folders, run_length_table
+from transom.data.formats.masks import cityscapes, mask_folders, mask_parts, run_length_table
 from transom.data.formats.objects import coco, create_ml, keras_list, mot, voc, yolo
 from transom.data.formats.tools import cvat, label_studio, labelme, via
 
@@ -24,6 +24,7 @@ READERS: list[Callable[[Survey], Iterable[Claim]]] = [
     keras_list.claims,
     mot.claims,
     yolo.claims,
+    mask_parts.claims,
     mask_folders.claims,
     voc.claims,
     parquet.claims,

@@ -53,7 +53,8 @@ def _box_entries(survey: Survey, rows: list[LocatedRow], columns: ColumnsOf) -> 
             and survey.is_file(row.image)
             and (box := boxes.read(row.table.file, row.line, row.cells))
         ):
-            if not (name := label_in(row.cells[labels[0]]) if labels else "object"):
+            read_name = without_apostrophe if _is_ours(row.table) else label_in
+            if not (name := read_name(row.cells[labels[0]]) if labels else "object"):
                 raise FileError(row.table.file, f"{row.place}: the box has an empty class name; fill it in")
             stated = float(area) if re.fullmatch(r"\d+\.?\d*", area) else None
             found.append((name, Instance(-1, box, None, answer_in(crowd) in YES, stated, entry=row.line)))

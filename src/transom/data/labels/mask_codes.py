@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from transom.data.dataset import IGNORE, Problem
 from transom.data.labels.class_lists import ClassList
-from transom.data.media.mask_files import GREY, HARD_EDGES, Contents
+from transom.data.media.mask_files import CLEAR, GREY, HARD_EDGES, RGB, Contents
 from transom.errors import FileError
 
 _VOC_VOID = 0xE0E0C0
@@ -21,6 +21,8 @@ class Codes(NamedTuple):
 
 
 def describe(value: int, colour: bool) -> str:
+    if value > RGB and colour:
+        return "background" if value == CLEAR else f"#{value & RGB:06x}{255 - (value >> 24):02x}"
     return f"#{value:06x}" if colour else str(value)
 
 
@@ -128,7 +130,37 @@ def _palettes_differ(masks: list[Contents]) -> bool:
     return len({value for value, _ in pairs}) < len(pairs) > len({colour for _, colour in pairs})
 
 
+def _with_alpha(masks: list[Contents], listed: ClassList | None) -> Codes:
+    """Each colour at each transparency is a class, and what is wholly transparent is the background."""
+    values = sorted({value for mask in masks for value in mask.layers or mask.colours}, key=lambda v: (v != CLEAR, v))
+    names = listed.names if listed else []
+    if listed and listed.colours:
+        # The list's black is a class like any other, unless it is the background itself.
+        names = names if any("background" in name.lower() for name in names) else [*names, "background"]
+        clear = next(index for index, name in enumerate(names) if "background" in name.lower())
+        known = {value: listed.colours.index(value & RGB) for value in values if value & RGB in listed.colours}
+        return Codes(names, known | {CLEAR: clear}, True)
+    if not names:
+        names = ["background", "foreground"] if len(values) == 2 else [describe(value, True) for value in values]
+    if len(names) == len(values) - 1:
+        names = ["background", *names]
+    if listed and len(names) != len(values):
+        cause = f"names {len(listed.names)} classes, but the masks have {len(values)} kinds of colour and transparency"
+        raise FileError(listed.source, f"{cause}; give each class's colour in a labelmap.txt instead")
+    return Codes(names, {value: index for index, value in enumerate(values)}, True)
+
+
 def choose_codes(masks: list[Contents], listed: ClassList | None) -> Codes:
+    if any(mask.needs_alpha for mask in masks):
+        return _with_alpha(masks, listed)
+    codes = _without_alpha(masks, listed)
+    if codes.colour:  # transparency tells nothing here, and what is wholly transparent is black
+        layers = {value for mask in masks for value in mask.layers or () if value & RGB in codes.codes}
+        codes.codes.update({value: codes.codes[value & RGB] for value in layers})
+    return codes
+
+
+def _without_alpha(masks: list[Contents], listed: ClassList | None) -> Codes:
     names = listed.names if listed else []
     listed_colours = {*(listed.colours or ()), _VOC_VOID} if listed else set()
     lossy = next((mask for mask in masks if mask.lossy), None)

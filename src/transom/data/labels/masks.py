@@ -13,7 +13,7 @@ from transom.data.labels.class_lists import ClassList
 from transom.data.labels.mask_codes import choose_codes, describe
 from transom.data.labels.objects import decode_mask, masked_object, outline_of
 from transom.data.media.images import turn_upright
-from transom.data.media.mask_files import HARD_EDGES, Contents, inspect_mask, read_values
+from transom.data.media.mask_files import CLEAR, HARD_EDGES, Contents, inspect_mask, read_values
 from transom.errors import FileError
 
 
@@ -39,7 +39,7 @@ def interpret_masks(data: DataSet, listed: ClassList | None) -> None:
         )
     for sample, mask in zip(samples, masks, strict=True):
         sample.stated, pixels = mask.shape, dict[int, int]()
-        for value, count in (mask.colours if data.colour_masks else mask.ids or {}).items():
+        for value, count in ((mask.layers or mask.colours) if data.colour_masks else mask.ids or {}).items():
             if value not in data.mask_codes:
                 known = f"the {len(data.classes)} classes of {listed.source}" if listed else "the ids 0 to 255"
                 shown = describe(value, data.colour_masks)
@@ -121,8 +121,8 @@ def numbers_instances(data: DataSet) -> bool:
 def instances_in(file: str) -> tuple[list[Instance], tuple[int, int]]:
     """One object for each value but 0, and the mask's shape."""
     contents = inspect_mask(file, find_solid=False)
-    values = read_values(file, colour=contents.ids is None)
-    void = {0, IGNORE} if contents.palette else {0}
-    return [
-        masked_object(0, values == value) for value in contents.ids or contents.colours if value not in void
-    ], values.shape
+    in_colour = contents.ids is None or contents.needs_alpha
+    values = read_values(file, in_colour)
+    found = (contents.layers or contents.colours) if in_colour else contents.ids or {}
+    void = {CLEAR} if contents.needs_alpha else {0, CLEAR, IGNORE} if contents.palette else {0, CLEAR}
+    return [masked_object(0, values == value) for value in sorted(found) if value not in void], values.shape

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from transom.data.dataset import Instance, Problem, Sample
+from transom.data.labels.run_lengths import whole_mask
 from transom.data.media.images import MAX_PIXELS, turn_upright
 from transom.errors import FileError
 
@@ -44,7 +45,7 @@ def encode_mask(mask: np.ndarray) -> dict[str, Any]:
 
 
 def decode_mask(outline: Any, shape: Shape) -> np.ndarray:
-    return _coco().decode(to_rle(outline, shape))
+    return whole_mask(to_rle(outline, shape))
 
 
 def masked_object(label: int, mask: np.ndarray) -> Instance:
@@ -56,20 +57,25 @@ def _encoded_object(label: int, outline: dict[str, Any]) -> Instance:
     return Instance(label, (x, y, x + width, y + height), outline)
 
 
-def pasted_object(patch: np.ndarray, left: int, top: int, shape: Shape) -> Instance:
-    """The object whose mask is `patch`, at that place in an image of `shape`. Its label is still to be set."""
-    if not 0 < shape[0] * shape[1] <= MAX_PIXELS:
-        raise ValueError(f"a mask's image is said to be {shape[1]}x{shape[0]}")
+def encode_patch(patch: np.ndarray, left: int, top: int, shape: Shape) -> dict[str, Any]:
+    """`encode_mask` for an image of `shape` that is empty but for `patch`, (h, w), at that place."""
     height, width = shape
     patch = patch[max(0, -top) :, max(0, -left) :]
     left, top = max(0, left), max(0, top)
     patch = patch[: max(0, height - top), : max(0, width - left)] > 0
     # The runs come from the patch alone, since the image may be thousands of times as large.
-    columns, rows = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
+    columns, rows = np.divmod(np.flatnonzero(np.diff(patch.T, prepend=False, append=False)), len(patch) + 1)
     edges, counts = np.unique((left + columns) * height + top + rows, return_counts=True)
     runs = np.diff(edges[(counts == 1) & (edges < height * width)], prepend=0, append=height * width)
     rle = _coco().frPyObjects({"size": [height, width], "counts": runs.tolist()}, height, width)
-    return _encoded_object(-1, {"size": [height, width], "counts": rle["counts"].decode()})
+    return {"size": [height, width], "counts": rle["counts"].decode()}
+
+
+def pasted_object(patch: np.ndarray, left: int, top: int, shape: Shape) -> Instance:
+    """The object whose mask is `patch`, at that place in an image of `shape`. Its label is still to be set."""
+    if not 0 < shape[0] * shape[1] <= MAX_PIXELS:
+        raise ValueError(f"a mask's image is said to be {shape[1]}x{shape[0]}")
+    return _encoded_object(-1, encode_patch(patch, left, top, shape))
 
 
 def outlined_object(points: Any) -> Instance:

@@ -1,4 +1,4 @@
-"""Reading COCO's compressed run lengths without drawing the whole mask, which for a large image takes far longer."""
+"""The one decoder of run lengths. It draws only what is asked for, since a whole large mask takes far longer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -42,14 +42,28 @@ def mask_area(mask: dict[str, Any]) -> int:
     return int(_run_lengths(mask)[1::2].sum())
 
 
+def expanded(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Runs of zeros and of ones in turn -> flat pixels."""
+    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
+
+
+def whole_mask(mask: dict[str, Any]) -> np.ndarray:
+    """(H, W) of 0 and 1."""
+    return expanded(_run_lengths(mask)).view(np.uint8).reshape(mask["size"][::-1]).T
+
+
+def touched_lines(edges: np.ndarray, length: int) -> tuple[np.ndarray, int]:
+    """The lines (count, length) that runs of ones touch, and the first one's index. `edges` start and end each run."""
+    first, last = edges[0] // length, -(-edges[-1] // length)
+    return expanded(np.diff(edges, prepend=first * length, append=last * length)).reshape(-1, length), int(first)
+
+
 def cropped(mask: dict[str, Any]) -> tuple[np.ndarray, int, int]:
     """The least part (h, w) of a mask that holds all of it, and that part's left and top."""
     height, lengths = mask["size"][0], _run_lengths(mask)
     edges = lengths.cumsum()[: len(lengths) // 2 * 2]  # where each run of ones starts and ends, column by column
     if not lengths[1::2].any():
         return np.zeros((0, 0), bool), 0, 0
-    left, right = edges[0] // height, -(-edges[-1] // height)
-    inside = np.arange(len(edges) + 1) % 2 == 1
-    strip = np.repeat(inside, np.diff(edges, prepend=left * height, append=right * height)).reshape(-1, height)
+    strip, left = touched_lines(edges, height)
     rows = np.flatnonzero(strip.any(0))
-    return strip[:, rows[0] : rows[-1] + 1].T, int(left), int(rows[0])
+    return strip[:, rows[0] : rows[-1] + 1].T, left, int(rows[0])

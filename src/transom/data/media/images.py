@@ -13,6 +13,7 @@ import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
+from transom.console import log
 from transom.data.media.colours import FULL_RANGE, in_srgb, is_unit_range, on_white, shown, to_unit_range
 from transom.errors import FileError, InputError, require_extra
 
@@ -215,11 +216,26 @@ def _checked_array(pixels: np.ndarray, given_shape: Sequence[int], settings: Pix
     return np.atleast_3d(pixels)
 
 
+def is_invisible(image: "Image.Image | Tiff") -> bool:
+    see_through = isinstance(image, Image.Image) and image.has_transparency_data
+    return see_through and not image.convert("RGBA").getchannel("A").getbbox()  # type: ignore[union-attr]
+
+
+def _say_if_invisible(image: "Image.Image | Tiff", name: object) -> None:
+    if is_invisible(image):
+        log.warning("warning: %s: every pixel is transparent, so it is read as plain white", name)
+
+
 def image_from(value: ImageSource | Image.Image | np.ndarray | Tensor, settings: PixelSettings | None = None) -> Tensor:
     """`read_image` for anything that a caller may hold. Arrays are (H, W[, C]) and tensors ([C, ]H, W), in RGB."""
     if isinstance(value, ImageSource):
-        return read_image(value, settings)
+        image = read_image(value, settings)
+        if image[0, 0, 0] in (1, 255) and image.min() == image.max():  # only then is it worth opening again
+            with open_image(value) as opened:
+                _say_if_invisible(opened, "image bytes" if isinstance(value, bytes) else value)
+        return image
     if isinstance(value, Image.Image):
+        _say_if_invisible(value, getattr(value, "filename", "") or "image")
         pixels = turn_upright(shown(value, value.info.get("icc_profile")), orientation_of(value))
     elif isinstance(value, Tensor):
         value = value.detach().cpu()

@@ -12,6 +12,7 @@ from transom.data.media.images import decoding_slot, open_image, orientation_of,
 from transom.errors import FileError
 
 GREY = 0x010101  # a packed colour is 0xRRGGBB
+RGB, CLEAR = 0xFFFFFF, 0xFF000000  # a fourth byte holds 255 less the alpha
 HARD_EDGES = "export the masks again as PNG without smoothing, and resize them only by nearest neighbour"
 PHOTO, COLOURS, IDS = range(3)
 _BAND = 256  # rows at a time, so that a large mask is never held as numbers all at once
@@ -46,10 +47,12 @@ def open_mask(file: str) -> Iterator[Opened]:
 
 
 def colours_of(image: Image.Image) -> np.ndarray:
-    """Packed colours (H, W). What is wholly transparent is black."""
+    """Packed colours (H, W), with their transparency above them. All that is wholly transparent is `CLEAR`."""
     pixels = np.asarray(image.convert("RGBA"))
-    packed = pixels[..., 0].astype(np.int32) << 16 | pixels[..., 1].astype(np.int32) << 8 | pixels[..., 2]
-    return packed * (pixels[..., 3] > 0) if "A" in image.mode else packed
+    packed = pixels[..., 0].astype(np.uint32) << 16 | pixels[..., 1].astype(np.uint32) << 8 | pixels[..., 2]
+    if "A" not in image.mode:
+        return packed
+    return packed * (pixels[..., 3] > 0) | (~pixels[..., 3]).astype(np.uint32) << 24
 
 
 def ids_of(image: Image.Image, lossy: bool = False) -> np.ndarray:
@@ -90,6 +93,13 @@ class Contents(NamedTuple):
     solid: set[int]  # the ids, or else colours, that fill a 3x3 square somewhere
     palette: dict[int, int]  # the colour of each id that it holds, if it has a palette
     lossy: bool
+    layers: dict[int, int] | None = None  # `colours` with their transparency, where it has any
+
+    @property
+    def needs_alpha(self) -> bool:
+        """Whether only transparency tells two of its regions apart. A few pixels along an edge are no region."""
+        alike = Counter(value & RGB for value, count in (self.layers or {}).items() if count >= 9)
+        return any(count > 1 for count in alike.values())
 
 
 def inspect_mask(file: str, find_solid: bool) -> Contents:
@@ -113,17 +123,38 @@ def inspect_mask(file: str, find_solid: bool) -> Contents:
         for value, count in counts.items():
             colours[shown.get(value, value * GREY)] += count
         return Contents(file, shape, dict(sorted(counts.items())), colours, solid, shown, lossy)
-    colours = Counter(dict(sorted(counts.items())))
+    colours, layers = Counter[int](), dict(counts) if max(counts) > RGB else None
+    for value, count in sorted(counts.items()):
+        colours[value & RGB] += count
     if any(colour != (colour & 0xFF) * GREY for colour in colours):
-        return Contents(file, shape, None, colours, solid, {}, False)
+        return Contents(file, shape, None, colours, {value & RGB for value in solid}, {}, False, layers)
     ids = {colour & 0xFF: count for colour, count in colours.items()}
-    return Contents(file, shape, ids, colours, {colour & 0xFF for colour in solid}, {}, False)
+    return Contents(file, shape, ids, colours, {colour & 0xFF for colour in solid}, {}, False, layers)
 
 
 def read_values(file: str, colour: bool) -> np.ndarray:
     """Upright ids or packed colours, (H, W)."""
     with open_mask(file) as (image, orientation, lossy):
         return turn_upright(colours_of(image) if colour else ids_of(image, lossy), orientation)
+
+
+def read_region(file: str) -> np.ndarray:
+    """(H, W), upright: where a mask of one class or one object is not empty."""
+    with open_mask(file) as (image, orientation, lossy):
+        if "A" in image.mode and (alpha := np.asarray(image.getchannel("A"))).min() == 0:
+            values = alpha
+        elif len(image.getbands()) == 1:
+            values = np.asarray(image.convert("L") if image.mode == "1" else image)
+        else:
+            values = np.asarray(image.convert("RGB")).max(2)
+    top = 255 if lossy else int(values.max())
+    counts = _count(values)
+    between = [
+        count for value, count in counts.items() if value != top and (top < 32 or 32 <= value < top - 32) and value
+    ]
+    if between and (len(counts) <= 4 or top < 32 or sum(between) > values.size / 4) and not lossy:
+        raise FileError(file, "holds several values, but a mask of one class or one object needs just 0 and one other")
+    return turn_upright(values > top / 2, orientation)
 
 
 class Look(NamedTuple):
@@ -151,6 +182,10 @@ def _look(file: str) -> Look:
         is_grey = True
     else:
         values, grey = colours_of(small), np.asarray(small.convert("L"))
+        if CLEAR in values and len(np.unique(values & RGB)) == 1:  # it is drawn in its transparency alone
+            grey = np.asarray(small.getchannel("A"))
+            values = grey * np.uint32(GREY)
+        values = (values & RGB).astype(np.int32)
         is_grey = np.mean(np.abs((values >> 16) - (values & 0xFF)) + np.abs((values >> 8 & 0xFF) - grey) <= 8) > 0.99
     distinct, flat = len(np.unique(values)), np.mean(values[:, 1:] == values[:, :-1]) if values.shape[1] > 1 else 1
     small_ids = is_grey and not lossy and mode != "P" and grey[grey != 255].max(initial=0) in range(1, 32)

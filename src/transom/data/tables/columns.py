@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from transom.data.discover.claims import CLASSES
 from transom.data.discover.names import some
-from transom.data.discover.survey import Survey
+from transom.data.discover.survey import Survey, UnmatchedFlag
 from transom.data.tables.box_columns import BoxColumns, check_not_boxes, find_box_columns
 from transom.data.tables.cells import are_measurements, are_packed, are_run_lengths, plain, whole_number
 from transom.data.tables.table import LABEL_NAMES, Table
@@ -37,7 +37,8 @@ def given_columns(table: Table, given: str) -> tuple[int, ...]:
     names = list(map(plain, table.header))
     wanted = [given] if plain(given) in names else given.split(",")
     if lacking := [name for name in wanted if plain(name) not in names]:
-        raise FileError(table.file, f"has no column {lacking[0]!r}; its columns are {some(table.header, 30)}")
+        cause = f"has no column {lacking[0]!r}; its columns are {some(table.header, 30)}"
+        raise UnmatchedFlag(table.file, cause, "--column")
     return tuple(table.header.index(name) if name in table.header else names.index(plain(name)) for name in wanted)
 
 
@@ -51,7 +52,7 @@ def _is_one_hot(table: Table, place: int) -> bool:
 
 def likeliest_label(table: Table, places: tuple[int, ...]) -> str:
     """For advice: one-hot columns together; or else the first column that has a few values, and words if possible."""
-    if len(one_hot := [place for place in places if _is_one_hot(table, place)]) > 1:
+    if table.header_line and len(one_hot := [place for place in places if _is_one_hot(table, place)]) > 1:
         return ",".join(table.header[place] for place in one_hot)
 
     def unlikeness(place: int) -> tuple[bool, ...]:

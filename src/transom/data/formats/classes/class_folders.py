@@ -22,14 +22,16 @@ from transom.data.discover.names import (
     without_splits,
 )
 from transom.data.discover.pairing import find_masks
-from transom.data.discover.survey import Survey, grouped, is_image
+from transom.data.discover.survey import Survey, grouped
 from transom.data.labels.assemble import Entry, assemble
 from transom.data.listing import folder_of, name_of, stem_of, text_name
 from transom.data.media.images import decode
 from transom.data.splits.identity import thumbnail_of
 from transom.errors import FileError
+from transom.registry import task_for
 
 FORMAT = "class folders"
+_DATE_OR_CAMERA = re.compile(r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_ T][\d_.-]+)?|DCIM|1\d\d[A-Z_][A-Z_\d]{4}")
 _ALSO_THINGS = (
     "train",
     "mask",
@@ -202,6 +204,8 @@ def _doubt(survey: Survey, layout: Layout) -> str | None:
     classes = [folder for its, folder in layout.classes if its == split]
     if parts := _named_as_parts(classes):
         return f"{some(name + '/' for name in parts)} name parts of a data set, not classes"
+    if all(_DATE_OR_CAMERA.fullmatch(folder.name) for folder in classes):
+        return f"{some(folder.name + '/' for folder in classes)} are named as dates or as a camera's folders"
     insides = [_unwrapped(folder, only_structural=True) for folder in classes]
     nested = [folder for folder in insides if len(folder.inner) > 1 and folder.loose < len(folder.images) / 2]
     inner = Counter(each.name for folder in nested for each in folder.inner if not is_structural(each.name))
@@ -227,23 +231,27 @@ def _read(survey: Survey, layout: Layout) -> DataSet:
 
 def _flag(survey: Survey, layout: Layout) -> str:
     parents = list(dict.fromkeys(folder_of(folder.path) for _, folder in layout.classes))
-    return "*/" if survey.root in parents else pattern_of(survey, parents)
+    if survey.root not in parents:
+        return pattern_of(survey, parents)
+    own = {folder.path for _, folder in layout.classes}
+    tops = {survey.folders_to(folder)[0] for folder in set(map(folder_of, survey.images)) if survey.holds(folder)}
+    return "*/" if len(tops) <= len(own) else pattern_of(survey, own)
 
 
-def claims(survey: Survey) -> Iterator[Claim]:
-    families = survey.once(find_masks).families
+def claim_on(survey: Survey, images: list[str]) -> Claim | None:
+    """The class folders that some of the survey's images lie in."""
+    families, unpaired = survey.once(find_masks)
     masks = {mask for family in families if family.certain for mask in family.masks}
-    allowed = set(survey.images) - masks
-    if not (images := [file for file in survey.labels if is_image(file) and file in allowed]):
-        return
+    not_images = masks.union(() if survey.given_labels else unpaired)
+    if not (images := [file for file in images if file not in not_images]):
+        return None
     folders = _tree(survey, images)
     try:
         layout = _given_layout(survey, folders) if survey.given_labels else _layout(survey, folders[survey.root])
     except FileError as error:
-        yield refused(FORMAT, CLASSES, (), error)
-        return
+        return refused(FORMAT, CLASSES, (), error)
     if not layout.classes:
-        return
+        return None
     flag, paths = _flag(survey, layout), sorted({folder.path for _, folder in layout.classes})
     # Folders named with numbers are patients, tiles or scenes, and the masks in them are the labels.
     worded = {path for path in paths if not re.search(r"\d", name_of(path)) and not is_structural(name_of(path))}
@@ -253,14 +261,22 @@ def claims(survey: Survey) -> Iterator[Claim]:
     # Where the folders are as good a reading as the masks, they count as labels that the masks leave unexplained.
     contested = masks_beside or masks_below or not all(family.certain for family in families)
     claim = Claim(FORMAT, CLASSES, paths if contested else (), partial(_read, survey, layout), flag=flag)
-    claim.images = [image for _, folder in layout.classes for image in folder.images] if len(paths) > 1 else []
+    claim.images = [image for _, folder in layout.classes for image in folder.images]
+    claim.classes = sorted({folder.name for _, folder in layout.classes})
     if len(paths) == 1 and is_structural(name_of(paths[0])):
-        return
+        return None
     if not survey.given_labels and (doubt := _doubt(survey, layout)):
         named = some(map(survey.relative, paths))
         cause = f"{doubt}; if {named} are the classes after all, give --labels {shlex.quote(flag)}"
         claim = replace(refused(FORMAT, CLASSES, claim.labels, FileError(survey.root, cause)), flag=flag)
     elif masks_beside:
         claim.explains = masks
-        layout.problems.append(Problem(survey.root, f"its {len(masks)} masks are not used; --task segment reads them"))
-    yield claim
+        cause = f"its {len(masks)} masks are not used; --task {task_for('masks')} reads them"
+        layout.problems.append(Problem(survey.root, cause))
+    return claim
+
+
+def claims(survey: Survey) -> Iterator[Claim]:
+    allowed = set(survey.images)
+    if claim := claim_on(survey, [file for file in survey.labels if file in allowed]):
+        yield claim

@@ -1,6 +1,7 @@
 """Images paired with masks, under any names; and what ADE20K and Pascal VOC add to that."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,11 +11,13 @@ from transom.data.discover.claims import MASKS, OBJECTS, Claim, pattern_of
 from transom.data.discover.names import without_splits, words
 from transom.data.discover.pairing import Family, find_masks
 from transom.data.discover.survey import Survey
+from transom.data.formats.masks.mask_parts import nested_classes_advice
 from transom.data.labels.assemble import place
 from transom.data.labels.class_lists import VOC_CLASSES, ClassList, ade20k_classes, find_class_list
 from transom.data.labels.masks import instances_in, interpret_masks, numbers_instances
 from transom.data.listing import folder_of, name_of, stem_of
 from transom.errors import FileError
+from transom.registry import task_for
 
 _INSTANCE_WORDS = {"instance", "instances", "inst", "ped"}  # the last is Penn-Fudan's `PedMasks`
 # What these sets ship for other tasks.
@@ -45,7 +48,12 @@ def _lacking_masks(survey: Survey, family: Family) -> list[str]:
 
 def _paired_samples(survey: Survey, family: Family, data: DataSet) -> None:
     for mask, images in family.ties.items():
-        raise FileError(mask, f"could be the mask of {images[0]} or of {images[1]}; give --images with those to use")
+        flag = shlex.quote(pattern_of(survey, {folder_of(found[0]) for found in family.ties.values()}))
+        if folder_of(images[0]) == folder_of(images[1]):
+            flag = shlex.quote(pattern_of(survey, [found[0] for found in family.ties.values()]))
+        raise FileError(
+            mask, f"could be the mask of {images[0]} or of {images[1]}; for the first, give --images {flag}"
+        )
     for mask in () if survey.given_images else family.orphans:
         raise FileError(mask, f"has no image of the same name ({len(family.orphans)} masks lack one); add the image")
     owners: dict[str, str] = {}
@@ -82,7 +90,8 @@ def _read_classes(survey: Survey, family: Family, format: str) -> DataSet:
         data.also_read += [file for file in survey.seen() if name_of(file) == name_of(listed.source)]
     if survey.wanted is None and numbers_instances(data):
         cause = "each mask holds 1, 2, 3 and so on up to some count, so its values may number objects and not classes"
-        raise FileError(folder_of(family.masks[0]), f"{cause}; give --task instances or --task segment")
+        choice = f"--task {task_for('outlines')} or --task {task_for('masks')}"
+        raise FileError(folder_of(family.masks[0]), f"{cause}; give {choice}")
     return data
 
 
@@ -90,7 +99,8 @@ def _read_instances(survey: Survey, family: Family) -> DataSet:
     data = DataSet(Path(survey.root), "boxes", "instance masks", ["object"], {})
     _paired_samples(survey, family, data)
     for sample in data.samples():
-        (sample.objects, sample.stated), sample.mask = instances_in(str(sample.mask)), None
+        sample.objects, sample.stated = instances_in(str(sample.mask))
+        sample.label_file, sample.mask = sample.mask, None
     return data
 
 
@@ -108,11 +118,13 @@ def _format(survey: Survey, family: Family) -> str:
 
 
 def claims(survey: Survey) -> Iterator[Claim]:
-    for family in survey.once(find_masks).families:
+    families = survey.once(find_masks).families
+    advice = nested_classes_advice(survey) if len(families) > 1 else ""
+    for family in families:
         format = _format(survey, family)
         if "segmentationobject" in _folders(survey, family) and survey.wanted == "boxes" and not survey.given_labels:
             format = "mask folders"  # Pascal VOC's boxes have classes, and these masks have none
-        claim = Claim(format, MASKS, family.masks, partial(_read_classes, survey, family, format))
+        claim = Claim(format, MASKS, family.masks, partial(_read_classes, survey, family, format), advice=advice)
         if format == "instance masks":
             claim.kinds, claim.read = OBJECTS[::-1], partial(_read_instances, survey, family)
         elif format in _OTHER_PARTS:

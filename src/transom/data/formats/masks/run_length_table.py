@@ -14,6 +14,7 @@ from transom.data.discover.survey import Survey
 from transom.data.labels.assemble import Entry, assemble
 from transom.data.labels.masks import objects_as_masks
 from transom.data.labels.objects import Shape, pasted_object
+from transom.data.labels.run_lengths import touched_lines
 from transom.data.media.images import decode, image_shape
 from transom.data.tables.cells import are_run_lengths, has_no_runs, label_in, plain, runs_in
 from transom.data.tables.columns import CLASS_NAMES, given_columns, likeliest_label, several_columns
@@ -35,11 +36,7 @@ class _Mask(NamedTuple):
 
     def lines(self, by_row: bool) -> tuple[np.ndarray, int]:
         """The whole rows, or else columns, that it touches, as (count, length); and the index of the first."""
-        length = self.shape[1] if by_row else self.shape[0]
-        edges = self.runs.cumsum(1).ravel()
-        first, last = edges[0] // length, -(-edges[-1] // length)
-        counts = np.diff(edges, prepend=first * length, append=last * length)
-        return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(-1, length), int(first)
+        return touched_lines(self.runs.cumsum(1).ravel(), self.shape[1] if by_row else self.shape[0])
 
     def instance(self, by_row: bool) -> Instance:
         lines, first = self.lines(by_row)
@@ -109,7 +106,7 @@ def _runs_go_by_row(masks: list[_Mask], file: str, header: str) -> bool:
 
 
 def _masks(survey: Survey, rows: list[LocatedRow], tables: list[Table]) -> list[_Mask]:
-    columns = {table.file: (runs := _runs_column(table) or 0, _class_column(survey, table, runs)) for table in tables}
+    columns = {table.file: (at := _runs_column(table) or 0, _class_column(survey, table, at)) for table in tables}
     masks, shape_of = [], cache(image_shape)
     for row in rows:
         runs_at, name_at = columns[row.table.file]

@@ -125,7 +125,7 @@ def _read_document(data: DataSet, file: str, document: Document, split: str | No
     for each in document["annotations"]:
         if (label := labels.get(str(each["category_id"]))) is None:
             raise FileError(file, f"annotation {each.get('id')} has the unlisted category {each['category_id']!r}")
-        if (sample := samples.get(str(each["image_id"]))) is None:
+        if (owner := samples.get(str(each["image_id"]))) is None:
             strays += 1
             continue
         outline = clean_outline(each.get("segmentation"))
@@ -138,7 +138,7 @@ def _read_document(data: DataSet, file: str, document: Document, split: str | No
             box = turned_box(box, turn)
         crowd = bool(int(each.get("iscrowd") or 0)) and not (from_cvat and isinstance(outline, dict))
         area = float(each.get("area") or 0) or None
-        sample.objects.append(Instance(label, box, outline, crowd, area, entry=each.get("id")))
+        owner.objects.append(Instance(label, box, outline, crowd, area, entry=each.get("id")))
     if strays:
         data.problems.append(Problem(file, f"{strays} objects belong to no listed image; dropped"))
     data.problems += check_box_form(list(samples.values()), "size", file)

@@ -207,6 +207,11 @@ def _without_repeats(sequences: list[_Sequence]) -> list[_Sequence]:
     return list(firsts.values())
 
 
+def _holds_rows(file: str) -> bool:
+    start = head(file, 4096)
+    return bool(_ROW.search(start)) and not any(map(is_image, start.splitlines()))
+
+
 def claims(survey: Survey) -> Iterator[Claim]:
     texts = survey.with_suffix(".txt", ".csv")
     videos = {stem_of(file) for file in survey.with_suffix(*VIDEO_SUFFIXES)}
@@ -217,7 +222,7 @@ def claims(survey: Survey) -> Iterator[Claim]:
         or (len(texts) == 1 and file in survey.given_labels)
         or re.sub(r"[._-]gt$", "", stem_of(file)) in videos
     ]
-    pictures = {file: _pictures(survey, file) for file in named if _ROW.search(head(file)[:4096])}
+    pictures = {file: _pictures(survey, file) for file in named if _holds_rows(file)}
     sequences = [_Sequence(file, found) for file, found in pictures.items() if found]
     if sequences:
         others = [file for file in texts if name_of(file) == "det.txt" or name_of(file).startswith("gt_")]

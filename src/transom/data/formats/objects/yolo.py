@@ -122,10 +122,15 @@ def _label_file(survey: Survey, image: str) -> str | None:
     return next(filter(survey.is_file, (*mirrors, beside)), None)
 
 
-def _note_strays(data: DataSet, files: list[str]) -> None:
+def _note_strays(survey: Survey, data: DataSet, files: list[str]) -> None:
     """A misnamed label file would leave its image to be learned as background."""
     used = {sample.label_file for sample in data.samples() if sample.label_file}
     data.unread, folders = [file for file in files if file not in used], set(map(folder_of, used))
+    apart = [file for file in data.unread if folder_of(file) not in folders and survey.is_sidecar(file)]
+    read = {sample.file for sample in data.samples()}
+    if apart := [file for file in apart if read.isdisjoint(survey.named(stem_of(file)))]:
+        cause = f"is not used, as {len(apart)} label files are not, since data.yaml lists none of their images"
+        data.problems.append(Problem(apart[0], f"{cause}; add their images' folder to its `train`"))
     if any(not sample.label_file for sample in data.samples()):
         cause = "matches no image's name, so its objects are not used"
         data.problems += [Problem(file, cause) for file in data.unread if folder_of(file) in folders]
@@ -196,7 +201,7 @@ def _read_paired(survey: Survey, files: list[str]) -> DataSet:
 
 def _read(survey: Survey, configs: dict[str, Settings], files: list[str]) -> DataSet:
     """The batches that `configs` list, outermost first, and then those that lie beside them with names of their own."""
-    parts, read = list[DataSet](), dict[str | None, str]()
+    parts, read = list[DataSet](), dict[str, str]()
     for config in sorted(configs, key=lambda file: file.count(os.sep)):
         part = _read_configured(survey, config, configs[config], files)
         own = {sample.label_file: config for sample in part.samples() if sample.label_file}
@@ -206,7 +211,7 @@ def _read(survey: Survey, configs: dict[str, Settings], files: list[str]) -> Dat
         elif not folder_of(config).startswith(folder_of(rival) + os.sep):
             flags = [f"--labels {shlex.quote(survey.relative(each))} for YOLO" for each in (rival, config)]
             raise FileError(survey.root, f"more than one part could be the labels. Give {'; or '.join(flags)}")
-    finder, homes = survey.once(NameFinder), set(map(folder_of, [*configs, *filter(None, read)]))
+    finder, homes = survey.once(NameFinder), set(map(folder_of, [*configs, *read]))
 
     def is_another_batch(file: str) -> bool:
         names = finder.nearest(folder_of(file))
@@ -215,7 +220,7 @@ def _read(survey: Survey, configs: dict[str, Settings], files: list[str]) -> Dat
     if rest := list(filter(is_another_batch, files)) if configs else files:
         parts.append(_read_paired(survey, rest))
     data = combine(parts)
-    _note_strays(data, files)
+    _note_strays(survey, data, files)
     return data
 
 

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-import numpy as np
-
 from transom.data.dataset import DataSet, Instance, Sample
 from transom.data.discover.claims import Claim, alternatives, parsing, read_at_once, read_xml
 from transom.data.discover.locate import Locator
@@ -21,6 +19,7 @@ from transom.data.labels.objects import (
     rotated,
     turned_box,
 )
+from transom.data.labels.run_lengths import expanded
 from transom.data.media.images import MAX_PIXELS
 from transom.errors import FileError
 
@@ -43,9 +42,7 @@ def _object(shape: Element, size: Shape) -> Instance | None:
         runs = [int(run) for run in shape.attrib["rle"].split(",")]
         if not sum(runs) == width * height <= MAX_PIXELS:
             raise ValueError(f"a mask's runs cover {sum(runs)} pixels, but its box has {width * height}")
-        return pasted_object(
-            np.repeat(np.arange(len(runs), dtype=np.uint8) % 2, runs).reshape(height, width), left, top, size
-        )
+        return pasted_object(expanded(runs).reshape(height, width), left, top, size)
     return None
 
 

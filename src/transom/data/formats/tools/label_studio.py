@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -11,12 +12,14 @@ import numpy as np
 
 from transom.data.dataset import DataSet, Instance, Problem, Sample
 from transom.data.discover.claims import Claim, alternatives, parsing, read_at_once
+from transom.data.discover.foreign import STUDIO_BRUSH
 from transom.data.discover.locate import Locator
 from transom.data.discover.survey import Survey, is_image
 from transom.data.formats.tools.label_studio_flat import as_tasks, is_export, table_records
 from transom.data.labels.assemble import Entry, assemble, class_name, unused_shapes
 from transom.data.labels.escapes import unescaped
 from transom.data.labels.objects import Shape, ellipse, masked_object, outlined_object, rotated
+from transom.data.listing import name_of
 from transom.data.tables.table import find_tables
 from transom.files import read_json
 
@@ -126,8 +129,9 @@ def claims(survey: Survey) -> Iterator[Claim]:
     exports = survey.sniff(".json", r'\A\s*\[(?=[\s\S]*?"annotations"\s*:\s*\[)[\s\S]*?"result"\s*:')
     short = survey.sniff(".json", r'\A\s*\[(?=[\s\S]*?"annotator"\s*:)[\s\S]*?"(annotation_id|lead_time)"\s*:')
     tables = [file for file, table in survey.once(find_tables).items() if is_export(table)]
+    brushes = [file for file in survey.with_suffix(".png", ".npy") if exports and STUDIO_BRUSH.fullmatch(name_of(file))]
     for files in alternatives(survey, exports):
-        yield read_at_once(FORMAT, survey, files, _read)
+        yield replace(read_at_once(FORMAT, survey, files, _read), explains=[*files, *brushes])
     for format, flat in ((FORMAT, [file for file in short if file not in exports]), (_CSV, tables)):
         for files in alternatives(survey, flat):
             yield read_at_once(format, survey, files, _read, has_columns=True)

@@ -48,7 +48,7 @@ def _table_images(table: Table) -> Iterable[_Image]:
     images: dict[str, _Image] = {}
     places = [table.column(name) for name in ("fileattributes", "regionshapeattributes", "regionattributes")]
     for line, cells in table.rows():
-        whole, shape, own = (json.loads(cells[place] or "{}") if place is not None else {} for place in places)
+        whole, shape, own = (json.loads("{}" if place is None else cells[place] or "{}") for place in places)
         image = images.setdefault(cells[table.image], _Image(table.file, cells[table.image], whole, []))
         if shape:
             image.regions.append((line, shape, own))
