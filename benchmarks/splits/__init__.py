@@ -1,0 +1,1 @@
+"""Measures of the split, and of what a model remembers."""

@@ -1,0 +1,57 @@
+"""How many trained photos a model knows again once they are changed and renamed, and how many new ones it mistakes."""
+
+import argparse
+import random
+import tempfile
+from pathlib import Path
+
+from PIL import Image, ImageEnhance, ImageOps
+
+from benchmarks.common import Targets
+from transom.data.dataset import DataSet, Sample
+from transom.data.media.scan import identities_of
+from transom.data.splits.memory import Memory
+from transom.data.splits.split import Split
+
+SETS = {
+    "clothing": "clothing/train",
+    "trash": "trash/train",
+    "cells": "cells",
+    "cards": "cards",
+    "tiles": "tiles/train",
+    "camvid": "camvid/images/train",
+    "vessels": "vessels/images",
+}
+CHANGES = {
+    "JPEG at 50": (lambda photo: photo, 50),
+    "turned": (lambda photo: photo.transpose(Image.ROTATE_90), 85),
+    "mirrored": (ImageOps.mirror, 85),
+    "halved": (lambda photo: photo.reduce(2), 85),
+    "brighter": (lambda photo: ImageEnhance.Brightness(photo).enhance(1.1), 85),
+}
+
+
+def known(files, memory):
+    """The share of `files` that count as trained on."""
+    samples = [Sample(str(file), label=0) for file in files]
+    data = DataSet(Path(), "classes", "", ["photo"], {"train": samples})
+    return 100 * Split(data, {"train": identities_of(samples)}, [memory]).count_trained() / len(files)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of real data sets")
+    root = parser.parse_args().data
+    with Targets() as targets, tempfile.TemporaryDirectory() as scratch:
+        for name, folder in SETS.items():
+            files = sorted(file for file in (root / folder).rglob("*") if file.suffix in (".jpg", ".png"))
+            files = random.Random(0).sample(files, min(120, len(files)))
+            old, new = files[::2], files[1::2]
+            trained = identities_of([Sample(str(file)) for file in old])
+            memory = Memory(**Memory().after(trained, trained[:0]))
+            targets.check(f"{name}: % of {len(new)} new photos taken for trained", known(new, memory), "<=", 10)
+            for what, (change, quality) in CHANGES.items():
+                copies = [Path(scratch, f"{number}.jpg") for number in range(len(old))]
+                for file, copy in zip(old, copies, strict=True):
+                    change(Image.open(file).convert("RGB")).save(copy, quality=quality)
+                targets.check(f"{name}, {what}: % known", known(copies, memory), ">=", 90 if what == "brighter" else 99)
