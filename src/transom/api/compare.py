@@ -67,7 +67,7 @@ def _verdict(name: str, first: str, difference: float, interval: Sequence[float]
     return f"These images cannot tell {name} from {first}: {reach}. Any difference may be chance."
 
 
-def _rows(scored: Sequence[Scored], samples: Sequence[Sample]) -> list[dict[str, Any]]:
+def scored_rows(scored: Sequence[Scored], samples: Sequence[Sample]) -> list[dict[str, Any]]:
     groups, first = group_numbers([sample.group for sample in samples]), scored[0]
     reference, rows = first.evaluator.weighable(samples, first.measures), []
     for each in scored:
@@ -119,7 +119,7 @@ def compare(
             measures = measure_samples(evaluator, model.run, samples, model.device)
             scores = evaluator.appraise(samples, measures, evaluator.summarise(samples, measures))
             scored.append(Scored(name, evaluator, model.run, measures, scores))
-        rows = _rows(scored, samples)
+        rows = scored_rows(scored, samples)
         for row, source, ms in zip(rows, models, milliseconds(loaded, samples), strict=True):
             row |= {"ms": ms, "megabytes": megabytes(source)}
         result = {"metric": loaded[0].task.score_key, "images": len(samples), "models": rows}

@@ -65,6 +65,7 @@ class Sample:
     coding: MaskCoding | None = None  # its mask's own, where a set's masks are coded in several ways
     objects: list[Instance] = field(default_factory=list)
     ignored: Instance | None = None  # a region whose pixels have no class, where the objects are painted into a mask
+    backdrop: int = 0  # the class of the pixels that no object covers there
     span: tuple[int, int] | None = None  # offset and length, where `file` holds many images
     title: str | None = None  # what to call it then
     image_id: int | str | None = None  # the label file's own

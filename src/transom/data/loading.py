@@ -17,7 +17,7 @@ from transom.data.reading import Place, read_data
 from transom.data.splits.copies import Copies
 from transom.data.splits.groups import group_by_names, group_by_pattern
 from transom.data.splits.memory import Memory, distinct
-from transom.data.splits.split import Split
+from transom.data.splits.split import ALL_GUESSED, Split
 from transom.errors import FileError, InputError, unknown
 from transom.registry import LabelKind
 
@@ -178,6 +178,9 @@ def load_for_training(
     if has_val:
         identities["val"] = scan(data, "val", known=known)
     split = Split(data, identities, [memory])
+    if thorough and split.guessed.all():  # fresh pre-labels: they can be described, though not yet trained on
+        data.problems.append(Problem(str(data.root), ALL_GUESSED))
+        return data
     split.make_validation(seed, named_groups, resumed)
     _say_split(data, split, seed, has_val)
     data.splits = {name: data.splits[name] for name in SPLITS if name in data.splits}

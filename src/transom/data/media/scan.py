@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from transom.console import progress
 from transom.data.dataset import DataSet, Problem, Sample
 from transom.data.labels.masks import painted_pixels
 from transom.data.labels.objects import settle_objects
+from transom.data.media.bare import END_MARKERS, as_bare
 from transom.data.media.colours import Levels, levels_for, value_range
 from transom.data.media.images import decode, decoding_slot, header_of, open_image
-from transom.data.splits.identity import IDENTITY, SIDE, checksum_of, looks_of, name_hash, plain_thumbnail, thumbnail_of
+from transom.data.splits import identity
+from transom.data.splits.identity import IDENTITY
 from transom.errors import FileError
 
-_END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _MANY = 5_000
 
 
@@ -26,11 +28,14 @@ class _Plan(NamedTuple):
     bands: tuple[int, ...] | None
     looks: Mapping[int, np.ndarray]  # by checksum, of the files that were decoded before
 
+    def decodes(self, checksum: int) -> bool:
+        return self.decoded and checksum not in self.looks
+
 
 class _Seen(NamedTuple):
     fault: Problem | None = None
     checksum: int = 0
-    thumbnail: np.ndarray | None = None
+    spectrum: np.ndarray | None = None
     levels: Levels | None = None  # the lowest and highest value of a deep image
     floats: bool = False
     invisible: bool = False
@@ -43,23 +48,30 @@ def _is_invisible(image: object) -> bool:
 
 def _look(sample: Sample, plan: _Plan) -> _Seen:
     content = sample.content()
+    with suppress(ValueError, RuntimeError):  # below, the damage is put into words
+        if not plan.bands and (bare := as_bare(content)):
+            sample.shape, checksum = bare.shape, identity.checksum_of(content, bare.format)
+            if not plan.decodes(checksum):
+                return _Seen(None, checksum)
+            pixels, shrunk_by = bare.decode(identity.LEAST_SIDE)
+            return _Seen(None, checksum, identity.spectrum_of(pixels, bare.shape, shrunk_by))
     with open_image(content, sample.name) as image:
         sample.shape, sample.orientation, format, deep = header_of(image)
-        checksum, plain = checksum_of(content, format), not (deep or plan.bands)
-        whole = format in _END_MARKERS and content.endswith(_END_MARKERS[format])
+        checksum, plain = identity.checksum_of(content, format), not (deep or plan.bands)
+        whole = format in END_MARKERS and content.endswith(END_MARKERS[format])
         # A PNG may give its orientation after its pixels.
         turns_late = format == "PNG" and b"eXIf" in content
-        if plain and whole and not turns_late and (checksum in plan.looks or not plan.decoded):
+        if plain and whole and not turns_late and not plan.decodes(checksum):
             return _Seen(None, checksum)
         with decoding_slot(sample.shape[0] * sample.shape[1]):
-            if plain and not turns_late and (thumbnail := plain_thumbnail(image, SIDE)) is not None:
-                return _Seen(None, checksum, thumbnail)
+            if plain and not turns_late and identity.is_plain(image):
+                return _Seen(None, checksum, identity.spectrum_of_plain(image))
             pixels = decode(content, sample.name, plan.bands, at_least=96)
             if format not in ("JPEG", "MPO"):
                 sample.shape = pixels.shape[0], pixels.shape[1]
-            thumbnail, levels = thumbnail_of(pixels, SIDE), value_range(pixels) if deep else None
-            invisible = thumbnail.min() == 255 and _is_invisible(image)
-            return _Seen(None, checksum, thumbnail, levels, pixels.dtype.kind == "f", invisible)
+            spectrum, levels = identity.spectrum_of_decoded(pixels), value_range(pixels) if deep else None
+            invisible = spectrum[0, 0].min() > 254.9 and _is_invisible(image)
+            return _Seen(None, checksum, spectrum, levels, pixels.dtype.kind == "f", invisible)
 
 
 def _look_at_some(samples: list[Sample], plan: _Plan) -> tuple[list[_Seen], np.ndarray]:
@@ -69,11 +81,14 @@ def _look_at_some(samples: list[Sample], plan: _Plan) -> tuple[list[_Seen], np.n
             found.append(_look(sample, plan))
         except FileError as error:
             found.append(_Seen(Problem(error.file, error.cause)))
-    identities["checksum"], identities["name"] = [seen.checksum for seen in found], list(map(name_hash, samples))
+    identities["checksum"], identities["name"] = (
+        [seen.checksum for seen in found],
+        list(map(identity.name_hash, samples)),
+    )
     if known := [index for index, seen in enumerate(found) if seen.checksum in plan.looks]:
         identities["look"][known] = [plan.looks[found[index].checksum] for index in known]
-    if drawn := {index: seen.thumbnail for index, seen in enumerate(found) if seen.thumbnail is not None}:
-        identities["look"][list(drawn)] = looks_of(np.stack(list(drawn.values())))
+    if drawn := {index: seen.spectrum for index, seen in enumerate(found) if seen.spectrum is not None}:
+        identities["look"][list(drawn)] = identity.looks_of(np.stack(list(drawn.values())))
     return found, identities
 
 

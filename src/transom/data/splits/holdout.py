@@ -17,6 +17,12 @@ def _classes(sample: Sample) -> set[int]:
     return set() if sample.guessed else {sample.label, *sample.tags, *(each.label for each in sample.objects)}
 
 
+def ranks_of(keys: np.ndarray, seed: int) -> np.ndarray:
+    """A random number for each uint64 key, which depends on nothing but that key and the seed."""
+    keys = (keys ^ np.uint64(zlib.crc32(b"%d" % seed))) * np.uint64(0x9E3779B97F4A7C15)
+    return (keys ^ keys >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+
+
 class Holdout:
     """A seeded and stratified choice among `samples`. Every mask, given or returned, has an entry for each of them."""
 
@@ -30,8 +36,7 @@ class Holdout:
         for index, sample in enumerate(samples):
             if sample.group is not None and sample.frame is None:
                 keys[index] = zlib.crc32(sample.group.encode(errors="replace"))
-        keys = (keys ^ np.uint64(zlib.crc32(b"%d" % seed))) * np.uint64(0x9E3779B97F4A7C15)
-        self.ranks = (keys ^ keys >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+        self.ranks = ranks_of(keys, seed)
 
     def _rarity(self, label: int) -> tuple[bool, int, int]:
         return label < 0, self.counts[label], label

@@ -4,8 +4,12 @@ Models store these, so a change to any of them is a change of the stored format.
 """
 
 import hashlib
+import math
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from typing import TypeGuard
 
 import numpy as np
 from PIL import Image
@@ -14,15 +18,14 @@ from transom.data.dataset import Sample
 from transom.data.listing import stem_of, text_name
 from transom.data.media.images import decode, header_of, open_image
 
-SIDE = 32
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_WAVES, _TINTS = 20, 2
+LEAST_SIDE = 32  # of the pixels that a look is taken from
+_FREQUENCIES, _WAVES, _TINTS = 7, 20, 2
 # A look of zeros says nothing: the image is blank, or was not decoded.
 IDENTITY = np.dtype([("checksum", "<u8"), ("name", "<u2"), ("look", "u1", _WAVES + _TINTS)])
 
-_COSINES = np.cos(np.pi / SIDE * np.arange(7)[:, None] * (np.arange(SIDE) + 0.5)).astype(np.float32)
-_SLOWEST = sorted(((y, x) for y in range(7) for x in range(y, 7)), key=lambda wave: np.hypot(*wave))[1 : _WAVES + 1]
-_ROWS, _COLUMNS = np.array(_SLOWEST).T
+_PAIRS = combinations_with_replacement(range(_FREQUENCIES), 2)
+_ROWS, _COLUMNS = np.array(sorted(_PAIRS, key=lambda pair: math.hypot(*pair))[1 : _WAVES + 1]).T
 _JPEG_METADATA = {bytes([0xFF, marker]) for marker in (*range(0xE0, 0xF0), 0xFE)}
 
 
@@ -45,48 +48,78 @@ def name_hash(sample: Sample) -> int:
     return zlib.crc32(text_name(stem_of(sample.name)).encode(errors="replace")) & 0xFFFF
 
 
-def _shrunk(image: Image.Image, side: int, box: tuple[float, float, float, float] | None = None) -> np.ndarray:
-    small = image.resize((side, side), Image.Resampling.BILINEAR, box, reducing_gap=4)
-    return np.asarray(small if small.mode == "RGB" else small.convert("RGB"))
-
-
 def thumbnail_of(pixels: np.ndarray, side: int = 16) -> np.ndarray:
     """(H, W, 1 or 3) -> (side, side, 3) in uint8."""
     if pixels.dtype != np.uint8:
         pixels = np.nan_to_num(pixels[:: len(pixels) // 512 + 1, :: pixels.shape[1] // 512 + 1].astype(np.float32))
         pixels = ((pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))).astype(np.uint8)
-    return _shrunk(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), side)
+    return _resized(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), side)
 
 
-def plain_thumbnail(image: object, side: int) -> np.ndarray | None:
-    """(side, side, 3) of an opened 8-bit image, maybe not upright. `None` for one that needs all of `decode`."""
-    if not isinstance(image, Image.Image) or image.mode not in ("RGB", "L") or "transparency" in image.info:
-        return None
-    # A shrunk JPEG is padded to whole pixels, on other edges once the photo has been turned. The box leaves that out.
-    drafted = image.draft(None, (2 * side, 2 * side)) if min(image.size) >= 4 * side else None
-    return _shrunk(image, side, drafted[1] if drafted else None)
+def _resized(image: Image.Image, side: int, box: tuple[float, float, float, float] | None = None) -> np.ndarray:
+    return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, box, reducing_gap=4).convert("RGB"))
+
+
+def is_plain(image: object) -> TypeGuard[Image.Image]:
+    """Whether an opened image of 8 bits needs nothing of `decode`, except to be turned upright."""
+    return isinstance(image, Image.Image) and image.mode in ("RGB", "L") and "transparency" not in image.info
 
 
 def read_thumbnail(sample: Sample, side: int, bands: Sequence[int] | None = None) -> np.ndarray:
+    """(side, side, 3) in uint8, maybe not upright."""
     source = sample.source()
     with open_image(source, sample.name) as image:
-        plain = None if bands or header_of(image).deep else plain_thumbnail(image, side)
-    return thumbnail_of(decode(source, sample.name, bands), side) if plain is None else plain
+        if is_plain(image) and not (bands or header_of(image).deep):
+            drafted = image.draft(None, (2 * side, 2 * side))
+            return _resized(image, side, drafted[1] if drafted else None)
+    return thumbnail_of(decode(source, sample.name, bands), side)
 
 
-def looks_of(thumbnails: np.ndarray) -> np.ndarray:
-    """(N, SIDE, SIDE, 3) -> (N, 22) in uint8: how strong the slowest waves are, and the shares of red and blue.
+@lru_cache(4096)
+def _cosines(length: float) -> np.ndarray:
+    """(7, pixels): the slowest cosines along a side. The last pixel of a shrunk image may be only part of one."""
+    edges = np.minimum(np.arange(math.ceil(length) + 1) / length, 1)
+    frequencies = np.arange(_FREQUENCIES)[:, None]
+    over_each_pixel = np.diff(edges * np.sinc(frequencies * edges))
+    # Large pixels blur the faster waves, which would make the look depend on the size.
+    return (over_each_pixel / np.maximum(np.sinc(frequencies / (2 * length)), 0.5) ** 2).astype(np.float32)
+
+
+def spectrum_of(pixels: np.ndarray, shape: tuple[int, int], shrunk_by: int = 1) -> np.ndarray:
+    """(7, 7, 3): each colour's slowest waves, from uint8 (H, W) or (H, W, 3). The first wave is the mean.
+
+    `shape` is the height and width before the pixels were shrunk.
+    """
+    if (factor := min(pixels.shape[:2]) // (2 * LEAST_SIDE)) > 1:
+        pixels, shrunk_by = np.asarray(Image.fromarray(pixels).reduce(factor)), shrunk_by * factor
+    columns = _cosines(shape[0] / shrunk_by) @ pixels.reshape(len(pixels), -1).astype(np.float32)
+    spectrum = _cosines(shape[1] / shrunk_by) @ columns.reshape(_FREQUENCIES, pixels.shape[1], -1)
+    return spectrum if pixels.ndim == 3 else spectrum.repeat(3, 2)
+
+
+def spectrum_of_plain(image: Image.Image) -> np.ndarray:
+    """Of an opened image that `is_plain`. A JPEG is decoded at a fraction of its size."""
+    width, height = image.size
+    drafted = image.draft(None, (LEAST_SIDE, LEAST_SIDE)) if min(image.size) >= LEAST_SIDE else None
+    return spectrum_of(np.asarray(image), (height, width), round(width / drafted[1][2]) if drafted else 1)
+
+
+def spectrum_of_decoded(pixels: np.ndarray) -> np.ndarray:
+    """Of (H, W, 1 or 3), at any depth."""
+    side = 2 * LEAST_SIDE
+    return spectrum_of(thumbnail_of(pixels, side), (side, side))
+
+
+def looks_of(spectra: np.ndarray) -> np.ndarray:
+    """(N, 7, 7, 3) -> (N, 22) in uint8: how strong the slowest waves are, and the shares of red and blue.
 
     A mirror only changes the waves' signs and a turn swaps rows with columns, so the look keeps neither. That is also
     why no picture can be made from it.
     """
-    pixels = thumbnails.reshape(len(thumbnails), -1, 3).astype(np.float32)
-    colours = np.full(SIDE * SIDE, 1 / SIDE**2, np.float32) @ pixels
-    grey = (pixels @ LUMA - (colours @ LUMA)[:, None]).reshape(-1, SIDE, SIDE)
-    strengths = np.abs(_COSINES @ grey @ _COSINES.T)
+    strengths, colours = np.abs(spectra @ LUMA), spectra[:, 0, 0]
     # Slow waves are the strongest in every photo. Weighting by frequency lets the others count too.
     waves = (strengths[:, _ROWS, _COLUMNS] + strengths[:, _COLUMNS, _ROWS]) * np.hypot(_ROWS, _COLUMNS)
     contrast = np.linalg.norm(waves, axis=1, keepdims=True)
     shares = (colours[:, ::2] + 1) / (colours + 1).sum(1, keepdims=True)
     looks = np.hstack([255 * waves / np.maximum(contrast, 1), 128 + 600 * (shares - 1 / 3)])
-    return np.where(contrast > SIDE**2, looks.round().clip(0, 255), 0).astype(np.uint8)
+    return np.where(contrast > 1, looks.round().clip(0, 255), 0).astype(np.uint8)

@@ -61,4 +61,4 @@ class Memory:
         """The `seen` of a model that starts from this one."""
         photos = {"trained": distinct(self.trained, trained), "validation": distinct(validation)}
         stored = {side: base64.b64encode(rows.tobytes()).decode() for side, rows in photos.items()}
-        return stored | {"shipped": self.shipped}
+        return stored | {"shipped": self.shipped, "held_out": sorted(self.held_out)}

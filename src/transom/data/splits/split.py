@@ -10,10 +10,13 @@ import numpy as np
 from transom.data.dataset import DataSet, Problem
 from transom.data.splits.copies import Copies, components, links_by
 from transom.data.splits.groups import group_by_motion
-from transom.data.splits.holdout import Holdout
+from transom.data.splits.holdout import Holdout, ranks_of
 from transom.data.splits.memory import Memory, among, distinct
 from transom.errors import FileError
 
+ALL_GUESSED = (
+    "all its labels are a model's guesses, which never validate; correct some, or accept them with `transom confirm`"
+)
 SEARCH_ALL_UP_TO = 5_000  # past this many images, only those that may be scored are searched for copies
 _FEW_GROUPS, _STRETCHES = 10, 5  # with fewer groups, an interval resamples this many stretches of each video
 
@@ -64,11 +67,14 @@ class Split:
         groups = {sample.group for sample in compress(self.samples, rows)} - {None}
         return rows | np.array([sample.group in groups for sample in self.samples]) if groups else rows
 
+    def _is_own_data(self, model: int) -> bool:
+        """Whether this is the data of a model that knows only the files that it did not train on."""
+        return bool(2 * self._digests[model].sum() > len(self.memories[model].held_out))
+
     def _known(self, model: int = 0) -> _Known:
         count, listed, by_digest = len(self.samples), self._listed[model], self._digests[model]
         trained, pretrained, held = (self._with_copies(rows)[:count] for rows in listed)
-        if 2 * by_digest.sum() > len(self.memories[model].held_out):
-            # This is the data of a model that knows only what it did not train on, so it may have trained on the rest.
+        if self._is_own_data(model):  # it may have trained on all the rest
             trained |= ~self._with_copies(by_digest)[:count] & (self.names == "train")
         return _Known(trained, pretrained, (held | by_digest) & ~trained, listed[2][:count] | by_digest)
 
@@ -149,7 +155,7 @@ class Split:
     def _why_none(self, named_groups: bool) -> str:
         checked = ~self.guessed
         if not checked.any():
-            return "all its labels are a model's guesses, which never validate; correct or confirm some of them"
+            return ALL_GUESSED
         if self._known().trained[checked].all():
             return (
                 "the starting model has trained on all its checked images, so none can validate; label some new "
@@ -185,8 +191,29 @@ class Split:
         waiting = held & self.guessed & ~trained & ~pretrained
         earlier = self._listed[0][2] & ~self._with_copies(trained)
         validation = np.concatenate([self.copies.identities[earlier], self.identities[scored | waiting]])
-        self.data.seen = self.memories[0].after(self.identities[~held | (trained & ~scored)], validation)
+        seen = self.memories[0].after(self.identities[~held | (trained & ~scored)], validation)
+        # Once the data behind those digests is known by its identities, they have no more to say.
+        self.data.seen = seen | {"held_out": []} if self._is_own_data(0) else seen
         self.data.set_aside = int((scored & (self.names == "train")).sum())
+
+    def spare_validation(self, seed: int, hold_out: bool) -> None:
+        """For photos without labels: keep those that validate out of "train". With `hold_out`, they are the "val"."""
+        self.copies.search(self._listed[0][2])
+        self._search(self._digests[0])
+        known, memory = self._known(), self.memories[0]
+        held = self._with_copies(known.held)[: len(self.samples)]
+        if hold_out and (not held.any() or held.all()):
+            order = np.lexsort((ranks_of(self.identities["checksum"], seed), known.trained))
+            held = np.isin(np.arange(len(order)), order[: min(300, max(1, len(order) // 10))])
+            self._search(held)
+            held = self._with_copies(held)[: len(held)]
+            if held.all():
+                raise FileError(self.data.root, "has too few different photos to set any aside; add more")
+        self.data.splits = {"train": list(compress(self.samples, ~held))}
+        if hold_out:
+            self.data.splits["val"] = list(compress(self.samples, held))
+        validation = memory.validation[~among(memory.validation, self.identities[~held])]
+        self.data.seen = memory.after(self.identities[~held], validation)
 
     def found_validation(self) -> bool:
         """Whether a model was validated on any of the images."""
