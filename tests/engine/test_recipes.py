@@ -57,7 +57,7 @@ def test_norms_biases_and_positions_do_not_decay(name, options):
 
 
 def test_the_default_suits_its_length_and_batch_to_the_data():
-    small, medium, large = (resolved("classify", images).training for images in (5, 480, 1_000_000))
+    small, medium, large = (resolved("classify", images).training for images in (5, 200, 1_000_000))
     assert (small.batch_size, medium.batch_size, large.batch_size) == (5, 8, 128)
     assert small.epochs > medium.epochs > large.epochs and large.lr == pytest.approx(4 * medium.lr)
     assert resolved("classify", 1_000_000, batch_size=4).training.batch_size == 4

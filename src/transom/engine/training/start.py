@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transom.data.dataset import same_name
 from transom.errors import InputError
 from transom.models import hub
-from transom.models.architectures import ARCHITECTURES, build_backbone, check_options, default_options
+from transom.models.architectures import ARCHITECTURES, build_backbone, default_options
 from transom.models.folder import CONFIG, WEIGHTS, read_weights
 from transom.models.pretrained import pretrained_backbone, stored_backbone
 from transom.models.spec import ModelSpec, Preprocessing
@@ -30,8 +30,8 @@ def default_model(values: dict[str, Any], begun_with: str | None) -> str:
     known = {name: default_options(name).keys() & values.keys() for name in _DEFAULT_MODELS}
     options = {key: values[key] for keys in known.values() for key in keys if values[key] is not None}
     for name in _DEFAULT_MODELS:
-        with suppress(InputError):
-            check_options(name, options)
+        with suppress(InputError), torch.device("meta"):
+            build_backbone(name, **options)
             return name
     return max(known, key=lambda name: len(known[name]))
 

@@ -43,7 +43,7 @@ def _network_on_first_rank(plan: TrainingPlan, ranks: Ranks) -> nn.Module:
         return random_network(task, recipe.options).to(ranks.device)
     network = pretrained_network(task, recipe.options, start).to(ranks.device)
     if reason := start.why_a_new_head(task):
-        if asked.folder and not asked.spec.class_ids:
+        if asked.folder and asked.spec.classes and not asked.spec.class_ids:
             log.warning("warning: the head of %s is not kept, since %s; a new one starts", asked.name, reason)
         plan.objective.start_head(network)
     elif not plan.keeps_head:
