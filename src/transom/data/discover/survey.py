@@ -16,7 +16,7 @@ from transom.data.listing import MAX_DEPTH, disk_name, entries, folder_of, name_
 from transom.data.media.images import SUFFIXES, UNREADABLE
 from transom.data.media.video import VIDEO_SUFFIXES
 from transom.errors import FileError
-from transom.record import holds_report
+from transom.record import holds_report, is_result
 from transom.registry import LabelKind
 
 IMAGE_SUFFIXES = SUFFIXES | UNREADABLE.keys()
@@ -27,8 +27,7 @@ _NOT_DATA = (
     {"args.yaml", "weights"},
     {"pyvenv.cfg"},
 )
-_OWN_FILES = ("predictions.csv", "regions.csv", "region-totals.csv", *YOLO_LISTS)
-_OWN_OUTPUTS = (".prediction.json", ".prediction.jsonl", ".overlay.jpg", *(os.sep + name for name in _OWN_FILES))
+_FOR_ULTRALYTICS = tuple(os.sep + name for name in YOLO_LISTS)
 _UPLOAD_PREFIX = re.compile(r"(?<![^/\\])[0-9a-f]{8}(-|__)(?=[^/\\]+$)")
 _HEAD = 1 << 16
 
@@ -162,9 +161,7 @@ class Survey:
             for path, is_folder in listing.items():
                 if is_folder:
                     files += self.under(path, (*_above, real))
-                elif not path.endswith(_OWN_OUTPUTS) and not (
-                    path.endswith(".mask.png") and f"{path.removesuffix('.mask.png')}.prediction.json" in listing
-                ):
+                elif not (is_result(path, listing.__contains__) or path.endswith(_FOR_ULTRALYTICS)):
                     files.append(path)
             self._under[folder] = files
         return self._under[folder]

@@ -11,10 +11,13 @@ from transom.console import progress
 from transom.data.dataset import IGNORE, DataSet, Instance, MaskCoding, Sample
 from transom.data.labels.class_lists import ClassList
 from transom.data.labels.mask_codes import choose_codes, describe
-from transom.data.labels.objects import decode_mask, masked_object, outline_of
-from transom.data.media.images import turn_upright
+from transom.data.labels.objects import decode_mask, masked_object, outline_of, to_rle
+from transom.data.labels.run_lengths import mask_area
+from transom.data.media.images import MAX_PIXELS, turn_upright
 from transom.data.media.mask_files import CLEAR, HARD_EDGES, Contents, inspect_mask, read_values
 from transom.errors import FileError
+
+_COARSE = 256  # the side of the grid on which shares of an image are measured
 
 
 def _inspect_all(samples: list[Sample], find_solid: bool) -> list[Contents]:
@@ -50,7 +53,7 @@ def interpret_masks(data: DataSet, listed: ClassList | None) -> None:
 
 def paint_objects(sample: Sample) -> np.ndarray:
     """(H, W) of a scanned sample's classes. Smaller objects lie on top, and crowds are as good as any object."""
-    labels = np.zeros(sample.shape, np.uint8)
+    labels = np.full(sample.shape, sample.backdrop, np.uint8)
     for each in sorted(sample.objects, key=lambda each: -(each.box[2] - each.box[0]) * (each.box[3] - each.box[1])):
         labels[decode_mask(outline_of(each), sample.shape).astype(bool)] = each.label
     if sample.ignored:
@@ -94,20 +97,41 @@ def recode_masks(data: DataSet, new: dict[int, int]) -> None:
         counts = Counter[int]()
         for label, count in sample.pixels:
             counts[new[label]] += count
-        sample.pixels = tuple(counts.items())
+        sample.pixels, sample.backdrop = tuple(counts.items()), new.get(sample.backdrop, IGNORE)
         sample.objects = [each._replace(label=new[each.label]) for each in sample.objects]
     data.mask_codes, data.colour_masks = {label: label for label in new.values()}, False
+
+
+def _covered_share(sample: Sample) -> float:
+    height, width = (_COARSE, _COARSE) if sample.relative else map(int, sample.stated or (0, 0))
+    outlines = [each.outline for each in sample.objects if each.outline]
+    if not 0 < height * width <= MAX_PIXELS:
+        return 0
+    if sample.relative:
+        outlines = [[np.multiply(polygon, _COARSE) for polygon in outline] for outline in outlines]
+    return sum(mask_area(to_rle(outline, (height, width))) for outline in outlines) / (height * width)
+
+
+def _leave_no_background(data: DataSet) -> bool:
+    """Whether the outlines fill their images, as a segmenter's pre-labels do, but for gaps that correcting leaves."""
+    samples = list(data.samples())
+    shares = [_covered_share(sample) for sample in samples[:: max(1, len(samples) // 32)]]
+    return len(data.classes) > 1 and bool(shares) and bool(np.median(shares) > 0.99 and np.quantile(shares, 0.1) > 0.8)
 
 
 def objects_as_masks(data: DataSet) -> None:
     """Outlines become classes of pixels, on a background that is class 0. They are painted when they are needed."""
     background = next((name for name in data.classes if name.strip("_").lower() == "background"), "background")
-    classes = [background, *(name for name in data.classes if name != background)]
+    if background not in data.classes and _leave_no_background(data):
+        classes, backdrop = data.classes, IGNORE
+    else:
+        classes, backdrop = [background, *(name for name in data.classes if name != background)], 0
     if len(classes) > IGNORE:
         raise FileError(data.root, f"has {len(classes)} classes, and the limit for masks is 255")
     new = [classes.index(name) for name in data.classes]
     for sample in data.samples():
         sample.objects = [each._replace(label=new[each.label]) for each in sample.objects]
+        sample.backdrop = backdrop
     data.kind, data.classes, data.mask_codes = "masks", classes, {label: label for label in range(len(classes))}
 
 

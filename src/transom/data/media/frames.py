@@ -1,6 +1,5 @@
 """A video's frames as samples. A codec gives frames only in order, so they are decoded once into the cache."""
 
-import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from PIL import Image
 from transom.console import progress
 from transom.data.dataset import Sample
 from transom.data.media.cache import cache_root, trim, unpacked
+from transom.data.media.images import encoded
 from transom.data.media.video import Video
 
 MOST_BYTES = 8 << 30  # for the frames of one data set; the whole cache may hold twice that
@@ -20,14 +20,13 @@ def _folder() -> Path:
     return cache_root() / "frames"
 
 
-def _encoded(video: str, numbers: Sequence[int]) -> Iterator[bytes]:
+def _jpegs(video: str, numbers: Sequence[int]) -> Iterator[bytes]:
     wanted = set(numbers)
     with progress("decoding frames", len(numbers)) as advance:
         for frame in Video(video):
             if frame.number in wanted:
-                Image.fromarray(frame.pixels()).save(jpeg := io.BytesIO(), "JPEG", quality=_QUALITY, subsampling=0)
                 advance()
-                yield jpeg.getvalue()
+                yield encoded(Image.fromarray(frame.pixels()), "JPEG", quality=_QUALITY, subsampling=0)
             if frame.number == numbers[-1]:
                 return
 
@@ -40,7 +39,7 @@ def frames_that_fit(video: str, videos: int) -> int:
 
 def frame_samples(video: str, numbers: Sequence[int]) -> list[Sample]:
     """The frames of these rising `numbers`, counted from 0, as far as the video goes."""
-    flat, spans = unpacked(_folder(), video, lambda: _encoded(video, numbers), list(numbers))
+    flat, spans = unpacked(_folder(), video, lambda: _jpegs(video, numbers), list(numbers))
     return [
         Sample(flat, span=span, title=f"{video}#{number + 1}", group=video, frame=number)
         for number, span in zip(numbers, spans, strict=False)

@@ -24,6 +24,7 @@ from transom.data.discover.names import (
 from transom.data.discover.pairing import find_masks
 from transom.data.discover.survey import Survey, grouped
 from transom.data.labels.assemble import Entry, assemble
+from transom.data.labels.escapes import unescaped
 from transom.data.listing import folder_of, name_of, stem_of, text_name
 from transom.data.media.images import decode
 from transom.data.splits.identity import thumbnail_of
@@ -222,7 +223,7 @@ def _doubt(survey: Survey, layout: Layout) -> str | None:
 def _read(survey: Survey, layout: Layout) -> DataSet:
     entries: list[Entry] = []
     for split, folder in layout.classes:
-        names = (folder.name,)
+        names = (unescaped(folder.name),)
         entries += [Entry(Sample(image), split, names) for image in folder.images]
     data = assemble(survey, FORMAT, entries, "classes", lists=True)
     data.problems += layout.problems
