@@ -52,6 +52,7 @@ LEFTOVERS = {
     "numbers by line": ({"info.txt": "4 869500\n" * 12}, "info.txt: may hold the labels, but names no image"),
     "words by line": ({"y.txt": "good\nbad\n" * 5}, "y.txt: may hold the labels"),
     "an unknown list": ({"all.lst": "".join(f"<p{n:02}.jpg|a>" for n in range(10))}, "all.lst: names the images"),
+    "a list named after models": ({"car_models.dat": "".join(f"p{n:02}.jpg\n" for n in range(10))}, "names the images"),
     "many files": ({f"extra/{n}.dat": "x" for n in "abcdef"}, "a.dat: may hold labels, as may"),
     "other classes": ({"classes.txt": "bolt\nnut"}, "classes.txt: lists classes that the folders are not named after"),
     "a folder's video": ({"cat.mp4": "x"}, "cat.mp4: has a folder of its name"),
@@ -204,6 +205,11 @@ def test_yolo_images_with_no_label_file_are_counted(tmp_path):
     ]
 
 
+def test_an_empty_file_among_label_files_is_a_problem(tmp_path):
+    Drawing(tmp_path, FLAT).images("{name}.jpg").sidecars("{name}.xml", voc).file("p00.xml", "")
+    assert "p00.xml: lies among Pascal VOC XML files but is empty" in causes(read(tmp_path))
+
+
 def flags(each):
     return labelme(each) | {"shapes": [], "flags": {name: name == each.label for name in NAMES}}
 
@@ -222,6 +228,25 @@ def test_class_folders_beside_a_labelme_round_are_one_set(folder, later, tmp_pat
         save(tmp_path / "round 2/not yet.jpg", noise())
     as_one_split(drawing).check(data := read(tmp_path), "classify")
     assert data.format == "labelme and class folders"
+
+
+def test_a_round_that_shares_no_class_with_the_folders_joins_them_when_named(tmp_path):
+    drawing = Drawing(tmp_path, TWO_ROUNDS).images("{label}/{name}.jpg", ["train"]).images("new/{name}.jpg", ["later"])
+    drawing.sidecars("new/{name}.json", lambda each: flags(each) | {"flags": {"bird": True}}, ["later"])
+    data = follow(tmp_path, "If both are classes of one set", choice=-1)
+    assert sorted(data.classes) == ["bird", *NAMES] and len(list(data.samples())) == 10
+
+
+def test_a_table_for_each_class_folder(tmp_path):
+    drawing = Drawing(tmp_path, FLAT).images("{label}/{name}.jpg")
+    for number, name in enumerate(NAMES):
+        rows = "".join(f"{each.name}.jpg;{number}\n" for each in drawing.pictures if each.label == name)
+        drawing.file(f"{name}/GT-0000{number}.csv", "Filename;ClassId\n" + rows)
+    drawing.check(read(tmp_path), "classify", ["0", "1"])
+
+
+def test_a_table_of_labels_counts_even_if_it_is_called_notes(tmp_path):
+    batches(tmp_path).table("notes.csv", "file,label", "{name}.jpg,{label}").check(read(tmp_path), "classify")
 
 
 SECOND_ROUNDS = {

@@ -116,6 +116,34 @@ def test_boxes_in_further_formats_are_right_to_the_pixel(file, drawing):
     assert not data.problems
 
 
+@pytest.mark.parametrize(
+    "file, change",
+    [
+        ("project.csv", lambda text: text.replace("annotation_id", "Annotation Id").replace("lead_time", "LEAD TIME")),
+        ("project.csv", lambda text: text + "Total,10,55,25,,\n"),
+        ("_annotations.txt", lambda text: text.replace(",", ", ").replace("\n", ".0,\n")),
+    ],
+)
+def test_exports_as_people_save_them_again(file, change, drawing):
+    drawing.indexes(file, lambda pictures: change(EXPORTS[file](pictures))).file("_classes.txt", "cat\ndog")
+    drawing.check(read(drawing.root), "detect")
+
+
+def test_text_typed_over_label_studios_shapes_is_no_empty_image(drawing):
+    records = studio_flat(drawing.pictures)
+    records[2]["label"] = "to do"
+    refusal(drawing.file("project.csv", as_csv(records)).root, "line 4: its label is not a list of shapes")
+
+
+def test_one_hot_columns_from_numpy_with_a_row_of_totals(drawing):
+    rows = "".join(f"{p.name},{1 - p.number % 2:.18e},{p.number % 2:.18e}\n" for p in drawing.pictures)
+    drawing.file("a.csv", f"image,cat,dog\n{rows}Total,5,5").check(read(drawing.root), "classify")
+
+
+def test_one_project_exported_twice_is_one_reading(drawing):
+    drawing.indexes("via.json", via).indexes("via.csv", via_csv).check(read(drawing.root), "detect")
+
+
 def test_create_ml_as_labelimg_writes_it(drawing):
     drawing.indexes("images/{name}.json", create_ml).check(read(drawing.root), "detect")
 
@@ -210,6 +238,11 @@ def test_coco_boxes_in_another_form_are_read_and_never_only_clipped(form, drawin
     assert "are read as" in causes(data) and "clipped" not in causes(data)
 
 
+def test_coco_corners_with_y_first_are_refused(drawing):
+    swapped = coco_with(lambda x0, y0, x1, y1: {"bbox": [y0, x0, y1, x1], "area": (x1 - x0) * (y1 - y0)})
+    refusal(drawing.indexes("annotations.json", swapped).root, "perhaps y comes before x")
+
+
 def test_a_fifth_number_in_a_coco_box_is_refused_unless_it_is_zero(drawing):
     drawing.indexes("annotations.json", coco_with(lambda *box: {"bbox": [*sized(*box), 30]}))
     refusal(drawing.root, "more than four numbers")
@@ -236,6 +269,15 @@ def test_cvats_turned_boxes_in_voc(drawing):
         return f"<annotation>{''.join(objects)}</annotation>"
 
     drawing.sidecars("Annotations/{name}.xml", document).check(read(drawing.root), "detect")
+
+
+def test_rolabelimgs_turned_boxes(drawing):
+    def document(each):
+        box = "<robndbox><cx>{0}</cx><cy>{1}</cy><w>{3}</w><h>{2}</h><angle>1.5707963</angle></robndbox>"
+        objects = (f"<object><name>{NAMES[k]}</name>{box.format(*centred(*b))}</object>" for k, *b in each.boxes)
+        return f"<annotation>{''.join(objects)}</annotation>"
+
+    drawing.sidecars("images/{name}.xml", document).check(read(drawing.root), "detect")
 
 
 def test_a_list_of_classes_may_have_the_images_names(tmp_path):
@@ -302,6 +344,11 @@ def test_measurements_are_never_classes(value, tmp_path):
     drawing.table("train.csv", "id,target", lambda each: [[each.name, value(each.number)]])
     assert not offers(refusal(tmp_path, "column target holds measurements.*named ranges"))
     drawing.table("train.csv", "id,target", "{name},{label}").check(read(tmp_path), "classify")
+
+
+def test_captions_are_never_classes(tmp_path):
+    Drawing(tmp_path, {"train": 14}).images("{name}.jpg").table("a.csv", "image,label", "{name},plate AB{n}")
+    refusal(tmp_path, "a different text for nearly every image")
 
 
 def test_unsure_in_our_own_table_is_no_class(drawing):

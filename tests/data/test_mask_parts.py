@@ -91,6 +91,12 @@ def test_classes_within_one_another_are_read_when_named(tmp_path):
     assert data.classes == ["background", "cup", "disc"]
 
 
+def test_folders_of_masks_of_different_images_may_be_classes_or_batches(tmp_path):
+    Drawing(tmp_path, FLAT).images("images/{name}.jpg").masks("masks/{label}/{name}.png", (0, 255, 255))
+    found = [follow(tmp_path, "classes, or only batches", choice).classes for choice in (0, 1)]
+    assert found == [["background", *NAMES], ["background", "foreground"]]
+
+
 def test_two_peoples_masks_are_not_two_classes(tmp_path):
     drawing = Drawing(tmp_path, FLAT).images("images/{name}.jpg")
     drawing.masks("masks/amy/{name}.png", (0, 255, 255)).masks("masks/bob/{name}.png", (0, 255, 255))

@@ -1,11 +1,12 @@
 """Choosing among the readers' claims: those stand that leave no label unexplained, and have no rival."""
 
+import glob
 import shlex
 from collections.abc import Collection
 from typing import NamedTuple
 
 from transom.data.dataset import DataSet, Problem
-from transom.data.discover.claims import Claim, pattern_of
+from transom.data.discover.claims import CLASSES, Claim, pattern_of
 from transom.data.discover.foreign import foreign_format
 from transom.data.discover.joining import class_folders_beside, joined, labelled_images, read_together
 from transom.data.discover.leftovers import find_leftover, surely_labels
@@ -136,14 +137,20 @@ def _with_class_folders(survey: Survey, data: DataSet, chosen: list[Claim], clai
     files = [file for claim in chosen for file in claim.labels]
     if not (folders := class_folders_beside(survey, data, files, claimed)):
         return data
-    if not find_leftover(survey, claimed, folders.classes) and (whole := joined(survey, [data, folders.read()])):
+    named = bool(survey.given_labels)
+    explained = named or not find_leftover(survey, claimed, folders.classes)
+    if explained and (whole := joined(survey, [data, folders.read()], alike=named)):
         chosen.append(folders)
         return whole
-    if len(folders.classes) > 1 and survey.wanted in (None, "classes"):
+    if len(folders.classes) > 1 and survey.wanted in (None, "classes") and not named:
+        parts = {*map(folder_of, folders.images), *(file if len(files) == 1 else folder_of(file) for file in files)}
+        if data.kind in CLASSES and survey.root not in parts and len({folder_of(part) for part in parts}) == 1:
+            both = "{" + ",".join(glob.escape(survey.relative(part)) for part in sorted(parts)) + "}"
+            folders.advice = f"If both are classes of one set, give --labels {shlex.quote(both)}"
         if len(folders.images) > len(labelled_images(data)):
             raise _rivals(survey, [*chosen, folders])
         cause = f"{len(folders.images)} images in folders that may be classes are not used"
-        data.problems.append(Problem(survey.root, f"{cause}. {_if_folders_are_classes(folders)}"))
+        data.problems.append(Problem(survey.root, f"{cause}. {folders.advice or _if_folders_are_classes(folders)}"))
     return data
 
 
@@ -160,8 +167,8 @@ def choose(survey: Survey) -> Reading:
     if not (together := read_together(survey, claims)):
         raise _rivals(survey, claims)
     chosen, data = together
-    if not (survey.given_labels or survey.column or any(claim.classes for claim in chosen)):
-        if wanted := survey.wanted:
+    if len(survey.given_labels) != 1 and not (survey.column or any(claim.classes for claim in chosen)):
+        if (wanted := survey.wanted) and not survey.given_labels:
             turned = [c for c in every if c.labels and wanted not in c.kinds and can_serve(c.kinds[0], wanted)]
             others = _standing([*claims, *(claim for claim in turned if claim not in claims and not claim.classes)])
             data = _with_other_kinds(survey, data, chosen, [claim for claim in others if claim not in claims])

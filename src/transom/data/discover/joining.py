@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 
 from transom.data.dataset import DataSet, Sample, same_name
 from transom.data.discover.claims import CLASSES, Claim
+from transom.data.discover.names import words
 from transom.data.discover.survey import Survey
 from transom.data.formats.classes import class_folders
 from transom.data.labels.combine import combine
-from transom.data.listing import folder_of, name_of, text_name
+from transom.data.listing import folder_of, name_of, stem_of, suffix_of, text_name
 from transom.errors import InputError
 
 
@@ -38,22 +39,31 @@ def _take_folders_split(survey: Survey, part: DataSet) -> None:
             part.category_ids = {split: part.category_ids.get("train", {})}
 
 
-def joined(survey: Survey, parts: Sequence[DataSet]) -> DataSet | None:
-    """`None` where they are not of one kind. Labels of whole images must share a class: a table may say anything."""
+def joined(survey: Survey, parts: Sequence[DataSet], alike: bool = False) -> DataSet | None:
+    """`None` where they are not of one kind. A table or a folder's name may say anything of an image.
+
+    So such labels must share a class with the others, unless they are known to be `alike`.
+    """
     if len(parts) == 1:
         return parts[0]
-    if any((part.kind in CLASSES) != (parts[0].kind in CLASSES) for part in parts):
+    of_whole_images = [part for part in parts if part.kind in CLASSES]
+    if 0 < len(of_whole_images) < len(parts) and survey.wanted != "tags":
         return None
-    if parts[0].kind in CLASSES and not all(
-        any(_share_a_class(part, other) for other in parts if other is not part) for part in parts[1:]
-    ):
-        return None
+    for part in () if alike else of_whole_images:
+        if not any(_share_a_class(part, other) for other in parts if other is not part):
+            return None
     for part in parts:
         _take_folders_split(survey, part)
     try:
         return combine(parts, survey.wanted)
     except InputError:
         return None
+
+
+def _file_kind(claim: Claim) -> tuple[str, tuple[str, ...]]:
+    """Equal for `GT-00001.csv` and `GT-00002.csv`."""
+    file = next(iter(claim.labels), "")
+    return suffix_of(file), words(stem_of(file))
 
 
 def read_together(survey: Survey, claims: Sequence[Claim]) -> tuple[list[Claim], DataSet] | None:
@@ -74,10 +84,10 @@ def read_together(survey: Survey, claims: Sequence[Claim]) -> tuple[list[Claim],
         elif not any(
             (each.kind, _outline(each)) == (data.kind, _outline(data))
             for other, each in parts.items()
-            if other.format != claim.format
+            if (other.format, _file_kind(other)[0]) != (claim.format, _file_kind(claim)[0])
         ):
             return None
-    whole = joined(survey, list(parts.values()))
+    whole = joined(survey, list(parts.values()), alike=len(set(map(_file_kind, parts))) == 1)
     return (list(parts), whole) if whole else None
 
 
@@ -88,6 +98,8 @@ def class_folders_beside(
     read = {file for sample in data.samples() for file in (sample.file, sample.mask) if file}
     if not (rest := [file for file in survey.images if file not in read and file not in claimed]):
         return None
+    if survey.given_labels:  # then only those that were each named
+        rest = [file for file in rest if folder_of(file) in survey.given_labels]
     # A table that leaves out some of a folder's images means to. A label file beside one image speaks only for that.
     each_its_own = len(label_files) >= len(read)
     classes = set(map(same_name, data.classes)) if each_its_own else set()

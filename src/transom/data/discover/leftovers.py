@@ -26,7 +26,9 @@ _NEVER_LABELS = frozenset(
     ".cpp .h .js .css .toml .cfg .ini .lock .log .dvc .md5 .sha256 .cache .pt .pth .ckpt .onnx .safetensors .keras "
     ".tflite .xmp .aae .thm".split()
 )
-_OF_TRAINING = re.compile("model|weights|checkpoint|history|submission|checksum|md5|sha256|requirements")
+_OF_TRAINING = re.compile(
+    r"history|submission|checksum|md5|sha256|requirements|(model|weights|checkpoint).*\.(h5|pkl|npz|zip|tar|gz)$"
+)
 _MANY = 10
 _OPENED_OF_A_KIND = 40
 
@@ -123,7 +125,7 @@ def find_leftover(survey: Survey, explained: Collection[str], folders: Collectio
         if suffix_of(file) in VIDEO_SUFFIXES:
             if stem_of(file) in names:
                 return Problem(file, "has a folder of its name, which may hold only its frames; add their labels")
-        elif not is_aside(survey, file) and not _OF_TRAINING.search(stem_of(file).lower()):
+        elif not is_aside(survey, file) and not _OF_TRAINING.search(name_of(file).lower()):
             left.append(file)
     for files in grouped(left, suffix_of).values():
         for file in files[:: len(files) // _OPENED_OF_A_KIND + 1]:

@@ -7,6 +7,7 @@ from transom.data.dataset import DataSet, Problem
 from transom.data.discover.claims import pattern_of
 from transom.data.discover.names import some
 from transom.data.discover.survey import Survey, grouped, is_image
+from transom.data.labels.class_lists import is_class_list
 from transom.data.listing import folder_of, suffix_of
 from transom.data.tables.table import find_tables
 
@@ -52,6 +53,13 @@ def record_reading(survey: Survey, data: DataSet, label_files: list[str], claime
         "images": _where(survey, list(dict.fromkeys([*map(folder_of, images), *videos])) or labels),
         "labels": _where(survey, labels) if labels else "the names of the images' folders",
     }
+    kinds = {(folder_of(file), suffix_of(file)) for file in labels if not is_image(file)}
+    others = (file for file in survey.labels if (folder_of(file), suffix_of(file)) in kinds and file not in claimed)
+    if len(labels) > 2 and (
+        damaged := [file for file in others if survey.is_sidecar(file) and not is_class_list(file)]
+    ):
+        cause = f"lies among {data.format} files but is empty or of another kind, as {len(damaged)} files are; not used"
+        data.problems.append(Problem(damaged[0], cause))
     if bare := [s for s in data.samples() if "YOLO" in data.format and not (s.label_file or s.labels())]:
         cause = f"has no label file, as {len(bare)} images have none; they are taken to show no objects"
         data.problems.append(Problem(bare[0].name, cause))

@@ -65,11 +65,11 @@ def _box_entries(survey: Survey, rows: list[LocatedRow], columns: ColumnsOf) -> 
     return entries
 
 
-def _one_hot_names(rows: list[LocatedRow], columns: ColumnsOf) -> list[list[str]]:
+def _one_hot_names(survey: Survey, rows: list[LocatedRow], columns: ColumnsOf) -> list[list[str]]:
     names, firsts = [], dict[str, tuple[LocatedRow, int]]()
     for row in rows:
         answers = {place: answer_in(row.cells[place]) for place in columns[row.table.file].labels}
-        for place, answer in answers.items():
+        for place, answer in answers.items() if survey.is_file(row.image) else ():  # not a row of totals
             firsts.setdefault(answer, (row, place))
             if answer not in YES | NO:
                 cause = f"{row.place}: {row.table.header[place]} is {row.cells[place]!r}, where the others are 0 or 1"
@@ -107,7 +107,7 @@ def _names(
     """Each row's class or tags, and whether they are tags."""
     first = rows[0].table
     if len(columns[first.file].labels) > 1:
-        names = _one_hot_names(rows, columns)
+        names = _one_hot_names(survey, rows, columns)
         # Where many rows have no 1, that is an answer too.
         many_bare = sum(not each for each in names) > max(1, len(rows) / 20) and survey.wanted != "classes"
         return names, many_bare or any(len(each) > 1 for each in names)
@@ -126,6 +126,10 @@ def _names(
     expected = survey.wanted == "tags" or plain(header) == "tags"
     tags = None if survey.wanted == "classes" else tags_of(set(cells) - {""}, expected)
     if tags is None:
+        filled = list(filter(None, cells))
+        if len(filled) >= 12 and len(set(filled)) > 0.9 * len(filled) and survey.wanted != "classes":
+            cause = f"its column {header} holds a different text for nearly every image, such as a caption or a code"
+            raise FileError(first.file, f"{cause}; give a table whose labels are a few classes")
         return [[cell] if cell else [] for cell in cells], False
     return [tags.get(cell, []) for cell in cells], True
 

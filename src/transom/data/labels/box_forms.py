@@ -19,6 +19,7 @@ _IN_WORDS: dict[Form, str] = {
     "centre": "a centre and a size (x, y, width, height)",
 }
 _IMAGES_LOOKED_AT = 200
+_FEW = 0.05  # of boxes may miss their images in a form that other numbers confirm
 _MANY, _ENOUGH = 0.2, 8  # a form is doubted when this share of boxes misses its image, among at least so many
 
 
@@ -58,8 +59,8 @@ class _Evidence(NamedTuple):
     numbers: np.ndarray  # (N, 4), as written
     sides: np.ndarray  # (N, 2)
 
-    def fits(self, form: Form) -> bool:
-        return misfits(corners_of(self.numbers, form), self.sides) <= 0.02
+    def fits(self, form: Form, but_for: float = 0.02) -> bool:
+        return misfits(corners_of(self.numbers, form), self.sides) <= but_for
 
     def confirms(self, form: Form) -> bool:
         """Whether the objects' own outlines, or else their areas, agree with their boxes in this form."""
@@ -74,9 +75,14 @@ class _Evidence(NamedTuple):
 
 def _likelier_form(seen: _Evidence, said: Form, file: str) -> Form:
     others = [form for form in _IN_WORDS if form != said and seen.fits(form)]
-    confirmed = [] if seen.confirms(said) else [form for form in others if seen.confirms(form)]
-    if len(confirmed) == 1:
-        return confirmed[0]
+    confirmed = [] if seen.confirms(said) else [form for form in _IN_WORDS if seen.confirms(form)]
+    if len(fitting := [form for form in confirmed if seen.fits(form, _FEW)]) == 1:
+        return fitting[0]
+    if confirmed and not fitting:
+        cause = (
+            f"its objects' areas show that the boxes are {_IN_WORDS[confirmed[0]]}, but so read they miss the images"
+        )
+        raise FileError(file, f"{cause}; perhaps y comes before x. Write them as {_IN_WORDS[said]}")
     boxes = corners_of(seen.numbers, said)
     missed = misfits(boxes, seen.sides)
     if missed < _MANY or len(boxes) < _ENOUGH:

@@ -108,7 +108,8 @@ def apply_lists(survey: Survey, data: DataSet) -> None:
         cause = f"lists {len(names)} images that are missing or have no labels, such as {names[0][:80]}"
         if voc and data.kind == "masks":
             raise FileError(file, f"{cause}; add their masks, or remove the lines")
-        data.problems.append(Problem(file, f"{cause}; not used"))
+        if splits or not survey.named(names[0]):  # or else the list is for another round of labels
+            data.problems.append(Problem(file, f"{cause}; not used"))
     if not splits:
         return
     scored = splits.get("val", {}) | splits.get("test", {})

@@ -8,6 +8,7 @@ from statistics import median
 import numpy as np
 
 _REWRITTEN = re.compile(r"(-?\d+)\.0+|nan|null|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
 _NUMBERS = re.compile(r"""[\[(]?['"]?\d[\d\s,'"]*[\])]?""")
 _NESTED = re.compile(r"\s*(\[\s*[\[{(]|\{.*[:=])", re.DOTALL)
@@ -23,7 +24,9 @@ def plain(name: str) -> str:
 
 
 def whole_number(cell: str) -> str:
-    """A spreadsheet or pandas may have written 3 as 3.0, and an empty cell as NaN."""
+    """pandas may have written 3 as 3.0, NumPy as 3.00e+00, and either an empty cell as NaN."""
+    if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
+        return str(int(float(cell)))
     found = _REWRITTEN.fullmatch(cell)
     return (found[1] or "") if found else cell
 

@@ -80,7 +80,11 @@ def label_columns(survey: Survey, table: Table) -> Columns:
     boxes = find_box_columns(table)
     if not boxes and survey.wanted not in CLASSES:
         check_not_boxes(table)
-    about_boxes = (*boxes.places, table.column(*CROWD_NAMES), table.column("area")) if boxes else ()
+    about_boxes = (
+        (*boxes.places, table.column(*CROWD_NAMES), table.column("area"), table.column("confidence", "score"))
+        if boxes
+        else ()
+    )
     others = tuple(place for place in table.others if place not in about_boxes)
     given = (
         [place for place in given_columns(table, survey.column) if place not in about_boxes] if survey.column else []

@@ -222,7 +222,12 @@ def read_table(survey: Survey, file: str) -> Table | None:
 def find_tables(survey: Survey) -> dict[str, Table]:
     def may_be_one(file: str) -> bool:
         in_image_sets = "imagesets" in survey.relative(file).lower().split("/")
-        return not (in_image_sets or is_prose(stem_of(file)) or "submission" in stem_of(file).lower())
+        is_text = suffix_of(file) == ".txt" and is_prose(stem_of(file))
+        return not (in_image_sets or is_text or "submission" in stem_of(file).lower())
+
+    def is_remarks(table: Table) -> bool:
+        named_so = is_prose(stem_of(table.file)) and table.file not in survey.given_labels
+        return named_so and table.column(*LABEL_NAMES) is None
 
     files = []
     for suffix in TABLE_SUFFIXES:
@@ -230,4 +235,4 @@ def find_tables(survey: Survey) -> dict[str, Table]:
         apart = [file for file in found if not survey.is_sidecar(file)]
         files += found if len(found) - len(apart) < 3 else apart  # a table may share its stem with an image by chance
     files = [file for file in files if may_be_one(file) or file in survey.given_labels]
-    return {file: table for file in files if (table := read_table(survey, file))}
+    return {file: table for file in files if (table := read_table(survey, file)) and not is_remarks(table)}

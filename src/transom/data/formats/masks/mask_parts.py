@@ -11,8 +11,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 from transom.data.dataset import DataSet, Instance, Problem, Sample
-from transom.data.discover.claims import MASKS, OBJECTS, Claim, pattern_of
-from transom.data.discover.names import is_structural, mask_words, split_within
+from transom.data.discover.claims import MASKS, OBJECTS, Claim, pattern_of, refused
+from transom.data.discover.names import is_structural, mask_words, some, split_within
 from transom.data.discover.pairing import find_masks
 from transom.data.discover.survey import Survey, grouped, stem_key
 from transom.data.labels.assemble import Entry, assemble
@@ -22,6 +22,7 @@ from transom.data.listing import folder_of, name_of, stem_of, text_name
 from transom.data.media.mask_files import read_region
 from transom.errors import FileError
 
+_FORMAT = "several masks an image"
 _LOOKED_AT = 12
 _BETWEEN_WORDS = re.compile(r"[\W_]+")
 _MASK_ENDING = re.compile(r"(?i)[\W_]+(masks?|labels?|gt)$|^(masks?|labels?|gt)[\W_]+(?=\D)")
@@ -64,8 +65,22 @@ class _Owners:
         return self.by_folders_name(mask) or next(filter(None, starts), alone[0] if len(alone) == 1 else None)
 
 
+def _lie_by_class(survey: Survey, pairs: dict[str, str]) -> bool:
+    """As `masks/cat/` and `masks/dog/` do, where the images have no such folders."""
+    folders = {folder_of(mask): image for mask, image in pairs.items()}
+
+    def may_be_a_class(folder: str, image: str) -> bool:
+        name, is_in_masks = name_of(folder), survey.holds(folder_of(folder)) and mask_words(name_of(folder_of(folder)))
+        is_a_part = (
+            is_structural(name) or split_within(name) or re.search(r"\d", name) or name in survey.relative(image)
+        )
+        return bool(is_in_masks) and not is_a_part
+
+    return len(set(map(name_of, folders))) > 1 and all(may_be_a_class(*each) for each in folders.items())
+
+
 def _find_parts(survey: Survey) -> Parts:
-    """Empty unless some image has several masks."""
+    """Empty unless some image has several masks, or the masks lie in folders that may be classes."""
     families, unpaired = survey.once(find_masks)
     if not (masks := [*unpaired, *(mask for family in families if family.plain for mask in family.masks)]):
         return {}
@@ -79,7 +94,7 @@ def _find_parts(survey: Survey) -> Parts:
         return {}
     pairs |= {mask: image for mask in masks if mask not in pairs and (image := owners.of(mask))}
     parts = grouped(sorted(pairs), pairs.__getitem__)
-    return parts if len(parts) < len(pairs) else {}
+    return parts if len(parts) < len(pairs) or _lie_by_class(survey, pairs) else {}
 
 
 class _Overlap(NamedTuple):
@@ -174,10 +189,16 @@ def nested_classes_advice(survey: Survey) -> str:
     return f"If each of those folders is a class, give --labels {shlex.quote(pattern_of(survey, folders))}"
 
 
+def _classes_or_batches(survey: Survey, folders: set[str]) -> FileError:
+    each, whole = (shlex.quote(pattern_of(survey, paths)) for paths in (folders, set(map(folder_of, folders))))
+    cause = f"the folders {some(sorted(set(map(name_of, folders))))} of its masks may be classes, or only batches"
+    return FileError(survey.root, f"{cause}. Give --labels {each} for classes; or --labels {whole} for one class")
+
+
 def claims(survey: Survey) -> Iterator[Claim]:
     if not (parts := survey.once(_find_parts)) or not (overlap := _overlap(parts)):
         return
-    each_given = len(survey.given_labels) > 1 and not any(map(survey.is_file, survey.given_labels))
+    each_given = {folder_of(mask) for masks in parts.values() for mask in masks} <= set(survey.given_labels)
     names, are_objects = _naming(survey, parts)
     if overlap.within > _APART and not ((each_given or are_objects) and overlap.alike <= _ALIKE):
         return
@@ -185,7 +206,11 @@ def claims(survey: Survey) -> Iterator[Claim]:
         return
     if "" in names.values() and any(names.values()):  # one of them is the mask, and the others are something else
         return
+    if len(names) == len(parts) and not each_given:  # one mask an image: the folders may as well be batches
+        if not survey.given_labels:
+            yield refused(_FORMAT, MASKS, list(names), _classes_or_batches(survey, set(map(folder_of, names))))
+        return
     as_objects = survey.wanted in OBJECTS if survey.wanted in (*OBJECTS, *MASKS) else are_objects
     kinds = (*OBJECTS[::-1], *MASKS) if as_objects else (*MASKS, *OBJECTS)
     read = partial(_read, survey, parts, names, as_objects)
-    yield Claim("several masks an image", kinds, list(names), read, explains=list(names))
+    yield Claim(_FORMAT, kinds, list(names), read, explains=list(names))

@@ -15,9 +15,10 @@ from transom.data.listing import folder_of, read_text
 from transom.errors import FileError
 
 FORMAT = "YOLO Keras list"
-_BOX = r"(?:-?\d+(?:\.\d*)?,){4}\d+"
-_LINE = re.compile(rf"(.+?\.\w{{3,4}})((?:\s+{_BOX})*)")
-_WITH_BOXES = re.compile(rf"\.[A-Za-z]{{3,4}}(?:[ \t]+{_BOX})+[ \t]*\r?$", re.MULTILINE)
+_NUMBER = r"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
+_BOX = rf"(?:{_NUMBER}[,;] ?){{4}}\d+(?:\.0*)?"
+_LINE = re.compile(rf"(.+?\.\w{{3,4}})((?:\s+{_BOX})*)[,;]*")
+_WITH_BOXES = re.compile(rf"\.[A-Za-z]{{3,4}}(?:[ \t]+{_BOX})+[,; \t]*\r?$", re.MULTILINE)
 
 
 def _name_list(survey: Survey, file: str) -> str | None:
@@ -35,8 +36,8 @@ def _entries(file: str, names: list[str], locator: Locator) -> Iterator[Entry]:
                 file, f"cannot read line {number}; write an image's path, then x0,y0,x1,y1,class for each box"
             )
         objects = []
-        for box in found[2].split():
-            x0, y0, x1, y1, label = map(float, box.split(","))
+        for box in re.findall(_BOX, found[2]):
+            x0, y0, x1, y1, label = map(float, re.split("[,;]", box))
             if names and label >= len(names):
                 cause = f"line {number}: class {label:g} is not among the {len(names)} names; add it to the list"
                 raise FileError(file, cause)

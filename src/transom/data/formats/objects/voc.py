@@ -1,5 +1,6 @@
 """Pascal VOC XML, as labelImg writes it too: one file for each image, anywhere."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from xml.etree.ElementTree import Element
@@ -20,6 +21,11 @@ FORMAT = "Pascal VOC XML"
 def _objects(file: str, document: Element) -> Iterator[NamedObject]:
     for number, each in enumerate(document.findall("object"), 1):
         name = class_name(each.findtext("name"), file)
+        if each.find("bndbox") is None and (turned := each.find("robndbox")) is not None:  # roLabelImg's
+            x, y, width, height, angle = (float(turned.findtext(key, "")) for key in ("cx", "cy", "w", "h", "angle"))
+            lying = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            yield name, Instance(-1, turned_box(lying, math.degrees(angle)), entry=number)
+            continue
         try:
             x0, y0, x1, y1 = (float(each.findtext(f"bndbox/{key}", "")) for key in ("xmin", "ymin", "xmax", "ymax"))
         except ValueError:

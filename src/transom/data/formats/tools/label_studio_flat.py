@@ -6,25 +6,34 @@ from typing import Any
 
 from transom.data.discover.names import some
 from transom.data.discover.survey import is_image
+from transom.data.tables.cells import plain
 from transom.data.tables.columns import several_columns
 from transom.data.tables.table import Table
 from transom.errors import FileError
 
 Json = dict[str, Any]
 
-MARKS = ("annotator", "annotation_id", "lead_time")  # no other table has these columns
-_BOOKKEEPING = {*MARKS, "id", "created_at", "updated_at", "agreement", "state"}
+_MARKS = ("annotator", "annotation_id", "lead_time")  # no other table has these columns
+_BOOKKEEPING = {*_MARKS, "id", "created_at", "updated_at", "agreement", "state"}
 _CLASS_KEYS = ("choice", "choices", "label", "class", "category")
 
 
 def is_export(table: Table) -> bool:
-    return len({*table.header} & {*MARKS}) > 1
+    return len({*map(plain, table.header)} & {*map(plain, _MARKS)}) > 1
 
 
 def table_records(table: Table) -> Iterator[Json]:
-    for _, cells in table.rows():
+    """With the keys as Label Studio spells them, whatever a spreadsheet's user has made of the header."""
+    usual = {plain(key): key for key in (*_BOOKKEEPING, *_CLASS_KEYS, "image")}
+    keys = [usual.get(plain(name), name) for name in table.header]
+    of_shapes = [place for place in range(len(keys)) if any("original_width" in cell for cell in table.cells(place))]
+    for line, cells in table.rows():
+        if not is_image(cells[table.image].partition("?X-")[0]) and not cells[table.image].startswith(("/", "http")):
+            continue  # a row of totals or notes
+        if odd := [keys[place] for place in of_shapes if cells[place][:1] not in ("", "[", "{")]:
+            raise FileError(table.file, f"{table.unit} {line}: its {odd[0]} is not a list of shapes; export it again")
         values = (json.loads(cell) if cell[:2] in ("[{", '{"', '["', "[]") else cell for cell in cells)
-        yield dict(zip(table.header, values, strict=False))
+        yield dict(zip(keys, values, strict=False))
 
 
 def _shape_kind(value: Json) -> str:

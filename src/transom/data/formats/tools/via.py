@@ -56,12 +56,13 @@ def _table_images(table: Table) -> Iterable[_Image]:
 
 
 def _object(shape: Json) -> Instance | None:
-    if shape["name"] == "rect":
+    kind = shape["name"].strip().lower()
+    if kind == "rect":
         x, y, width, height = (float(shape[key]) for key in ("x", "y", "width", "height"))
         return Instance(-1, (x, y, x + width, y + height))
-    if shape["name"] == "polygon":
+    if kind == "polygon":
         return outlined_object(list(zip(shape["all_points_x"], shape["all_points_y"], strict=True)))
-    if shape["name"] in ("circle", "ellipse"):
+    if kind in ("circle", "ellipse"):
         centre, radii = (shape["cx"], shape["cy"]), [shape.get("r") or shape[key] for key in ("rx", "ry")]
         return outlined_object(rotated(ellipse(centre, radii), math.degrees(shape.get("theta", 0)), centre))
     return None
