@@ -104,6 +104,10 @@ def test_dates_and_a_cameras_folders_are_not_classes(folders, tmp_path):
     assert follow(tmp_path, "named as dates or as a camera's").classes == list(folders)
 
 
+def test_the_one_folder_in_each_patients_is_the_class(tmp_path):
+    Drawing(tmp_path, FLAT).images("patient_{n}/{label}/{name}.jpg").check(read(tmp_path), "classify")
+
+
 def per_image(path, content):
     return lambda drawing: drawing.sidecars(path, content)
 

@@ -126,6 +126,7 @@ def test_folders_that_may_not_be_classes_are_refused_until_named(folders, cause,
         ("photo", "test_tube"),
         ("A", "a"),
         ("all", "hem"),
+        ("empty", "part"),
         ("label_0", "label_1"),
     ],
 )

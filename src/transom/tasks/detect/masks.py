@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-from faster_coco_eval.core import mask as coco_mask
 from torch import Tensor
 
+from transom.data.labels.objects import encode_patch
 from transom.tasks.pixels import Shape
 
 
@@ -29,8 +28,4 @@ def pasted_rle(patch: Tensor, box: Tensor, shape: Shape) -> dict[str, Any]:
     rows, columns = torch.arange(int(y0), min(height, int(y1) + 1)), torch.arange(int(x0), min(width, int(x1) + 1))
     # RLE runs down the columns, so the mask is made transposed.
     inside = paste(patch.T[None], box[None, [1, 0, 3, 2]], columns, rows)[0].numpy()
-    column, row = np.divmod(np.flatnonzero(np.diff(inside, prepend=False, append=False)), len(rows) + 1)
-    edges, times = np.unique((column + int(x0)) * height + row + int(y0), return_counts=True)
-    counts = np.diff(edges[(times == 1) & (edges < height * width)], prepend=0, append=height * width)
-    rle = coco_mask.frPyObjects({"size": [height, width], "counts": counts.tolist()}, height, width)
-    return {"size": [height, width], "counts": rle["counts"].decode()}
+    return encode_patch(inside.T, int(x0), int(y0), shape)

@@ -47,6 +47,7 @@ _ALSO_THINGS = (
     "fold",
     "split",
     "frames",
+    "part",
 )
 
 
@@ -98,8 +99,17 @@ def _unwrapped(folder: ImageFolder, only_structural: bool) -> ImageFolder:
     return folder
 
 
+def _one_class_each(folders: list[ImageFolder]) -> list[ImageFolder]:
+    """The inner folders of `patient_1/benign`, `patient_2/malignant`, `patient_3/benign` and so on, if it is so."""
+    inner = [folder.inner[0] for folder in folders if len(folder.inner) == 1 and not folder.loose]
+    names = {folder.name for folder in inner}
+    if len(inner) < len(folders) or not 1 < len(names) < len(folders) or any(map(is_structural, names)):
+        return []
+    return inner if all(re.search(r"\d", folder.name) for folder in folders) else []
+
+
 def _add_classes(layout: Layout, parent: ImageFolder, split: str | None) -> None:
-    layout.classes += [(split, folder) for folder in parent.inner]
+    layout.classes += [(split, folder) for folder in _one_class_each(parent.inner) or parent.inner]
     if parent.loose and (parent.inner or split != "test"):
         layout.problems.append(Problem(parent.path, f"{parent.loose} images lie outside any class folder; not used"))
 
