@@ -7,7 +7,6 @@ import transom
 from tests.engine.helpers import interrupt, random_swin
 from tests.helpers import TINY, class_folders, coco_set, mask_folders, train_tiny, weights, write
 from transom.files import read_json
-from transom.registry import TASKS
 from transom.tasks.task import parts_of
 
 pytestmark = pytest.mark.gpu
@@ -22,7 +21,7 @@ def tag_table(root):
 DATA = {"classify": class_folders, "tag": tag_table, "segment": mask_folders, "detect": coco_set, "instances": coco_set}
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", DATA)
 @pytest.mark.parametrize("model, precision", [("win_tiny", "auto"), ("lgvit_tiny", "fp16")])
 def test_train_resume_evaluate_and_export(task, model, precision, tmp_path, monkeypatch):
     data, out, key = DATA[task](tmp_path / "data"), tmp_path / "run", parts_of(task).evaluator.score_key

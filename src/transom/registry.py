@@ -20,6 +20,7 @@ TASKS = {
     "segment": Listed("masks", "transom.tasks.segment.task:SEGMENT"),
     "detect": Listed("boxes", "transom.tasks.detect.task:DETECT"),
     "instances": Listed("outlines", "transom.tasks.detect.task:INSTANCES"),
+    "anomaly": Listed("anomalies", "transom.tasks.anomaly.task:ANOMALY"),
 }
 
 

@@ -141,11 +141,10 @@ def test_a_class_of_drawings_is_not_taken_for_masks(tmp_path):
     assert [read(tmp_path, task=task).kind for task in ("classify", "segment")] == ["classes", "masks"]
 
 
-def test_anomaly_sets_are_refused_by_name(tmp_path):
+def test_the_test_folder_of_an_anomaly_set_can_be_read_as_classes(tmp_path):
     drawing = Drawing(tmp_path, {"train": 4, "test": 10}).images("nut/train/good/{n}.png", ["train"])
     drawing.images("nut/test/{label}/{n}.png", ["test"]).masks("nut/ground_truth/dog/{n}_mask.png", BINARY, ["test"])
-    with pytest.raises(transom.InputError, match=r"MVTec.*only good.*--labels nut/test"):
-        read(tmp_path)
+    assert read(tmp_path).kind == "anomalies"
     assert read(tmp_path, labels="nut/test").classes == ["cat", "dog"]
 
 

@@ -118,6 +118,8 @@ def compare(
             evaluator = model.task.evaluator(mapping)
             measures = measure_samples(evaluator, model.run, samples, model.device)
             scores = evaluator.appraise(samples, measures, evaluator.summarise(samples, measures))
+            if evaluator.score_key not in scores.metrics:
+                raise InputError(f"these images give no {evaluator.score_key} to compare. {' '.join(scores.warnings)}")
             scored.append(Scored(name, evaluator, model.run, measures, scores))
         rows = scored_rows(scored, samples)
         for row, source, ms in zip(rows, models, milliseconds(loaded, samples), strict=True):

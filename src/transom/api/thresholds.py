@@ -1,4 +1,4 @@
-"""`eval --threshold`, `--recall` and `--save`: when a classifier answers with a class."""
+"""`eval --threshold`, `--recall` and `--save`: when a classifier or an anomaly model answers with a class."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 
 from transom.api.sources import find_folder, open_network
 from transom.data.dataset import Sample, class_keys, same_name
+from transom.data.labels.good_and_bad import ANOMALOUS
 from transom.errors import FileError, InputError, unknown
 from transom.files import lock_folder
 from transom.models.folder import write_folder
@@ -48,12 +49,14 @@ class Asked(NamedTuple):
 
     @classmethod
     def of(cls, spec: ModelSpec, threshold: ByClass, recall: ByClass) -> "Asked":
-        if spec.task != "classify":
+        if spec.task not in ("classify", "anomaly"):
             raise InputError(
-                f"--threshold and --recall are for classifiers, and this model's task is {spec.task}. "
+                f"--threshold and --recall are for classifiers and anomaly models, not for the task {spec.task}. "
                 "Choose from `by_threshold`, and give that to `predict --threshold`"
             )
         asked = cls(_by_label("--threshold", threshold, spec.classes), _by_label("--recall", recall, spec.classes))
+        if spec.task == "anomaly" and len(asked.thresholds) + len(asked.recalls) > 1:
+            raise InputError("an anomaly model has one threshold, so give one --threshold or one --recall")
         if both := asked.thresholds.keys() & asked.recalls.keys():
             raise InputError(f"give {spec.classes[both.pop()]!r} either --threshold or --recall, not both")
         return asked
@@ -83,6 +86,9 @@ class Asked(NamedTuple):
 
 
 def _with_thresholds(task: Task, changed: Mapping[int, float]) -> Task:
+    if task.name == "anomaly":
+        shares = [share if label == ANOMALOUS else 1 - share for label, share in changed.items()]
+        return Task(task.predictor.with_calibration(threshold=shares[0]).spec) if shares else task
     stored = task.spec.calibration.class_thresholds or [0.0] * len(task.spec.classes)
     thresholds = [changed.get(label, each) for label, each in enumerate(stored)]
     return Task(task.predictor.with_calibration(class_thresholds=thresholds if any(thresholds) else []).spec)

@@ -14,7 +14,7 @@ Json = Annotated[bool, Parameter(help="Print JSON.")]
 Device = Annotated[str, Parameter(help="auto, cuda, mps or cpu.")]
 Precision = Annotated[str, Parameter(help="auto, fp32, bf16, fp16 or int8.")]
 ModelName = Annotated[str, Parameter(help="A name such as win_tiny, a model folder, a run folder or an .onnx file.")]
-TaskName = Annotated[str | None, Parameter(help="classify, tag, segment, detect or instances.")]
+TaskName = Annotated[str | None, Parameter(help="classify, tag, segment, detect, instances or anomaly.")]
 Settings = Annotated[list[str] | None, Parameter(help="KEY=VALUE. May be repeated.")]
 
 _NEVER_WRAP = 10_000

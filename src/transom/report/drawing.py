@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageColor, ImageDraw, ImageOps
 
 from transom.data.dataset import IGNORE
 from transom.data.labels.run_lengths import cropped
@@ -20,6 +20,7 @@ _LEGEND_ENTRIES = 24
 _LONGEST_NAME = 40
 _SMALLEST_TEXT = 10
 _MASK_OPACITY = 110  # of 255
+_HEAT_COLOURS = "#ffe000", "#ff0000"  # of the faintest and the strongest
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -88,6 +89,10 @@ class _Canvas:
         palette = [part for label in range(IGNORE) for part in ImageColor.getrgb(class_colour(label))]
         colours.putpalette(palette + [0] * 3)
         self.picture = Image.blend(self.picture, colours.convert("RGB"), 0.6)
+
+    def heat(self, values: np.ndarray) -> None:
+        levels = Image.fromarray((255 * values).astype(np.uint8)).resize(self.picture.size, Image.Resampling.BILINEAR)
+        self.picture.paste(ImageOps.colorize(levels, *_HEAT_COLOURS), mask=levels.point(lambda level: level // 2))
 
     def fill(self, mask: Rle, colour: str) -> None:
         pixels, left, top = cropped(mask)

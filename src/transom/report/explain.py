@@ -14,6 +14,7 @@ from transom.data.media.images import to_pil
 from transom.models.attention_probe import Look, look_from, recorded_qkv
 from transom.report.drawing import draw
 from transom.report.gradcam import Evidence, find_evidence, whole_input
+from transom.tasks.anomaly.answer import Anomaly
 from transom.tasks.pixels import scaled, shape_of
 from transom.tasks.task import Task
 
@@ -36,17 +37,18 @@ class Explanation(NamedTuple):
     rows: Rows
 
 
-def _coloured(values: Tensor, size: tuple[int, int], colours: str, smooth: bool) -> Image.Image:
-    """(H, W) from 0 up -> a picture of `size`."""
-    unit = (values / values.max().clamp(min=1e-20)).float().cpu()
+def _coloured(
+    values: Tensor, size: tuple[int, int], colours: str, smooth: bool, top: float | None = None
+) -> Image.Image:
+    """(H, W) from 0 to `top`, or to their largest -> a picture of `size`."""
+    unit = (values / (top or values.max().clamp(min=1e-20))).float().cpu()
     unit = F.interpolate(unit[None, None], size[::-1], mode="bilinear" if smooth else "nearest-exact")[0, 0]
     return Image.fromarray(matplotlib.colormaps[colours](unit.numpy(), bytes=True)[..., :3])
 
 
-def _heat_over(photo: Image.Image, values: Tensor, smooth: bool = True) -> Image.Image:
-    return Image.blend(
-        photo, _coloured(values, photo.size, "turbo" if smooth else "inferno", smooth), 0.55 if smooth else 0.7
-    )
+def _heat_over(photo: Image.Image, values: Tensor, smooth: bool = True, top: float | None = None) -> Image.Image:
+    colours = _coloured(values, photo.size, "turbo" if smooth else "inferno", smooth, top)
+    return Image.blend(photo, colours, 0.55 if smooth else 0.7)
 
 
 def _feature_sheet(features: Tensor, size: tuple[int, int]) -> Image.Image:
@@ -122,10 +124,11 @@ def explain_image(task: Task, network: nn.Module, image: Tensor, label: int | No
     photo = whole.resize(scaled(shape, _DRAWN_AT / max(shape))[::-1])
     found = find_evidence(task, network, task.predictor.runner(network), image, label, lambda: None)
     answer = draw(whole, found.answer, task.spec.classes, _DRAWN_AT, enlarge=True)
-    heat = photo if found.label is None else _heat_over(photo, torch.from_numpy(found.heat))
+    is_own = isinstance(found.answer, Anomaly)  # its heat has a scale of its own, on which a good image stays cool
+    heat = photo if found.label is None else _heat_over(photo, torch.from_numpy(found.heat), top=1 if is_own else None)
     rows = {
         "Answer": [Panel("answer", _summary(found.answer.lines(task.spec.classes)), answer)],
-        "Grad-CAM": [Panel("gradcam", found.caption, heat)],
+        "Heat map" if is_own else "Grad-CAM": [Panel("heat" if is_own else "gradcam", found.caption, heat)],
     }
     return Explanation(found, rows | _inner_rows(task, network, image, photo, point))
 

@@ -8,7 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from transom.data.labels.good_and_bad import ANOMALOUS
 from transom.models.spec import Preprocessing
+from transom.tasks.anomaly.answer import Anomaly
 from transom.tasks.answers.base import Prediction
 from transom.tasks.classify.task import Classifier
 from transom.tasks.classify.whole_image import WholeImagePredictor
@@ -52,6 +54,8 @@ def find_evidence(
         prepared = predictor.prepare(image)
         (prediction,) = predictor.predict(run, [prepared])
         answer = predictor.answer(prediction)
+        if isinstance(answer, Anomaly):
+            return _own_heat(answer, task.spec.classes, label)
         label = next(iter(answer.answers()), None) if label is None else label
         if label is None:
             return Evidence(None, None, None, "nothing found", np.zeros((1, 1), np.float32), answer)
@@ -68,6 +72,13 @@ def find_evidence(
         else:
             heat = _heat_in_pieces(task, network, image, label, pause)
     return Evidence(name, label, score, caption, heat / max(heat.max(), 1e-20), answer)
+
+
+def _own_heat(answer: Anomaly, classes: list[str], label: int | None) -> Evidence:
+    """An anomaly model's score is the peak of its heat, so no gradient is needed to say where it comes from."""
+    label = ANOMALOUS if label is None else label
+    heat = answer.heat if label == ANOMALOUS else 1 - answer.heat
+    return Evidence(classes[label], label, answer.score_of(label), answer.lines(classes)[0], heat, answer)
 
 
 def _score_of(prediction: Prediction, label: int, classes: list[str]) -> tuple[float | None, str]:

@@ -20,6 +20,8 @@ _CLEAR_GAIN = 1.0  # in points
 
 def _course(progress: Progress, score_key: str) -> str:
     """What a finished run's curve says, if anything."""
+    if not progress.step:
+        return ""
     if not progress.best_step:
         return "Training never beat the model that it started from, so that one is kept."
     scores = {line["step"]: line[score_key] for line in progress.history if score_key in line}
@@ -55,7 +57,9 @@ def write_report(
         curves=[
             line_plot({"loss": losses}, "step", "training loss"),
             line_plot({evaluator.score_key: validation}, "epoch", f"validation {evaluator.score_key}"),
-        ],
+        ]
+        if progress.step
+        else [],
         scores=scores,
         plots=scores and score_plots(scores),
         cases=run and scores and draw_cases(evaluator, run, samples, dict.fromkeys(scores.worst)),

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from transom.data.dataset import DataSet, Problem
+from transom.data.labels import good_and_bad
 from transom.data.labels.masks import objects_as_masks
 from transom.errors import FileError
 from transom.registry import LabelKind, task_for
@@ -42,6 +43,10 @@ _VIEWS: dict[tuple[LabelKind, LabelKind], Callable[[DataSet], None]] = {
     ("boxes", "tags"): _as_tags,
     ("boxes", "outlines"): _need_outlines,
     ("boxes", "masks"): _outlines_as_masks,
+    ("classes", "anomalies"): good_and_bad.from_classes,
+    ("tags", "anomalies"): good_and_bad.from_defects,
+    ("boxes", "anomalies"): good_and_bad.from_defects,
+    ("masks", "anomalies"): good_and_bad.from_defects,
 }
 
 

@@ -72,7 +72,7 @@ def _look(plan: TrainingPlan, fit: HeadFit, skipped: Skipped, budget: Budget | N
     samples = varied_order(plan.samples, training.seed)[:_MOST_VIEWS]
     worth = list(map(fit.views_worth_taking, samples))
     wanted = training.paced.views if training.paced else min(training.probe_images, sum(worth))
-    fills_time = budget and not budget.evaluations
+    fills_time = budget and not budget.evaluations and plan.objective.tunes
     views, taken, size = itertools.islice(_views(samples, worth), _MOST_VIEWS if fills_time else wanted), 0, 0
     with progress("looking at the images", None if fills_time else wanted) as advance:
         while size < _KEPT_BYTES and (taken < fit.least_views() or time.monotonic() < until):

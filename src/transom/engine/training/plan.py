@@ -36,6 +36,7 @@ from transom.tasks.parts import ClassMapping, Objective
 from transom.tasks.task import Task, parts_of
 
 _FLAGS = ("task", "model", "epochs", "minutes", "batch_size", "image_size", "lr", "seed")
+_LEAST_PROBED = 12
 _SIZES = {"image_size", "short_side", "long_side", "scale", "anchor_size"}
 
 
@@ -209,6 +210,8 @@ def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> Training
     objective = task.objective(recipe.settings, ClassMapping.of(data, "train", spec))
     shape = objective.example_shape(samples)
     epoch_steps = stored.get("epoch_steps") or math.ceil(len(samples) / recipe.training.batch_size)
+    if not (objective.tunes or recipe.training.probe_images >= _LEAST_PROBED):
+        raise InputError(f"this model learns only from its probe_images, so that must be at least {_LEAST_PROBED}")
     if not objective.tunes and not recipe.training.is_timed:
         recipe = recipe.with_training(epochs=None, steps=0)
     recipe = with_schedule(task, recipe, request.values, validation, epoch_steps, math.prod(shape))

@@ -99,7 +99,7 @@ class Trainer(Job):
         plan, ranks = self.plan, self.ranks
         self._announce()
         network = self._network = starting_network(plan, ranks)
-        fits = self.training.probe_images and not plan.request.start.from_scratch
+        fits = self.training.probe_images and not (plan.request.start.from_scratch and plan.objective.tunes)
         fit = plan.objective.head_fit(network, self.training.lr * self.training.probe_lr_scale) if fits else None
         if self.training.is_timed:
             self._budget = budget = ranks.from_first(lambda: self._plan_budget(network, fit))
@@ -205,7 +205,7 @@ class Trainer(Job):
         started, state, key, scorer = time.monotonic(), self.progress, self.plan.task.score_key, self._scorer()
         # The first scoring of a timed run fixes how many images all of them take.
         until = started + self._budget.longest_scoring if self._budget and not state.history else math.inf
-        to_beat, run = state.best["metrics"][key] if state.best else -math.inf, scorer.runner(network)
+        to_beat, run = state.best["metrics"].get(key, -math.inf) if state.best else -math.inf, scorer.runner(network)
         with scorer.inferring(network):
             validated = scorer.validate(run, to_beat, until, stopping)
         if validated is None:
@@ -217,11 +217,12 @@ class Trainer(Job):
         line |= {"lr": self._rate(state.step - 1) if state.step else 0.0, "images": validated.images}
         state.history.append(line | metrics)
         state.calibration = validated.calibration.model_dump()
-        if metrics[key] >= to_beat:
+        if metrics.get(key, -math.inf) >= to_beat:
             state.best, state.best_step, self._best_run = asdict(validated.scores), state.step, run
         self.board.add("val", metrics, state.step)
         shown_loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}, "
-        log.info("epoch %.4g: %s%s %.2f", line["epoch"], shown_loss, key, metrics[key])
+        if key in metrics:
+            log.info("epoch %.4g: %s%s %.2f", line["epoch"], shown_loss, key, metrics[key])
         return True
 
     def seconds_left(self, step_seconds: float) -> float:

@@ -132,7 +132,7 @@ class Scorer:
             samples = [validation[index] for index in sorted(measured)]
             calibrated, measures = evaluator.calibrated(samples, [measured[index] for index in sorted(measured)])
             scores = calibrated.summarise(samples, measures)
-            if scores.metrics[calibrated.score_key] >= to_beat:
+            if scores.metrics.get(calibrated.score_key, -math.inf) >= to_beat:
                 scores = calibrated.appraise(samples, measures, scores)
             return Validated(scores, calibrated.spec.calibration, len(samples), tried)
 

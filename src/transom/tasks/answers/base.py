@@ -35,6 +35,9 @@ class Canvas(Protocol):
 
     def tint(self, ids: np.ndarray) -> None: ...
 
+    def heat(self, values: np.ndarray) -> None:
+        """Tint the whole image by a coarse grid (h, w), from 0 for clear to 1."""
+
     def fill(self, mask: Rle, colour: str) -> None: ...
 
     def frame(self, box: Sequence[float], colour: str, name: str, score: float | None) -> None: ...

@@ -47,7 +47,7 @@ class Picture(NamedTuple):
 class Evaluator(ABC, Generic[Said, Measure]):
     """Scores one model on one split."""
 
-    score_key: ClassVar[str]  # the metric that picks the best model
+    score_key: ClassVar[str]  # the metric that picks the best model. Some splits cannot give it
     worst_title: ClassVar[str] = "The worst images"
 
     def __init__(self, predictor: Predictor[Said], mapping: ClassMapping) -> None:
@@ -76,6 +76,8 @@ class Evaluator(ABC, Generic[Said, Measure]):
 
     def appraise(self, samples: Sequence[Sample], measures: Sequence[Measure], scores: Scores) -> Scores:
         """What `summarise` gave, with how far to trust it. This takes longer, and is for scores that are reported."""
+        if self.score_key not in scores.metrics:
+            return scores
         groups, warnings = [sample.group for sample in samples], list(scores.warnings)
         interval = score_interval(self.weighable(samples, measures), group_numbers(groups))
         if baseline := self.baseline(samples, measures):

@@ -37,7 +37,7 @@ class Objective(ABC, Generic[Chosen, Target, Targets]):
     """Examples and their loss, for one model, its recipe's settings and one training split."""
 
     settings_type: ClassVar[type[Settings]]  # this task's recipe keys
-    tunes: ClassVar[bool] = True  # without it, fitting the head is all of training
+    tunes = True  # without it, fitting the head is all of training
 
     def __init__(self, predictor: Predictor[Any], settings: Chosen, mapping: ClassMapping) -> None:
         self.predictor, self.spec, self.settings, self.mapping = predictor, predictor.spec, settings, mapping

@@ -1,0 +1,1 @@
+"""Anomalies: what departs from the good images that a model was shown."""
