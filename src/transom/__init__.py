@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from transom.api.predicting.model import Model, load
     from transom.api.predicting.predict import demo, predict
     from transom.api.predicting.result import Result
+    from transom.api.shrink import shrink
     from transom.api.train import train
     from transom.fast import reference_path
     from transom.web.label.run import label
@@ -49,6 +50,7 @@ __all__ = [
     "reference_path",
     "save_model",
     "serve",
+    "shrink",
     "train",
 ]
 

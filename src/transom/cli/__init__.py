@@ -26,6 +26,7 @@ from transom.cli.verbs import (
     label,
     predict,
     serve,
+    shrink,
     train,
 )
 from transom.console import command_started
@@ -46,6 +47,7 @@ _VERBS = (
     train,
     evaluate,
     compare,
+    shrink,
     export,
     serve,
     embed,

@@ -67,7 +67,7 @@ def has_global_hooks() -> bool:
 
 def has_hooks(network: nn.Module) -> bool:
     """Whether a hook would run anywhere in `network`."""
-    return has_global_hooks() or any(map(_any_hooks, network.modules()))
+    return has_global_hooks() or any(map(_any_hooks, [network, *descendants(network)]))
 
 
 def descendants(module: nn.Module) -> list[nn.Module]:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from transom.fast.cpu.launch import LANES, NO_ROWS, Rows, floats, launch
+from transom.fast.cpu.packing import derived
 
 _TILE = 15
 
@@ -27,10 +28,15 @@ def by_vector(weight: Tensor, channels: int) -> Tensor:
     return floats(weight.flatten(1).unflatten(0, (channels // LANES, LANES)).mT)
 
 
+def _taps(weight: Tensor) -> Tensor:
+    return by_vector(weight, len(weight))
+
+
 def depthwise_into(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, skip: Tensor | None = None) -> Tensor:
     """out = conv(x) + skip, for contiguous maps (B, H, W, C). `skip` may be `out` itself."""
     channels, kernel = x.shape[3], weight.shape[3]
-    taps = by_vector(weight.view(channels, 1, kernel, kernel), channels)
+    taps = derived(weight, _taps)
+    assert len(weight) == channels, "the map does not have the layer's width"
     bias = None if bias is None else floats(bias).view(channels)
     _launch("depthwise", x, kernel, taps, bias, NO_ROWS if skip is None else Rows(skip), Rows(out))
     return out

@@ -1,0 +1,87 @@
+"""What inference costs, in the time of one multiply-accumulate of a large product.
+
+It is a fixed rule and not a timing, so that a command always gives the same model. The numbers suit the fused kernels
+on an AVX2 core in fp32.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+from transom.backbones.layers import Mlp
+from transom.backbones.pyramid import Pyramid
+from transom.engine.shrink.branches import Branch
+from transom.engine.shrink.heads import head_layers
+from transom.tasks.pixels import Shape
+
+_NUMBER = 25  # to write one and to read it again, with a norm or an activation
+_HEAD_NUMBER = 120  # likewise between a head's layers, which are not fused
+_WEIGHT = 14  # to fetch one from memory
+_BRANCH, _BLOCK = 8e6, 9e6  # Python's share of a call
+_CALL = 1e8  # the rest of that, with a detector's suppression
+_KEY = 3  # for each channel of a query
+_PIXEL = 1500  # to decode, resize and normalise it
+
+
+class Costs:
+    """Of one image at the working `shape`, in a batch of so many."""
+
+    def __init__(self, shape: Shape, batch: int) -> None:
+        self.shape, self.batch = shape, batch
+
+    def _tokens(self, stage: int) -> int:
+        return -(-self.shape[0] // (4 << stage)) * -(-self.shape[1] // (4 << stage))
+
+    def _product(self, stage: int, inputs: int, outputs: int) -> float:
+        weights = inputs * outputs
+        return self._tokens(stage) * (weights + _NUMBER * outputs) + _WEIGHT * weights / self.batch
+
+    def branch(self, stage: int, branch: Branch, width: int) -> float:
+        """If it were cut to this `width`."""
+        if not width:
+            return 0
+        channels, tokens = branch.last.out_features, self._tokens(stage)
+        cost = _BRANCH / self.batch + tokens * channels * _NUMBER + self._product(stage, width, channels)
+        if isinstance(branch.body, Mlp):
+            return cost + self._product(stage, channels, width)
+        keys = min(tokens, branch.body.windows.span**2) + _pooled_keys(branch.body, stage, self.shape)
+        if getattr(branch.body, "has_dcpe", False):
+            cost += 2 * _BRANCH / self.batch
+        return cost + self._product(stage, channels, 3 * width) + tokens * width * (_KEY * keys + _NUMBER)
+
+    def rest(self, backbone: Pyramid) -> float:
+        """All but the branches and the head."""
+        cost = _CALL / self.batch + _PIXEL * self.shape[0] * self.shape[1] + self._product(0, 48, backbone.widths[0])
+        stages: Any = enumerate(zip(backbone.layers, backbone.widths, strict=True))
+        for stage, (layer, channels) in stages:
+            if stage:
+                inputs = layer.downsample.reduction.weight[0].numel()
+                cost += self._product(stage, inputs, channels) + 2 * _NUMBER * inputs * self._tokens(stage)
+            for block in layer.blocks:
+                taps = block.conv.weight[0].numel() + _NUMBER if hasattr(block, "conv") else 0
+                cost += _BLOCK / self.batch + self._tokens(stage) * channels * (_NUMBER + 1.5 * taps)
+        return cost
+
+
+def _pooled_keys(attention: Any, stage: int, shape: Shape) -> int:
+    if not getattr(attention, "pool", None):
+        return 0
+    like = attention.proj.weight.new_empty(1, *(-(-side // (4 << stage)) for side in shape), 0)
+    return len(attention.pool.cells(like).mask)
+
+
+@contextmanager
+def head_cost(network: nn.Module) -> Iterator[list[float]]:
+    """Yield a list that gains the cost of each call of one of the head's layers."""
+    costs: list[float] = []
+
+    def count(layer: Any, _: Any, output: Tensor) -> None:
+        costs.append(output.numel() * (layer.weight[0].numel() + _HEAD_NUMBER))
+
+    with ExitStack() as hooks:
+        for layer in head_layers(network).values():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                hooks.enter_context(layer.register_forward_hook(count))
+        yield costs

@@ -1,0 +1,229 @@
+"""From a parent to a student that has had no gradient step."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+
+from transom.backbones.protocol import backbone_of
+from transom.backbones.pyramid import Pyramid
+from transom.console import log, progress
+from transom.data.dataset import Sample
+from transom.engine.shrink.answers import agreement
+from transom.engine.shrink.branches import branches_of, copy_cut, in_chunks
+from transom.engine.shrink.choice import Option, choose
+from transom.engine.shrink.costs import Costs, head_cost
+from transom.engine.shrink.heads import HeadLesson, Thinning, copy_head, said_of_maps, thinner_widths
+from transom.engine.shrink.imitation import WholeImage, divergence
+from transom.engine.shrink.plan import Member, ShrinkPlan
+from transom.engine.shrink.refit import refit_backbone
+from transom.engine.shrink.survey import Rung, survey
+from transom.engine.shrink.views import input_shape, renormalised, resized, zoom_between, zoomed
+from transom.engine.training.head_fit import in_precision
+from transom.engine.training.start import random_network
+from transom.models.pretrained import named_spec, pretrained_backbone
+from transom.models.spec import ModelSpec
+from transom.models.weights import Undrawn
+from transom.ops.attention import HEAD_DIM
+from transom.tasks.ridge import fit_linear
+from transom.tasks.task import Task
+
+_ZOOMS = (1, 7 / 8, 3 / 4, 5 / 8, 1 / 2)
+_SURVEY_ZOOM = 3 / 4
+_MARGIN = 1.04  # on the speedup, for what the costs leave out
+_LEAST_LEFT = 0.1  # of the branches' fair share of the time: no speedup is worth cutting further
+_HEAD_VIEWS, _HEAD_WIDTH = 96, 128  # a head takes its views in one batch, so a wider one gets fewer
+_COSTED_VIEWS = 4
+
+
+def blank(spec: ModelSpec, device: torch.device) -> Member:
+    with Undrawn():
+        return Member(task := Task(spec), random_network(task, {"drop_path_rate": 0}).to(device).eval())
+
+
+def _weights(module: nn.Module) -> int:
+    return sum(each.numel() for each in module.parameters())
+
+
+class _Head(NamedTuple):
+    """One width of the head, on the parent's backbone."""
+
+    network: nn.Module
+    keys: dict[str, Any]  # of `spec.head`
+    thinning: Thinning | None
+    error: float
+    cost: float  # for each pixel
+
+
+class _Cut(NamedTuple):
+    zoom: float
+    rungs: list[Rung]
+    head: _Head
+    is_fast_enough: bool
+
+
+class Cutter:
+    """`views` (n, 3, S, S) are at the parent's scale, and those after the first `distinct` repeat their images."""
+
+    def __init__(self, plan: ShrinkPlan, views: Tensor, distinct: int) -> None:
+        self.plan, self.parent, self.views, self.distinct = plan, plan.parent, views, distinct
+        self.spec, self.device = self.parent.task.spec, views.device
+        self.backbone = cast(Pyramid, backbone_of(self.parent.network))
+        self.head_views = _HEAD_VIEWS * _HEAD_WIDTH // max(_HEAD_WIDTH, self.spec.head.get("head_width", 0))
+
+    def _head_cost(self, network: nn.Module) -> float:
+        some = self.views[:_COSTED_VIEWS]
+        with head_cost(network) as costs:
+            self.parent.task.predictor.runner(network)(some)
+        return sum(costs) / some[:, 0].numel()
+
+    def _heads(self, maps: list[Tensor], probed: int) -> list[_Head]:
+        """Each is fitted on the parent's `maps` after the first `probed`, and tried on those."""
+        parent, imitation = self.parent.network, self.plan.imitation
+        heads = [_Head(parent, self.spec.head, None, 0, self._head_cost(parent))]
+        if not (imitation.can_thin and thinner_widths(width := self.parent.task.predictor.head.head_width)):
+            return heads
+        fitted = [x[probed : probed + self.head_views] for x in maps]
+        tried = [x[: min(probed, self.head_views)] for x in maps]
+        lesson, wanted = HeadLesson(imitation, parent, fitted), said_of_maps(imitation, parent, tried)
+        for new_width in thinner_widths(width):
+            keys, thinning = self.spec.head | {"head_width": new_width}, Thinning(parent, width, new_width)
+            thin = blank(self.spec.model_copy(update={"head": keys}), self.device).network
+            thin.backbone = self.backbone
+            copy_head(thin, parent, thinning)
+            lesson.refit(thin, fitted, thinning)
+            error = float(divergence(said_of_maps(imitation, thin, tried, wanted), wanted)) / len(tried[0])
+            heads.append(_Head(thin, keys, thinning, max(error, heads[-1].error), self._head_cost(thin)))
+        return heads
+
+    def weigh(self) -> None:
+        views = resized(self.views[: 2 * len(self.views) // 3], _SURVEY_ZOOM)
+        self.ladders, maps = survey(self.parent.network, self.plan.imitation, views, len(views) // 3)
+        self.heads = self._heads(maps, len(views) // 3)
+
+    def _zoomed(self, zoom: float) -> ModelSpec:
+        return self.spec.model_copy(update={"preprocessing": zoomed(self.spec.preprocessing, zoom)})
+
+    def _options(self, zoom: float) -> tuple[list[list[Option]], float]:
+        """Those of each branch and of the head, and the time that nothing but the zoom can lower."""
+        predictor = Task(self._zoomed(zoom)).predictor
+        costs = Costs(input_shape(predictor, self.plan.views.usual), predictor.batch_size)
+        stages = [stage for stage, depth in enumerate(self.backbone.options["depths"]) for _ in range(2 * depth)]
+        parts = []
+        for stage, branch, ladder in zip(stages, branches_of(self.backbone), self.ladders, strict=True):
+            weights = _weights(branch.body) / max(1, branch.width)
+            widths = [len(rung.kept) for rung in ladder]
+            pairs = zip(ladder, widths, strict=True)
+            parts.append([Option(rung.error, costs.branch(stage, branch, n), weights * n) for rung, n in pairs])
+        pixels, shared = math.prod(costs.shape), _weights(self.backbone)
+        parts.append([Option(each.error, each.cost * pixels, _weights(each.network) - shared) for each in self.heads])
+        return parts, costs.rest(self.backbone)
+
+    def cut_at(self, zoom: float) -> _Cut:
+        settings, (whole, rest) = self.plan.settings, self._options(1)
+        allowed = (rest + sum(options[0].time for options in whole)) / (_MARGIN * settings.speedup)
+        weights = sum(options[0].weights for options in whole)
+        weights -= (1 - settings.weights_allowed) * _weights(self.parent.network)
+        parts, rest = self._options(zoom)
+        least_time, least_weights = (
+            parts[-1][-1][field] + _LEAST_LEFT / settings.speedup * sum(options[0][field] for options in whole[:-1])
+            for field in (1, 2)
+        )
+        *rungs, head = choose(parts, max(allowed - rest, least_time), max(weights, least_weights))
+        chosen = [ladder[index] for ladder, index in zip(self.ladders, rungs, strict=True)]
+        return _Cut(zoom, chosen, self.heads[head], allowed - rest >= least_time)
+
+    def build(self, cut: _Cut) -> Member:
+        widths = [len(rung.kept) for rung in cut.rungs]
+        sizes = {"heads": [width // HEAD_DIM for width in widths[::2]], "mlp_widths": widths[1::2]}
+        changes = {"options": self.spec.options | sizes, "head": cut.head.keys}
+        student = blank(self._zoomed(cut.zoom).model_copy(update=changes), self.device)
+        own, stored = student.network.state_dict(), cut.head.network.state_dict()
+        student.network.load_state_dict(
+            own | {k: stored[k] for k, x in own.items() if k in stored and stored[k].shape == x.shape}
+        )
+        branches = branches_of(self.backbone), branches_of(cast(Pyramid, backbone_of(student.network)))
+        for old, new, rung in zip(*branches, cut.rungs, strict=True):
+            copy_cut(old, new, rung.kept, rung.weight, rung.bias)
+        return student
+
+    def best_cut(self, samples: Sequence[Sample]) -> _Cut:
+        """Of the cuts at each input size, the one whose answers for `samples` are most like the parent's."""
+        zooms = [self.plan.settings.zoom] if self.plan.settings.zoom else _ZOOMS
+        distinct = {repr(self._zoomed(zoom).preprocessing): zoom for zoom in reversed(zooms)}
+        cuts = [self.cut_at(zoom) for zoom in sorted(distinct.values(), reverse=True)]
+        cuts = [cut for cut in cuts if cut.is_fast_enough] or cuts[-1:]
+        if len(cuts) == 1:
+            return cuts[0]
+        with in_precision(self.parent.network, self.plan.running.probe_precision):
+            wanted = self.parent.answers(samples)
+        alike: list[float] = []
+        with progress("trying input sizes", len(cuts)) as advance:
+            for cut in cuts:
+                alike.append(fmean(map(agreement, self.build(cut).answers(samples), wanted)))
+                advance()
+                if alike[-1] < max(alike) and len(alike) > 2:
+                    break
+        return cuts[alike.index(max(alike))]
+
+    def _refit_classifier(self, student: Member, views: Tensor) -> None:
+        """For what the parent says at its own size."""
+        backbone = backbone_of(student.network)
+        if not isinstance(layer := backbone.get_classifier(), nn.Linear):
+            return
+        with in_precision(self.parent.network, self.plan.running.probe_precision):
+            logits = in_chunks(self.parent.network, self.views).float().cpu()
+        features = in_chunks(lambda chunk: backbone.pooled(chunk)[0], views).cpu()
+        fit = fit_linear(features, logits, torch.ones(len(views)), layer.weight.cpu(), self.distinct)
+        layer.load_state_dict({"weight": fit.weight, "bias": fit.bias})
+
+    def refit(self, student: Member, thinning: Thinning | None) -> None:
+        own, theirs = student.task.spec.preprocessing, self.spec.preprocessing
+        views = resized(self.views, zoom_between(theirs, own))
+        maps = refit_backbone(cast(Pyramid, backbone_of(student.network)), self.backbone, views)
+        if isinstance(self.plan.imitation, WholeImage):
+            self._refit_classifier(student, views)
+        else:
+            ours, wanted = ([x[: self.head_views] for x in each] for each in maps)
+            HeadLesson(self.plan.imitation, self.parent.network, wanted).refit(student.network, ours, thinning)
+
+    @torch.no_grad()
+    def cut(self, samples: Sequence[Sample]) -> Member:
+        self.weigh()
+        student = self.build(cut := self.best_cut(samples))
+        options = student.task.spec.options
+        log.info("it keeps the heads %s and the MLP widths %s", options["heads"], options["mlp_widths"])
+        self.refit(student, cut.head.thinning)
+        return student
+
+    @torch.no_grad()
+    def move_to(self, name: str) -> Member:
+        """The parent's head on the pretrained backbone of that name."""
+        backbone, theirs = pretrained_backbone(name, drop_path_rate=0), self.spec.preprocessing
+        backbone.reset_classifier(len(self.spec.classes))
+        for parameter in backbone.get_classifier().parameters():
+            parameter.zero_()
+        kept = {"mean", "std"} | (set() if getattr(backbone, "takes_any_size", True) else {"size"})
+        own = zoomed(theirs, self.plan.settings.zoom or 1)
+        own = own.model_copy(update=named_spec(name).preprocessing.model_dump(include=kept))
+        task = Task(
+            self.spec.model_copy(update={"architecture": name, "options": backbone.options, "preprocessing": own})
+        )
+        student = Member(task, task.predictor.build(backbone).to(self.device).eval())
+        views = resized(self.views, zoom_between(theirs, own))
+        if isinstance(self.plan.imitation, WholeImage):
+            self._refit_classifier(student, renormalised(views, theirs, own))
+            return student
+        copy_head(student.network, self.parent.network)
+        chunks = views[: self.head_views].split(8)
+        wanted = _joined([self.backbone.forward_stages(chunk) for chunk in chunks])
+        ours = _joined([backbone.forward_stages(renormalised(chunk, theirs, own)) for chunk in chunks])
+        HeadLesson(self.plan.imitation, self.parent.network, wanted).refit(student.network, ours)
+        return student
+
+
+def _joined(chunks: list[list[Tensor]]) -> list[Tensor]:
+    return [torch.cat(stage) for stage in zip(*chunks, strict=True)]

@@ -1,0 +1,117 @@
+"""How much the model's answers would change if each branch were cut to each width."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+
+from transom.backbones.limits import MLP_STEP
+from transom.backbones.protocol import backbone_of
+from transom.backbones.pyramid import Pyramid
+from transom.console import progress
+from transom.engine.shrink.branches import CHUNK, Branch, branches_of, in_chunks, sampled, steps_of
+from transom.engine.shrink.imitation import Imitation, probe
+from transom.engine.shrink.regression import Subset, eliminate
+
+_NARROWING = 0.8  # from one width of an MLP to the next
+_DOUBT = 0.2  # the share by which the measured sensitivities are drawn towards their diagonal
+
+
+class Rung(NamedTuple):
+    """One way to cut a branch."""
+
+    kept: Tensor  # (k,): the inputs of its last layer
+    weight: Tensor  # (k, C)
+    bias: Tensor  # (C,)
+    error: float  # the divergence that it causes in an image
+
+
+Ladder = list[Rung]  # from the whole branch down to its mean
+
+
+def _slopes(network: nn.Module, imitation: Imitation, views: Tensor) -> dict[nn.Module, Tensor]:
+    """For each branch's body, the gradient (n, H, W, C) of a probe of each view's outputs."""
+    backbone, outputs, found = cast(Pyramid, backbone_of(network)), list[Tensor](), []
+    bodies = [branch.body for branch in branches_of(backbone) if branch.width]
+    with ExitStack() as hooks, torch.enable_grad():
+        for body in bodies:
+            hooks.enter_context(body.register_forward_hook(lambda _, __, output: outputs.append(output)))
+        for chunk in views.split(CHUNK // 2) if bodies else ():
+            said = imitation.said(network, backbone, chunk.clone().requires_grad_())
+            found.append([slope.cpu().bfloat16() for slope in torch.autograd.grad(probe(said), outputs)])
+            outputs.clear()
+    return dict(zip(bodies, map(torch.cat, zip(*found, strict=True)), strict=True))
+
+
+def _counts(branch: Branch) -> list[int]:
+    """Its number of heads or neurons, and the smaller ones to try."""
+    if branch.group > 1:
+        return list(range(branch.width // branch.group, -1, -1))
+    counts = [branch.width]
+    while counts[-1]:
+        counts.append(min(counts[-1] - MLP_STEP, round(counts[-1] * _NARROWING / MLP_STEP) * MLP_STEP))
+    return counts
+
+
+def _metric(slopes: Tensor) -> Tensor:
+    """A root (C, C) of the slopes' second moment."""
+    tokens = slopes.flatten(0, 2).float()
+    moment = tokens.T @ tokens
+    moment /= moment.diagonal().mean().clamp(min=1e-30)
+    return torch.linalg.cholesky(moment + torch.diag(_DOUBT * moment.diagonal() + 1e-4))
+
+
+def _errors(hidden: Tensor, slopes: Tensor, subsets: list[Subset]) -> list[float]:
+    """For the centred `hidden` (n, H, W, i) of views that chose no subset. Errors that add up over a view count so."""
+    changes = torch.zeros(len(subsets), len(hidden))
+    for view, (own, slope) in enumerate(zip(hidden, slopes, strict=True)):
+        effects = own.flatten(0, 1).T @ slope.flatten(0, 1).float()
+        for index, subset in enumerate(subsets):
+            changes[index, view] = effects[subset.kept].flatten() @ subset.weight.flatten()
+    return ((changes - changes[0]).square().mean(1) / 2).cummax(0).values.tolist()
+
+
+def _ladder(branch: Branch, stream: Tensor, slopes: Tensor) -> Ladder:
+    """Also take the `stream` through the branch. Its first views are those of the `slopes`."""
+    probed, rows, tested = len(slopes), [], []
+    for number, chunk in enumerate([*stream[:probed].split(CHUNK), *stream[probed:].split(CHUNK)]):
+        hidden = branch.hidden(chunk)
+        chunk += branch.last(hidden)
+        if sum(map(len, tested)) < probed:
+            tested.append(hidden.cpu())
+        else:
+            rows.append(sampled(hidden, number, len(stream) - probed).cpu())
+    inputs, weight = torch.cat(rows), branch.last.weight.T.cpu()
+    mean = inputs.mean(0)
+    subsets = list(eliminate(inputs - mean, weight, _metric(slopes), _counts(branch), branch.group))
+    errors, output = _errors(torch.cat(tested).sub_(mean), slopes, subsets), mean @ weight
+    return [
+        Rung(kept, own, branch.last.bias.cpu() + output - mean[kept] @ own, error)
+        for (kept, own), error in zip(subsets, errors, strict=True)
+    ]
+
+
+def _only_offset(branch: Branch) -> Ladder:
+    bias = branch.body.bias.cpu()
+    return [Rung(torch.zeros(0, dtype=torch.long), torch.zeros(0, len(bias)), bias, 0)]
+
+
+@torch.no_grad()
+def survey(network: nn.Module, imitation: Imitation, views: Tensor, probed: int) -> tuple[list[Ladder], list[Tensor]]:
+    """Each branch's ladder, and the views' four maps. The first `probed` views measure errors, and the rest choose."""
+    backbone, ladders, maps = cast(Pyramid, backbone_of(network)), [], []
+    with progress("weighing the blocks", len(branches_of(backbone))) as advance:
+        slopes, stream = _slopes(network, imitation, views[:probed]), in_chunks(backbone.patch_embed, views)
+        for stage in backbone.layers:
+            stream = in_chunks(cast(Callable[[Tensor], Tensor], stage.downsample), stream)
+            for step in steps_of(stage):
+                if isinstance(step, Branch) and step.width:
+                    ladders.append(_ladder(step, stream, slopes.pop(step.body)))
+                else:
+                    stream = in_chunks(step, stream)
+                    ladders += [_only_offset(step)] if isinstance(step, Branch) else []
+                advance(isinstance(step, Branch))
+            maps.append(stream)
+    return ladders, maps

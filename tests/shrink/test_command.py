@@ -1,0 +1,142 @@
+"""`shrink`, from a trained model to one that every other verb takes."""
+
+import json
+import shutil
+
+import pytest
+import timm
+
+import transom
+from tests.engine.helpers import interrupt
+from tests.helpers import class_folders, noise, save, snapshot, weights
+from transom.cli import main
+from transom.data.splits.memory import Memory
+from transom.files import read_json
+from transom.models.folder import read_spec
+from transom.report.shrinking import verdict
+
+QUICK = {"steps": 3, "views": 18, "speedup": 1.5, "weights_share": 0.6, "device": "cpu"}
+
+
+def shrink(parent, data, out, **values):
+    return transom.shrink(parent, data, out, set=QUICK | values)
+
+
+@pytest.fixture(scope="module")
+def shrunk(trained, tmp_path_factory):
+    data, parent, _ = trained("classify")
+    out = tmp_path_factory.mktemp("shrunk")
+    return data, parent, out, shrink(parent, data, out)
+
+
+@pytest.mark.parametrize("task", ["tag", "segment", "detect", "instances", "retinanet"])
+def test_every_task_gets_a_smaller_model_that_has_the_score_that_is_reported(task, trained, tmp_path):
+    data, parent, trained_result = trained(task)
+    result = shrink(parent, data, tmp_path, speedup=1.1, zoom=1, steps=2)
+    before, after, metric = result["before"], result["after"], result["metric"]
+    assert before["score"] == pytest.approx(trained_result[metric], abs=0.5)
+    assert after["score"] == pytest.approx(transom.evaluate(tmp_path, data)[metric], abs=0.5)
+    assert result["cut"]["score"] > 0.7 * before["score"] and after["megabytes"] < 0.62 * before["megabytes"]
+
+
+def test_the_result_is_an_ordinary_model(shrunk, tmp_path):
+    data, parent, out, result = shrunk
+    assert result["after"]["score"] == result["before"]["score"] == 100
+    assert "Score against speed" in (out / "report.html").read_text("utf-8")
+    assert str(parent.parent) not in (out / "model" / "README.md").read_text("utf-8")
+    photo = next((data / "val" / "red").iterdir())
+    assert transom.explain(out, photo, out=tmp_path / "why")["explanations"][0]["answer"]["top"][0]["label"] == "red"
+    transom.train(data, tmp_path / "more", model=out, epochs=1)
+    shrink(out, data, tmp_path / "smaller", steps=0)
+    specs = [read_spec(each / "model") for each in (out, tmp_path / "more", tmp_path / "smaller")]
+    first, more, smaller = (sum(spec.options["mlp_widths"]) for spec in specs)
+    assert more == first > smaller and specs[0].preprocessing == specs[1].preprocessing
+
+
+def test_a_stopped_run_resumes_exactly_and_another_is_refused(shrunk, tmp_path, monkeypatch):
+    data, parent, whole, _ = shrunk
+    interrupt(monkeypatch, 2, data, tmp_path, train=lambda data, out: shrink(parent, data, out))
+    assert shrink(parent, data, tmp_path)["resumed_from"] == 2
+    for name in ("model.safetensors", "config.json"):
+        assert (tmp_path / "model" / name).read_bytes() == (whole / "model" / name).read_bytes()
+    before = snapshot(parent), snapshot(tmp_path)
+    with pytest.raises(transom.InputError, match=r"holds another run, with speedup 1\.5"):
+        shrink(parent, data, tmp_path, speedup=2)
+    with pytest.raises(transom.InputError, match="holds another run"):
+        transom.train(data, tmp_path)
+    with pytest.raises(transom.InputError, match="written over"):
+        shrink(parent, data, parent)
+    assert before == (snapshot(parent), snapshot(tmp_path))
+
+
+def test_validation_only_reports(shrunk, tmp_path):
+    data, parent, out, _ = shrunk
+    swapped = shutil.copytree(data, tmp_path / "data") / "val"
+    for old, new in (("red", "x"), ("blue", "red"), ("x", "blue")):
+        (swapped / old).rename(swapped / new)
+    assert shrink(parent, tmp_path / "data", tmp_path / "run")["after"]["score"] < 40
+    assert (tmp_path / "run/model/model.safetensors").read_bytes() == (out / "model/model.safetensors").read_bytes()
+    assert read_spec(tmp_path / "run/model").calibration == read_spec(out / "model").calibration
+
+
+def test_unlabelled_photos_teach_and_are_remembered_but_not_copies_of_validation(shrunk, tmp_path):
+    data, parent, _, _ = shrunk
+    for index in range(12):
+        save(
+            tmp_path / "photos" / f"camera{index % 2}" / f"{index}.png",
+            noise(seed=500 + index, colour=(20 * index, 90, 60)),
+        )
+    shutil.copy(next((data / "val" / "red").iterdir()), tmp_path / "photos" / "camera0" / "again.png")
+    result = shrink(parent, [data, tmp_path / "photos"], tmp_path / "both")
+    before, after = (Memory(**read_spec(each / "model").seen.model_dump()) for each in (parent, tmp_path / "both"))
+    assert len(after.trained) == len(before.trained) + 12 and result["images"] == 9
+
+    result = shrink(parent, tmp_path / "photos", tmp_path / "plain")
+    assert result["metric"] == "agreement" and result["before"]["score"] == 100 > result["after"]["score"] > 50
+
+
+@pytest.mark.parametrize("task", ["classify", "segment"])
+def test_it_distils_into_a_timm_backbone(task, trained, tmp_path, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **options: create(name, False, **options))
+    data, parent, _ = trained(task)
+    result = transom.shrink(parent, data, tmp_path, to="test_resnet", set={"steps": 2, "views": 36})
+    assert read_json(tmp_path / "model" / "config.json")["architecture"] == "test_resnet"
+    assert result["cut"]["score"] > 0.6 * result["before"]["score"]
+    assert not any("attn" in name for name in weights(tmp_path / "model"))
+    with pytest.raises(transom.InputError, match="can be cut"):
+        transom.shrink(tmp_path, data, tmp_path / "again")
+
+
+def test_the_command_says_when_time_is_too_short_and_prints_the_costs(shrunk, tmp_path, capsys):
+    data, parent, _, _ = shrunk
+    command = ["shrink", str(parent), str(data), "--out", str(tmp_path), "--minutes", "0.001"]
+    main(command)
+    printed = capsys.readouterr()
+    assert "times as fast" in printed.out and "no cut fits in 0.001 minutes" in printed.err
+    main([*command, "--json"])
+    result = json.loads(capsys.readouterr().out)
+    assert result["steps"] == 0 and all({"score", "ms", "megabytes"} <= set(result[key]) for key in ("before", "after"))
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ({"speedup": 1}, "speedup"),
+        ({"to": "mobilnet"}, "--to takes"),
+        ({"set": {"vews": 20}}, "views"),
+        ({"minutes": 1, "set": {"steps": 3}}, "--minutes"),
+    ],
+)
+def test_a_bad_request_is_refused_before_anything_is_written(flags, cause, trained, tmp_path):
+    with pytest.raises(transom.InputError, match=cause):
+        transom.shrink(trained("classify")[1], class_folders(tmp_path / "data"), tmp_path / "run", **flags)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "difference, interval, words",
+    [(-8, [-11, -5], "real and large"), (-1, [-1.5, -0.5], "real, but small"), (-4, [-9, 1], "cannot tell")],
+)
+def test_the_verdict_is_plain(difference, interval, words):
+    assert words in verdict({"metric": "miou", "difference": difference, "difference_interval": interval})
