@@ -1,10 +1,14 @@
 """A model that needs no training: it finds the pure red and pure green pixels of an image."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 
+from tests.helpers import save, snapshot
 from transom.api.predicting.model import Model
 from transom.data.labels.objects import encode_mask
+from transom.data.reading import read_data
 from transom.models.spec import ModelSpec
 from transom.tasks.answers.classes import Ranking, Tags
 from transom.tasks.answers.label_map import LabelMap
@@ -34,7 +38,9 @@ class Scripted:
     batch_size = 4
 
     def __init__(self, name):
-        self.name, self.spec = name, ModelSpec(architecture="win_tiny", classes=CLASSES)
+        """`detect 2` is a second round's model, which sees only green."""
+        self.name, _, self.later = name.partition(" ")
+        self.spec = ModelSpec(architecture="win_tiny", classes=CLASSES)
         self.predictor = self
 
     def prepare(self, image):
@@ -47,7 +53,7 @@ class Scripted:
         return [self._one(masks) for masks in prepared]
 
     def _one(self, masks):
-        labels = [label for label, mask in enumerate(masks) if mask.any()]
+        labels = [label for label, mask in enumerate(masks) if mask.any() and (label or not self.later)]
         scores = [0.9, 0.6][: len(labels)]
         if self.name == "classify":
             return Ranking(labels or [2], scores or [0.2], unsure=not labels)
@@ -62,3 +68,32 @@ class Scripted:
 
 def scripted(name, **_):
     return Model(Scripted(name), None, "fp32", lambda images: {"logits": torch.zeros(1)})
+
+
+def photo(path, seed=0):
+    return save(path, painted(seed)[0])
+
+
+def photos_in(folder, count=4, first=0):
+    """`0.png`, `1.png` and so on, each with the red and green things in another place."""
+    for index in range(count):
+        save(folder / f"{index}.png", np.roll(painted(first + index)[0], first + index, 0))
+    return folder
+
+
+def visible(folder):
+    return {path: content for path, (content, _) in snapshot(folder).items() if not path.name.startswith(".")}
+
+
+def labels_read(folder, **options):
+    """By each image's stem: its split, whether its labels are a guess, and their classes."""
+    data = read_data(folder, **options)
+    return {
+        Path(sample.file).stem: (split, sample.guessed, [data.classes[label] for label in sample.labels()])
+        for split, samples in data.splits.items()
+        for sample in samples
+    }
+
+
+def guesses_in(folder, **options):
+    return sorted(stem for stem, (_, guessed, _) in labels_read(folder, **options).items() if guessed)

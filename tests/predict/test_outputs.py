@@ -11,20 +11,12 @@ import pytest
 from PIL import Image
 
 import transom
-from tests.helpers import save, snapshot, write
-from tests.predict.scripted import painted, scripted
+from tests.helpers import save, write
+from tests.predict.scripted import photo, scripted, visible
 from transom.api.predicting.predict import Predicting
 
 pytestmark = pytest.mark.usefixtures("by_task_name")
 EVERY_FORMAT = ["overlay", "csv", "coco", "yolo", "labelme", "label-studio"]
-
-
-def photo(path, seed=0):
-    return save(path, painted(seed)[0])
-
-
-def visible(folder):
-    return {path: content for path, (content, _) in snapshot(folder).items() if not path.name.startswith(".")}
 
 
 def counts(out):

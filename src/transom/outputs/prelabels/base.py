@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from PIL import Image
 
-from transom.data.dataset import same_name
+from transom.data.dataset import Instance, same_name
 from transom.data.labels.objects import outline_box
 from transom.data.labels.run_lengths import mask_area
 from transom.data.labels.seals import Label
@@ -15,7 +15,7 @@ from transom.errors import FileError
 from transom.outputs.base import Writer
 from transom.outputs.folder import OutputFolder
 from transom.outputs.prelabels.found import FoundLabels
-from transom.tasks.answers.base import Prediction
+from transom.tasks.answers.base import Prediction, is_background
 
 
 class LabelWriter(Writer):
@@ -43,8 +43,8 @@ class LabelWriter(Writer):
         path = self.folder.path / name
         if not path.exists() or (lacking and self.folder.own.wrote(path)):
             self.folder.own.write(path, content)
-        elif lacking:
-            raise lacks_classes(path, lacking)
+        else:
+            check_lacks_none(path, lacking)
 
 
 def lacks_classes(file: object, lacking: Sequence[str]) -> FileError:
@@ -52,15 +52,25 @@ def lacks_classes(file: object, lacking: Sequence[str]) -> FileError:
     return FileError(file, f"does not list the model's classes {names}; add them at its end, or choose another --out")
 
 
+def check_lacks_none(file: object, lacking: Sequence[str]) -> None:
+    if needed := [name for name in lacking if not is_background(name)]:
+        raise lacks_classes(file, needed)
+
+
 def not_among(listed: Sequence[str], classes: Sequence[str]) -> list[str]:
     known = set(map(same_name, listed))
     return list(dict.fromkeys(name for name in classes if same_name(name) not in known))
 
 
+def to_correct(prediction: Prediction, classes: Sequence[str]) -> list[Instance]:
+    """Its findings, but for a segmenter's background, which is whatever the others leave."""
+    return [each for each in prediction.findings() if each.score is not None or not is_background(classes[each.label])]
+
+
 def labels_in(prediction: Prediction, classes: Sequence[str], tight: bool = False) -> list[Label]:
     """With `tight`, a mask's box is the least one around it, as in the formats that store only the mask."""
     labels = []
-    for each in prediction.findings():
+    for each in to_correct(prediction, classes):
         box, area = each.box, mask_area(each.outline) if each.outline else 0
         if tight and area:
             x, y, width, height = outline_box(each.outline)

@@ -11,7 +11,7 @@ from transom.errors import FileError
 from transom.files import read_json
 from transom.outputs.base import Answer, Place
 from transom.outputs.folder import OutputFolder
-from transom.outputs.prelabels.base import LabelWriter
+from transom.outputs.prelabels.base import LabelWriter, to_correct
 from transom.outputs.prelabels.found import ELSEWHERE, IMAGES, FoundLabels
 
 Entry = dict[str, Any]
@@ -55,7 +55,7 @@ class Coco(LabelWriter):
         self.images: dict[str, Labelled] = {}  # by file
 
     def convert(self, result: Answer) -> list[tuple[str, Entry]]:
-        return [(self.classes[each.label], _annotation(each)) for each in result.prediction.findings()]
+        return [(self.classes[each.label], _annotation(each)) for each in to_correct(result.prediction, self.classes)]
 
     def write(self, result: Answer, converted: list[tuple[str, Entry]], place: Place) -> None:
         name = place.image.removeprefix(f"{IMAGES}/")

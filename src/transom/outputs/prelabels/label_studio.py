@@ -18,7 +18,7 @@ from transom.errors import FileError
 from transom.files import read_json
 from transom.outputs.base import Answer, Place
 from transom.outputs.folder import OutputFolder
-from transom.outputs.prelabels.base import LabelWriter, not_among
+from transom.outputs.prelabels.base import LabelWriter, not_among, to_correct
 from transom.outputs.prelabels.found import FoundLabels
 from transom.tasks.answers.base import Form, Rle
 from transom.tasks.answers.palette import class_colour
@@ -96,7 +96,7 @@ class LabelStudio(LabelWriter):
         self.write_classes(_INTERFACE, ElementTree.tostring(view, "utf-8"), lacking)
 
     def convert(self, result: Answer) -> dict[str, Any]:
-        findings, kind = result.prediction.findings(), _CONTROLS[result.prediction.form].lower()
+        findings, kind = to_correct(result.prediction, self.classes), _CONTROLS[result.prediction.form].lower()
         names, common = [self.classes[each.label] for each in findings], {"from_name": "label", "to_name": "image"}
         regions: list[dict[str, Any]]
         if kind == "choices":

@@ -14,7 +14,7 @@ from transom.data.labels.run_lengths import cropped
 from transom.data.labels.seals import SEAL, seal_of
 from transom.data.listing import read_lines
 from transom.outputs.base import Answer, Place
-from transom.outputs.prelabels.base import LabelWriter, labels_in, not_among, png_base64
+from transom.outputs.prelabels.base import LabelWriter, labels_in, not_among, png_base64, to_correct
 from transom.outputs.prelabels.outlines import rings
 from transom.tasks.answers.base import Form
 
@@ -60,7 +60,7 @@ class Labelme(LabelWriter):
         shapes = [
             {"label": as_line(self.classes[each.label]), **_geometry(each), "group_id": None, "flags": {}}
             | {"description": "" if each.score is None else f"score {each.score:.2f}"}
-            for each in result.prediction.findings()
+            for each in to_correct(result.prediction, self.classes)
         ]
         return {"flags": {}, "shapes": shapes}
 

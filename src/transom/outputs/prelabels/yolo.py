@@ -20,10 +20,10 @@ from transom.errors import FileError
 from transom.files import read_yaml
 from transom.outputs.base import Answer, Place
 from transom.outputs.folder import OutputFolder
-from transom.outputs.prelabels.base import LabelWriter, lacks_classes, not_among
+from transom.outputs.prelabels.base import LabelWriter, check_lacks_none, lacks_classes, not_among, to_correct
 from transom.outputs.prelabels.found import IMAGES, FoundLabels
 from transom.outputs.prelabels.outlines import polygon
-from transom.tasks.answers.base import Form
+from transom.tasks.answers.base import Form, is_background
 
 _CONFIG = "data.yaml"
 _LABELS = "labels"
@@ -67,7 +67,7 @@ class Yolo(LabelWriter):
         self._names = self._numbering()
         ids = {same_name(name): id for id, name in self._names.items()}
         is_models_own = list(self._names.items()) == list(enumerate(classes))  # a list may repeat a name
-        self._ids = list(self._names) if is_models_own else [ids[same_name(name)] for name in classes]
+        self._ids = [id if is_models_own else ids.get(same_name(name)) for id, name in enumerate(classes)]
 
     def _class_lists(self) -> dict[Path, Names]:
         """The files that number the classes, at or above any of the labels."""
@@ -89,7 +89,9 @@ class Yolo(LabelWriter):
         """The folder's own, which grows by the model's other classes only where nobody else has made it."""
         if not self._lists:
             data = self.found.data
-            if data and self.found.people and self._label_folders and not set(data.classes) <= set(self.classes):
+            if data and self.found.people and self._label_folders:
+                if all(name.isdecimal() or is_background(name) for name in self.classes):
+                    return {int(name): name for name in self.classes if name.isdecimal()}
                 cause = "its YOLO labels have only numbers for classes; name them in a classes.txt there, one a line"
                 raise FileError(self.folder.path, cause)
             return dict(enumerate(self.classes))
@@ -97,8 +99,10 @@ class Yolo(LabelWriter):
         for path, own in self._lists.items():
             if any(same_name(names.get(id, "")) != same_name(name) for id, name in own.items()):
                 raise FileError(path, f"numbers the classes otherwise than {first}; choose another --out")
-            if (lacking := not_among(list(own.values()), self.classes)) and not self.folder.own.wrote(path):
-                raise lacks_classes(path, lacking)
+            if not self.folder.own.wrote(path):
+                check_lacks_none(path, not_among(list(own.values()), self.classes))
+        if not all(map(self.folder.own.wrote, self._lists)):
+            return names
         return names | dict(enumerate(not_among(list(names.values()), self.classes), max(names) + 1))
 
     def _label_folder(self, images: PurePosixPath) -> PurePosixPath:
@@ -143,7 +147,12 @@ class Yolo(LabelWriter):
 
     def convert(self, result: Answer) -> bytes:
         size = result["width"], result["height"]
-        return sealed_rows("".join(_row(self._ids[f.label], f, size) for f in result.prediction.findings())).encode()
+        rows = []
+        for each in to_correct(result.prediction, self.classes):
+            if (id := self._ids[each.label]) is None:
+                raise lacks_classes(next(iter(self._lists), self.folder.path), [self.classes[each.label]])
+            rows.append(_row(id, each, size))
+        return sealed_rows("".join(rows)).encode()
 
     def write(self, result: Answer, converted: bytes, place: Place) -> None:
         self.folder.own.write(self.folder.path / self.label_file(place.image), converted)

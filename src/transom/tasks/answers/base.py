@@ -26,6 +26,10 @@ class ScoredClass(TypedDict):
     score: float
 
 
+def is_background(name: str) -> bool:
+    return name.strip("_").lower() == "background"
+
+
 def scored_class(classes: Classes, label: int, score: float) -> ScoredClass:
     return {"label": classes[label], "index": label, "score": score}
 

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from transom.data.dataset import IGNORE, Instance
 from transom.data.labels.objects import masked_object
-from transom.tasks.answers.base import Canvas, Classes, Form, Legend, Prediction, Rle
+from transom.tasks.answers.base import Canvas, Classes, Form, Legend, Prediction, Rle, is_background
 from transom.tasks.answers.palette import class_colour
 from transom.tasks.answers.regions import connected
 
@@ -27,11 +27,6 @@ class LabelMapJson(TypedDict):
     """The classes that a segmenter found, largest first."""
 
     classes: list[ClassShare]
-
-
-def _is_background(label: int, classes: Classes) -> bool:
-    """Masks that came with no names have the background 0."""
-    return classes[label].strip("_").lower() == "background" or (label == 0 and classes[label] == "0")
 
 
 @dataclass
@@ -72,7 +67,9 @@ class LabelMap(Prediction):
         return [masked_object(label, self.ids == label) for label in self.answers()]
 
     def regions(self, classes: Classes) -> list[Instance]:
-        labels = sorted(label for label in self.answers() if not _is_background(label, classes))
+        """Not the background's, which is class 0 where the masks came with no names."""
+        background = {label for label, name in enumerate(classes) if is_background(name) or (label, name) == (0, "0")}
+        labels = sorted(self.shares().keys() - background)
         return [region for label in labels for region in connected(label, self.ids == label)]
 
     def legend(self, classes: Classes) -> Legend:
