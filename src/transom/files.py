@@ -94,12 +94,10 @@ class OwnFiles:
         return hashlib.file_digest(file, lambda: hashlib.sha256(name)).hexdigest()[:32]
 
     def _listed_digest(self, path: Path) -> str | None:
-        if not (path.is_relative_to(self.folder) and path.is_file()):
+        if not (self.record[self._kind] and path.is_relative_to(self.folder) and path.is_file()):
             return None
         with path.open("rb") as file:
             digest = self._digest(path, file)
-        if digest not in self.record[self._kind]:
-            self.record.refresh()  # another process may have just written it
         return digest if digest in self.record[self._kind] else None
 
     def wrote(self, path: Path) -> bool:
@@ -107,7 +105,10 @@ class OwnFiles:
 
     def check(self, path: Path) -> None:
         """Refuse a `path` that holds anything else. Call it before long work too, to refuse early."""
-        if os.path.lexists(path) and not self.wrote(path):
+        if not os.path.lexists(path) or self.wrote(path):
+            return
+        self.record.refresh()  # another process may have just written it
+        if not self.wrote(path):
             raise FileError(path, f"is not as `{self.verb}` left it, so it is kept; move it, or choose another name")
 
     @contextmanager

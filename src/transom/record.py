@@ -25,7 +25,7 @@ _VERSION_1_FILES = {
 }
 _RESULTS = (".prediction.json", ".prediction.jsonl", ".overlay.jpg", f"{os.sep}predictions.csv")
 _BESIDE = {".mask.png": ".prediction.json", ".heat.png": ".prediction.json", ".overlay.mp4": ".prediction.jsonl"}
-_TABLES = (f"{os.sep}regions.csv", f"{os.sep}region-totals.csv", ".events.csv")
+_TABLES = (f"{os.sep}regions.csv", f"{os.sep}region-totals.csv", ".events.csv", ".mot.txt")
 _MAY_BE_RESULTS = (*_RESULTS, *_BESIDE, *_TABLES)
 
 Line = tuple[str, str, Any]

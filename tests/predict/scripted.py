@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from tests.helpers import save, snapshot
@@ -97,3 +98,12 @@ def labels_read(folder, **options):
 
 def guesses_in(folder, **options):
     return sorted(stem for stem, (_, guessed, _) in labels_read(folder, **options).items() if guessed)
+
+
+def film(path, frames):
+    av = pytest.importorskip("av")
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("png", 10, width=61, height=45, pix_fmt="rgb24")
+        for _ in range(frames):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(painted()[0])))
+    return path

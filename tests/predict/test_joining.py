@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlparse
 from xml.etree import ElementTree
 
+import imagecodecs
 import numpy as np
 import pytest
-import tifffile
 import yaml
 from PIL import Image
 
@@ -201,15 +201,14 @@ def test_cvat_finds_each_coco_name_within_images(out):
 
 @pytest.mark.parametrize("name, kind", [("a.tif", np.uint8), ("a.tif", np.uint16), ("a.png", np.uint16)])
 def test_labelling_tools_get_a_picture_that_they_can_show_and_training_all_the_bits(name, kind, out, tmp_path):
-    pixels = painted()[0][..., 0].astype(kind) * (np.iinfo(kind).max // 255)
-    tifffile.imwrite(tmp_path / name, pixels) if name.endswith(".tif") else save(tmp_path / name, pixels)
+    imagecodecs.imwrite(tmp_path / name, painted()[0].astype(kind) * (np.iinfo(kind).max // 255))
     transom.predict("detect", tmp_path / name, out=out, format=["labelme", "label-studio"])
     (task,) = read_json(out / "label-studio.json")
     (shown,) = parse_qs(urlparse(task["data"]["image"]).query)["d"]
     for content in ((out / shown).read_bytes(), base64.b64decode(read_json(out / "images/a.json")["imageData"])):
         picture = Image.open(io.BytesIO(content))
         assert (picture.format, picture.mode) == ("PNG", "RGB")
-        assert np.array_equal(np.array(picture)[..., 0], painted()[0][..., 0])
+        assert np.array_equal(picture, painted()[0])
     write(out / "export.json", [task | {"annotations": task["predictions"]}])
     for labels in ("images", "export.json"):
         (sample,) = read_data(out, labels=labels).samples()

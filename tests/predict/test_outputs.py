@@ -12,8 +12,9 @@ from PIL import Image
 
 import transom
 from tests.helpers import save, write
-from tests.predict.scripted import photo, scripted, visible
+from tests.predict.scripted import labels_read, photo, scripted, visible
 from transom.api.predicting.predict import Predicting
+from transom.report.folder import output_folder
 
 pytestmark = pytest.mark.usefixtures("by_task_name")
 EVERY_FORMAT = ["overlay", "csv", "coco", "yolo", "labelme", "label-studio"]
@@ -143,3 +144,10 @@ def test_an_interrupted_run_keeps_what_it_had_done(tmp_path):
         transom.predict("detect", images(), out=tmp_path / "out", format=EVERY_FORMAT)
     (count,) = counts(tmp_path / "out")
     assert count > 0
+
+
+def test_reports_are_no_input_and_a_persons_table_of_regions_is_no_result(tmp_path):
+    photo(tmp_path / "a.png"), write(tmp_path / "regions.csv", "image,label\na.png,north")
+    with output_folder(tmp_path / "scores", "eval") as files:
+        photo(files.folder / "worst/1.png")
+    assert len(transom.predict("detect", tmp_path)) == 1 and list(labels_read(tmp_path)) == ["a"]

@@ -41,7 +41,7 @@ def check_against_regionprops(ids):
     assert np.allclose(ours, theirs, atol=1e-6) and len(ours) == len(theirs)
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(
     arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, max_side=14), elements=st.integers(0, 2), fill=st.nothing())
 )

@@ -16,7 +16,7 @@ import pytest
 
 import transom
 from tests.helpers import ROOT, write
-from tests.predict.scripted import CLASSES, guesses_in, labels_read, painted, photo, photos_in, visible
+from tests.predict.scripted import CLASSES, film, guesses_in, labels_read, photo, photos_in, visible
 from transom.api.predicting.predict import Predicting
 from transom.record import Record
 
@@ -87,12 +87,7 @@ def test_images_that_a_stopped_run_did_not_reach_are_not_background(tmp_path):
 
 
 def test_a_stopped_run_never_replaces_a_finished_result(tmp_path):
-    av = pytest.importorskip("av")
-    with av.open(video := str(tmp_path / "a.avi"), "w") as container:
-        stream = container.add_stream("png", 10, width=61, height=45, pix_fmt="rgb24")
-        for seed in range(6):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(painted(seed)[0])))
-    job = "detect", [video], tmp_path / "out", ["overlay", "csv"], None
+    job = "detect", [film(tmp_path / "a.avi", 6)], tmp_path / "out", ["overlay", "csv"], None
     assert len(list(Predicting(*job))) == 6
     before = visible(tmp_path / "out")
     outcomes = iter(Predicting(*job))

@@ -14,6 +14,7 @@ from transom.data.listing import entries
 from transom.errors import FileError
 from transom.files import OwnFiles, file_digest, remove_partial_files
 
+BEGUN = "begun"  # in the record: what `predict` began here
 _NAMES = "names"  # in the record: the photo that each name stands for, and where that photo lay
 _RUNNING = ".transom-{}.running"
 _LONGEST_NAME = 255  # bytes, on nearly every file system
@@ -77,6 +78,7 @@ class OutputFolder:
             self._clear_killed_runs()
             if not entries(self.path) and not any(self.path.glob(_RUNNING.format("*"))):
                 self.record.erase()  # whoever empties the folder means to start again
+            self.record.set(BEGUN, "results", True)  # until there is a journal, each refresh lists the folder
             lock.acquire()
         try:
             yield
@@ -98,10 +100,12 @@ class OutputFolder:
                 return place.relative_to(top)
         return None
 
-    def is_copy(self, searched: Path, file: str) -> bool:
-        """Whether `file` is an earlier run's copy of an image, met in a search that began outside those copies."""
-        inner = self.inner(file)
-        return bool(inner and self.inner(searched) in (None, Path()) and self.own.wrote(self.path / inner))
+    def without_copies(self, searched: Path, files: list[str]) -> list[str]:
+        """`files` less earlier runs' copies of images, unless the search began among those copies."""
+        if self.inner(searched) not in (None, Path()):
+            return files
+        self.record.refresh()  # another process may have just written some
+        return [file for file in files if not ((inner := self.inner(file)) and self.own.wrote(self.path / inner))]
 
     def _index_new_names(self) -> None:
         names = self.record[_NAMES]

@@ -24,7 +24,7 @@ from transom.errors import FileError, InputError
 from transom.outputs.clips import Clip
 from transom.record import without_results
 
-IsOutput = Callable[[Path, str], bool]  # whether a file that was found in a folder is this very run's output
+Sieve = Callable[[Path, list[str]], list[str]]  # of the files that were found in a folder, those that are input
 
 
 @dataclass
@@ -41,8 +41,8 @@ class Input:
     number: int = 0  # its place there, from 0
 
 
-def _never(folder: Path, file: str) -> bool:
-    return False
+def _all_files(folder: Path, files: list[str]) -> list[str]:
+    return files
 
 
 def _by_number(file: str) -> list[Any]:
@@ -51,10 +51,10 @@ def _by_number(file: str) -> list[Any]:
     return [folder, *(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name)))]
 
 
-def _in_folder(folder: str | Path, is_output: IsOutput, as_frames: bool) -> list[Any]:
+def _in_folder(folder: str | Path, sieve: Sieve, as_frames: bool) -> list[Any]:
     """Its images, or else its videos. What transom wrote there is not input."""
     found = without_results(walk(folder, SUFFIXES | VIDEO_SUFFIXES), os.fspath(folder))
-    files = [file for file in found if not is_output(Path(folder), file)]
+    files = sieve(Path(folder), found)
     images = [file for file in files if not is_video(file)]
     if images and len(images) < len(files):
         log.warning("warning: %s: videos left out: %d; name them to read them", folder, len(files) - len(images))
@@ -69,20 +69,20 @@ def _is_one(value: Any) -> bool:
     return isinstance(value, str | bytes | bytearray | IOBase | Image.Image) or not isinstance(value, Iterable)
 
 
-def _flattened(images: Any, is_output: IsOutput, as_frames: bool = False) -> Iterator[Any]:
+def _flattened(images: Any, sieve: Sieve, as_frames: bool = False) -> Iterator[Any]:
     """Open folders and lists. Any other iterable is left whole, to be read only as far as it is needed."""
     if isinstance(images, str | Path) and os.path.isdir(images):  # noqa: PTH112 - pathlib raises on overlong names
-        yield from _in_folder(images, is_output, as_frames)
+        yield from _in_folder(images, sieve, as_frames)
     elif isinstance(images, list | tuple | set | np.ndarray | Tensor) and not _is_one(images):
         for each in images:
-            yield from _flattened(each, is_output, as_frames)
+            yield from _flattened(each, sieve, as_frames)
     else:
         yield images
 
 
 def list_images(images: Any) -> list[Any]:
     """One image or any nesting of them -> a flat list, with folders opened."""
-    parts = _flattened(images, _never)
+    parts = _flattened(images, _all_files)
     return [image for part in parts for image in ([part] if _is_one(part) else list_images(list(part)))]
 
 
@@ -141,11 +141,11 @@ class Inputs:
     folder's images are in the order of the numbers in their names.
     """
 
-    def __init__(self, *sources: Any, is_output: IsOutput = _never, every: int = 1, as_frames: bool = False) -> None:
+    def __init__(self, *sources: Any, sieve: Sieve = _all_files, every: int = 1, as_frames: bool = False) -> None:
         if not isinstance(every, int | np.integer) or every < 1:
             raise InputError(f"--every takes a whole number from 1 up, not {every}")
         self.every = every
-        self._flattened = partial(_flattened, is_output=is_output, as_frames=as_frames or every > 1)
+        self._flattened = partial(_flattened, sieve=sieve, as_frames=as_frames or every > 1)
         self._parts = list(self._flattened([str(each) if type(each) is int else each for each in sources]))
         lengths = [_length(list(run)) for _, run in groupby(self._parts, _run_of)]
         self.total = None if None in lengths else sum(-(-length // every) for length in filter(None, lengths))

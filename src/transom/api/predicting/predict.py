@@ -59,7 +59,7 @@ class Predicting:
             formats.append("events")
         folder = None if out is None else OutputFolder(Path(out))
         listing = partial(Inputs, *sources, every=every, as_frames=self.following.track)
-        self.inputs = listing(is_output=folder.is_copy) if folder else listing()
+        self.inputs = listing(sieve=folder.without_copies) if folder else listing()
         if self.inputs.total == 0:
             raise InputError("give at least one image, folder, video or camera")
         self.model, self.threshold, self.outputs = load(model, **loading), threshold, None

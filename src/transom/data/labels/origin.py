@@ -98,12 +98,12 @@ class _Versions:
             self._by_stem[_stem(path)].append(entry)
 
     @cached_property
-    def _moved(self) -> dict[int, list[Version]]:
-        """By size, so that few images need to be read."""
-        found = defaultdict(list)
+    def _moved(self) -> dict[int, dict[str | None, list[Version]]]:
+        """By size, so that few images need to be read, and then by digest."""
+        found: dict[int, dict[str | None, list[Version]]] = defaultdict(lambda: defaultdict(list))
         for path, entry in self._entries:
             if not os.path.lexists(path):
-                found[entry["bytes"]].append(entry)
+                found[entry["bytes"]][entry["photo"]].append(entry)
         return found
 
     def hold(self, sample: Sample, classes: Sequence[str]) -> bool:
@@ -115,8 +115,8 @@ class _Versions:
             return True
         if not entries and self._moved:
             with suppress(OSError):
-                alike = self._moved.get(Path(sample.file).stat().st_size, [])
-                entries = [entry for entry in alike if entry["photo"] == file_digest(sample.file)]
+                if alike := self._moved.get(Path(sample.file).stat().st_size):
+                    entries = alike.get(file_digest(sample.file), [])
         for entry in entries:
             labels = labels_of(sample, classes, tuple(entry["shape"]))
             if any(_are_same(labels, view) for view in entry["views"]):

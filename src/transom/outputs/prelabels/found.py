@@ -13,11 +13,12 @@ from transom.data.listing import entries, walk
 from transom.data.reading import read_as_written
 from transom.errors import FileError, InputError
 from transom.files import digest_of, file_digest
-from transom.outputs.folder import OutputFolder
+from transom.outputs.folder import BEGUN, OutputFolder
+from transom.record import record_files
 
 IMAGES = "images"
 ELSEWHERE = "Choose another --out; `train` takes several folders"
-_BEGUN = "begun", "labels"  # in the record: the folder held no labels before ours
+_LABELS = "labels"  # they were `BEGUN` here: the folder held none before ours
 
 
 class FoundLabels:
@@ -27,7 +28,7 @@ class FoundLabels:
         self._folder, self.sorts_images = folder, sorts_images
         self.data, self._is_new = None, True
         if folder.path.is_dir() and entries(folder.path):
-            with folder.held() if folder.record["names"] else nullcontext():
+            with folder.held() if record_files(folder.path) else nullcontext():
                 self._read_first()
         self.samples = self._by_path(self.data)
         self.people = {
@@ -37,6 +38,7 @@ class FoundLabels:
         }
         inner = walk(folder.path / IMAGES) if (folder.path / IMAGES).is_dir() else ()
         self.images = list(dict.fromkeys([*self.samples, *filter(None, map(self.path_of, inner))]))
+        self._by_digest: dict[str | None, list[str]] = defaultdict(list)
         self._homes = {image.rpartition("/")[0] for image in self.samples}
 
     def _read(self) -> DataSet | None:
@@ -57,7 +59,7 @@ class FoundLabels:
             self._is_new = self.data is None
         except InputError as error:
             # Ours can be unreadable, as when one of two formats was corrected. Its layout is known all the same.
-            if not (_BEGUN[1] in record[_BEGUN[0]] or record.has_version_1):
+            if not (_LABELS in record[BEGUN] or record.has_version_1):
                 cause = f"holds labels that cannot be read, so pre-labels could change their meaning ({error})"
                 raise FileError(self._folder.path, f"{cause}. {ELSEWHERE}") from None
 
@@ -74,7 +76,7 @@ class FoundLabels:
 
     def note_start(self) -> None:
         if self._is_new:
-            self._folder.record.set(*_BEGUN, True)
+            self._folder.record.set(BEGUN, _LABELS, True)
 
     def path_of(self, file: str | Path) -> str | None:
         inner = self._folder.inner(file)
@@ -110,9 +112,10 @@ class FoundLabels:
         return found
 
     def with_content(self, content: bytes) -> list[str]:
-        alike = self._by_size.get(len(content), [])
-        digest = digest_of(content) if alike else None
-        return [image for image in alike if file_digest(self._folder.path / image) == digest]
+        """Only the images of its size are read, and each of them once."""
+        for image in self._by_size.pop(len(content), ()):
+            self._by_digest[file_digest(self._folder.path / image)].append(image)
+        return self._by_digest.get(digest_of(content), []) if self._by_digest else []
 
     def _meanings(self, data: DataSet | None) -> dict[str | None, object]:
         return {
