@@ -32,7 +32,7 @@ def _named(root: Path, samples: list[Sample], images: Iterable[str | Path]) -> l
             os.path.realpath(path) if path.is_dir() else str(Path(os.path.realpath(path.parent), path.name))
             for path in (Path(image), root / image)
         ]
-        found = next((by_key[place] for place in places if place in by_key), None)
+        found = next((by_key[place] for place in places if place in by_key), [])
         if not found and len(found := by_key.get(str(image), [])) > 1:
             raise FileError(image, f"could be {found[0].file} or {found[1].file}; give its path")
         if not found:

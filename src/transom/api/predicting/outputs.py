@@ -96,7 +96,7 @@ class OutputFiles:
             photo_id(naming(result)[1])  # the digest is remembered, so the writing thread need not read the file
         try:
             files = {writer: writer.convert(result) for writer in self.writers.values()}
-            return result, Converted(files, self._labels and self._labels.convert(result))
+            return result, Converted(files, self._labels.convert(result) if self._labels else None)
         except FileError as error:  # the image has gone since it was read
             return error
 

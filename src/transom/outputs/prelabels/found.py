@@ -26,7 +26,8 @@ class FoundLabels:
 
     def __init__(self, folder: OutputFolder, sorts_images: bool) -> None:
         self._folder, self.sorts_images = folder, sorts_images
-        self.data, self._is_new = None, True
+        self.data: DataSet | None = None
+        self._is_new = True
         if folder.path.is_dir() and entries(folder.path):
             with folder.held() if record_files(folder.path) else nullcontext():
                 self._read_first()
@@ -80,7 +81,7 @@ class FoundLabels:
 
     def path_of(self, file: str | Path) -> str | None:
         inner = self._folder.inner(file)
-        return inner and inner.as_posix()
+        return inner.as_posix() if inner else None
 
     def _by_path(self, data: DataSet | None) -> dict[str, Sample]:
         return {self.path_of(sample.file) or sample.name: sample for sample in (data.samples() if data else ())}
