@@ -45,6 +45,7 @@ class Scripted:
         self.predictor = self
 
     def prepare(self, image):
+        image = image * 255 if image.is_floating_point() else image
         return (image[:2] > 200).numpy() & (image[2] < 60).numpy()
 
     def answer(self, prediction, threshold=None):

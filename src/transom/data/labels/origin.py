@@ -168,26 +168,39 @@ def _leave_out_unreached(data: DataSet, records: list[Record]) -> None:
         data.problems.append(Problem(unreached[0].name, cause))
 
 
+def _guess_test(data: DataSet, records: list[Record]) -> Callable[[Sample], bool]:
+    """Whether a sample's labels are as a model gave them, confirmed or not."""
+    if all(name.startswith("Label Studio") for name in data.format.split(" and ")):  # it exports what a person submits
+        return lambda _: False
+    guesses, is_as_written = _Versions(records, GUESSES), _as_written(records)
+    return lambda sample: (
+        sample.guessed
+        or _is_sealed(sample, data.classes)
+        or guesses.hold(sample, data.classes)
+        or is_as_written(sample.label_file)
+    )
+
+
 def mark_guesses(data: DataSet) -> None:
     """Set each `Sample.guessed`, for labels as a reader gave them."""
     records = _records(data)
     _leave_out_unreached(data, records)
-    if data.format.startswith("Label Studio"):  # it exports only what a person has submitted
-        return
-    guesses, confirmed = _Versions(records, GUESSES), _Versions(records, CONFIRMED)
-    is_as_written = _as_written(records)
+    is_guess, confirmed = _guess_test(data, records), _Versions(records, CONFIRMED)
     confirmed_files = {digest for record in records for digest in record[_CONFIRMED_FILES]}
+
+    def is_confirmed(sample: Sample) -> bool:
+        if sample.span:
+            return file_digest(str(sample.label_file)) in confirmed_files
+        return confirmed.hold(sample, data.classes)
+
     for sample in data.samples():
-        sample.guessed = (
-            sample.guessed
-            or _is_sealed(sample, data.classes)
-            or guesses.hold(sample, data.classes)
-            or is_as_written(sample.label_file)
-        ) and not (
-            file_digest(str(sample.label_file)) in confirmed_files
-            if sample.span
-            else confirmed.hold(sample, data.classes)
-        )
+        sample.guessed = is_guess(sample) and not is_confirmed(sample)
+
+
+def was_corrected(data: DataSet) -> bool | None:
+    """Whether a person has changed any of a reading's pre-labels. `None` where it holds none."""
+    guessed = set(map(_guess_test(data, _records(data)), data.samples()))
+    return False in guessed if True in guessed else None
 
 
 def confirm_guesses(data: DataSet, samples: Iterable[Sample]) -> None:
