@@ -39,18 +39,22 @@ export function maskLayer(masked, colours, width, height, edge) {
   return layer;
 }
 
-// The grid is smoothed before it is coloured: from a dark veil, through red, to yellow.
-export function heatLayer(heat) {
+// A grid of values from 0 to 1, smoothed, and then given each value's red, green, blue and opacity.
+function coloured(heat, colourOf) {
   const grid = blankCanvas(heat[0].length, heat.length), layer = blankCanvas(512, 512), pen = layer.getContext("2d");
   const greys = Uint8ClampedArray.from(heat.flat().flatMap((value) => [value * 255, 0, 0, 255]));
   grid.getContext("2d").putImageData(new ImageData(greys, grid.width), 0, 0);
   pen.imageSmoothingQuality = "high";
   pen.drawImage(grid, 0, 0, layer.width, layer.height);
   const pixels = pen.getImageData(0, 0, layer.width, layer.height);
-  for (let at = 0; at < pixels.data.length; at += 4) {
-    const value = pixels.data[at] / 255;
-    pixels.data.set([480 * value ** 1.3, 20 + 210 * value ** 2.5, 70 - 70 * value, 130 + 25 * value], at);
-  }
+  const colours = Array.from({ length: 256 }, (_, level) => colourOf(level / 255));
+  for (let at = 0; at < pixels.data.length; at += 4) pixels.data.set(colours[pixels.data[at]], at);
   pen.putImageData(pixels, 0, 0);
   return layer;
 }
+
+// From a dark veil, through red, to yellow.
+export const heatLayer = (heat) => coloured(heat, (value) => [480 * value ** 1.3, 20 + 210 * value ** 2.5, 70 - 70 * value, 130 + 25 * value]);
+
+// Amber that fades in as the heat nears the threshold, and red past it.
+export const tintLayer = (heat, threshold) => coloured(heat, (value) => (value >= threshold ? [230, 30, 40, 110] : [255, 170, 0, 450 * (value / threshold - 0.8)]));

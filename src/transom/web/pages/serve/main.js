@@ -10,6 +10,7 @@ import { readingFor } from "./reading.js";
 import { takeImages } from "./sources.js";
 
 const UPLOADS_AT_ONCE = 4, TAP_REACH = 12;
+const OWN_HEAT = "How unlike the good images each place is";
 
 let served; // the reading of the model that the server has now
 let items = []; // one for each image: { file, name, thumbnail, heats }, and later an answer with its reading, or an error
@@ -72,8 +73,7 @@ async function predict(item) {
   try {
     const answer = await post(reading, `predict?${reading.asksOwnThreshold ? "" : "threshold=0&"}masks=true&picture=true`, item.file);
     drawThumbnail(item.thumbnail.querySelector("canvas"), await decoded(answer.picture));
-    const heat = reading.heat(answer);
-    Object.assign(item, { answer, reading, ownHeat: heat && heatLayer(heat) });
+    Object.assign(item, { answer, reading });
   } catch (error) {
     if (error.status === 412) return predict(item);
     item.error = error.message;
@@ -166,7 +166,8 @@ function renderRows({ card, hidden, onePerImage }, rows) {
 // The current image's heat, if it is wanted: { heat, caption } once it has come, or { error }.
 function currentHeat() {
   if (!$("heat").checked) return undefined;
-  return current.ownHeat ? { heat: current.ownHeat, caption: "The answer’s heat map" } : current.heats.get(current.heatClass);
+  const own = current.reading?.heat(current.answer);
+  return own ? { heat: heatLayer(own), caption: OWN_HEAT } : current.heats.get(current.heatClass);
 }
 
 function renderHeat(reading, rows) {
@@ -184,9 +185,10 @@ function renderHeat(reading, rows) {
       .then(render);
   }
   const { heat, caption, error } = currentHeat() ?? {};
-  const idle = item.ownHeat ? "The answer’s heat map" : item.answer && !classes.length ? "Grad-CAM: nothing found" : "Grad-CAM";
+  const hasOwn = item.reading?.heat(item.answer);
+  const idle = hasOwn ? OWN_HEAT : item.answer && !classes.length ? "Grad-CAM: nothing found" : "Grad-CAM";
   setText("heat-hint", error ?? (heat ? `${caption}; brighter is stronger` : currentHeat() ? "Grad-CAM: working…" : idle));
-  show("heat-part", explains || item.ownHeat || heat);
+  show("heat-part", explains || hasOwn || heat);
   show("heat-class", explains && $("heat").checked && classes.length > 1);
 }
 

@@ -4,13 +4,11 @@ import { percent } from "../shared/dom.js";
 import { chipFor, drawBoxes, drawChip, shortName } from "../shared/drawing.js";
 import { maskLayer } from "./layers.js";
 
-const UNNAMED = "#d7263d"; // for a region that has no class
-
-export const colourOf = (found, { card }) => card.colours[found.index] ?? UNNAMED;
+const colourOf = (found, { card }) => card.colours[found.index];
 
 function textOf(found, named = true) {
-  const amount = found.score ?? found.share, name = named && found.label ? shortName(found.label) : "";
-  return [name, amount === undefined ? "" : amount > 1 ? amount.toPrecision(3) : percent(amount)].filter(Boolean).join("  ") || "•";
+  const amount = found.score ?? found.share, name = named ? shortName(found.label) : "";
+  return `${name}  ${percent(amount)}`.trim();
 }
 
 // Chips in lines, like words.
@@ -34,12 +32,14 @@ export function paint(canvas, { answer, reading, picked }, picture, { heat, scal
   Object.assign(pen, { fillStyle: "#fff", imageSmoothingQuality: "high" });
   pen.fillRect(0, 0, width, canvas.height);
   pen.drawImage(picture, 0, 0, width, height);
-  const masked = shown.filter((found) => found.mask).reverse();
+  const masked = shown.filter((found) => found.mask).reverse(), tint = reading.tint(answer);
   if (heat) {
     pen.globalCompositeOperation = "saturation"; // the picture turns grey, so that its own colours do not pass for heat
     pen.fillRect(0, 0, width, height);
     pen.globalCompositeOperation = "source-over";
     pen.drawImage(heat, 0, 0, width, height);
+  } else if (tint) {
+    pen.drawImage(tint, 0, 0, width, height);
   } else if (masked.length) {
     pen.drawImage(maskLayer(masked, masked.map((found) => colourOf(found, reading)), width, height, Math.round(unit)), 0, 0);
   }

@@ -1,6 +1,7 @@
 // How a model's answers are read. The server sends every candidate, so the threshold moves without asking again.
 
 import { counted, percent } from "../shared/dom.js";
+import { tintLayer } from "./layers.js";
 
 const MOST_TAG_ROWS = 12, MOST_EMPTY_ROWS = 8;
 const SCORE = { score: (found) => found.score };
@@ -54,6 +55,8 @@ class Reading {
   }
 
   heat() {}
+
+  tint() {}
 }
 
 class Objects extends Reading {
@@ -98,43 +101,26 @@ class LabelMap extends Reading {
   ownRows = (answer) => answer.classes.map((found) => this.scoreRow(found, found.share));
 }
 
-const isGrid = (value) => Array.isArray(value) && Array.isArray(value[0]) && typeof value[0][0] === "number";
-const isPlaced = (entry) => entry?.box?.length === 4 || entry?.mask?.counts;
-const capital = (text) => text[0].toUpperCase() + text.slice(1);
-
-function worded(value) {
-  if (typeof value === "boolean") return value ? "yes" : "no";
-  if (typeof value === "number") return `${Number.isInteger(value) ? value : Number(value.toPrecision(4))}`;
-  if (Array.isArray(value)) return value.length <= 8 && !value.some((each) => typeof each === "object") ? value.map(worded).join(", ") : `${value.length}`;
-  return typeof value === "string" ? value : JSON.stringify(value ?? null).slice(0, 80);
-}
-
-// Any other task. Its values are listed, its boxes and masks are drawn, and a grid of numbers is laid over as heat.
-class Unknown extends Reading {
-  purpose = `Task “${this.card.task}”`;
-  columns = CORNERS;
+// The regions are those at the model's own threshold. Another one moves the verdict and the tint.
+class Anomaly extends Reading {
+  purpose = "Finds anomalies";
+  thresholdHint = "Lower it to catch fainter anomalies.";
+  columns = { region_score: SCORE.score, ...CORNERS };
   asksOwnThreshold = true;
-  passes = () => true;
+  candidates = (answer) => answer.regions;
+  facts = (answer) => [["score", answer.score.toFixed(3)], ["anomalous", this.passes(answer) ? "yes" : "no"]];
+  heat = (answer) => answer.heat;
 
-  values(answer) {
-    return this.card.answer_keys.filter((key) => key in answer).map((key) => [key.replaceAll("_", " "), answer[key]]);
+  summary(shown, answer) {
+    if (!this.passes(answer)) return "Good";
+    return shown.length ? `Anomalous, in ${counted(shown.length, "region")}` : "Anomalous";
   }
 
-  candidates = (answer) => this.values(answer).flatMap(([, value]) => (Array.isArray(value) ? value.filter(isPlaced) : []));
-  facts = (answer) => this.values(answer).filter(([, value]) => !isGrid(value)).map(([key, value]) => [key, worded(value)]);
-
-  summary(_, answer) {
-    const [verdict, holds] = this.values(answer).find(([, value]) => typeof value === "boolean") ?? [];
-    return capital(verdict ? `${holds ? "" : "not "}${verdict}` : this.facts(answer)[0]?.join(": ") ?? "done");
-  }
-
-  heat(answer) {
-    const grid = this.values(answer).find(([, value]) => isGrid(value))?.[1];
-    const most = grid?.flat().reduce((a, b) => Math.max(a, b), 1);
-    return grid?.map((row) => row.map((value) => value / most));
+  tint(answer) {
+    return tintLayer(answer.heat, this.chosenThreshold ?? this.card.threshold);
   }
 }
 
-const BY_FIRST_KEY = { objects: Objects, top: Ranking, tags: Tags, classes: LabelMap };
+const READINGS = { classify: Ranking, tag: Tags, segment: LabelMap, detect: Objects, instances: Objects, anomaly: Anomaly };
 
-export const readingFor = (card) => new (Object.hasOwn(BY_FIRST_KEY, card.answer_keys[0]) ? BY_FIRST_KEY[card.answer_keys[0]] : Unknown)(card);
+export const readingFor = (card) => new READINGS[card.task](card);
