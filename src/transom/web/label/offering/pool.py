@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from transom.data.media.scan import identities_of
 from transom.data.splits.copies import Copies, components
-from transom.data.splits.identity import IDENTITY, SIDE, looks_of, read_thumbnail
+from transom.data.splits.identity import IDENTITY
 from transom.errors import InputError
 from transom.web.label.offering.photos import Photos
 from transom.web.label.saving.labels import Photo
@@ -19,7 +20,7 @@ class Pool:
         self.near_copies: dict[str, str] = {}  # an unlabelled image -> the one that stands for it
         self.offers_copies = False
         self.faulty: set[str] = set()
-        self._compared: dict[str, tuple[Photo, np.ndarray]] = {}  # each with its look
+        self._compared: dict[str, tuple[Photo, np.ndarray]] = {}  # each with its identity
         self._links: set[tuple[int, int]] = set()  # between places in `_compared`
         self._lock = threading.Lock()
 
@@ -66,16 +67,14 @@ class Pool:
 
     def _look_at(self, photo: Photo) -> None:
         try:
-            self._compared[photo.id] = photo, looks_of(read_thumbnail(photo.sample(), SIDE)[None])[0]
+            self._compared[photo.id] = photo, identities_of([photo.sample()])[0]
         except InputError as error:
             self.leave_out(photo, error)
 
     def _link(self, first_new: int) -> None:
-        photos, looks = zip(*self._compared.values(), strict=True)
-        places, identities = np.arange(len(photos)), np.zeros(len(photos), IDENTITY)
-        identities["checksum"], identities["look"] = places, looks
-        copies = Copies([photo.sample() for photo in photos], identities)
-        copies.search(places >= first_new)
+        photos, identities = zip(*self._compared.values(), strict=True)
+        copies = Copies([photo.sample() for photo in photos], np.array(identities, IDENTITY))
+        copies.search(np.arange(len(photos)) >= first_new)
         self._links.update(copies.same + copies.named + copies.alike)
         groups = dict(zip(self._compared, components(len(photos), list(self._links)).tolist(), strict=True))
         labelled, firsts = self.store.entries, dict[int, str]()
