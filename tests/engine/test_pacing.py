@@ -38,7 +38,7 @@ def test_cached_features_train_as_computed_ones_do(tmp_path, monkeypatch):
     torch.testing.assert_close(weights(tmp_path / "0/last"), weights(tmp_path / "1/last"), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("validation_images, evaluations", [(1, 8), (3, 4), (12, 2)])
+@pytest.mark.parametrize("validation_images, evaluations", [(1, 8), (3, 4), (12, 1)])
 def test_a_run_is_scored_as_often_as_a_tenth_of_its_work_allows(validation_images, evaluations, tmp_path):
     """48 crops of 80x80 cost as much as scoring 180 images of 64x80."""
     data = mask_folders(tmp_path / "data", [("train", 6), ("val", validation_images)])

@@ -66,5 +66,5 @@ def with_schedule(
         some = validation[:: math.ceil(len(validation) / 100)]
         scored = len(validation) * fmean(math.prod(working_shape(s.shape, task.spec.preprocessing)) for s in some)
         work = _PASSES_A_STEP * total_steps(training, epoch_steps) * batch_pixels
-        evaluations = min(evaluations, max(2, int(training.evaluation_share * work / scored) - 1))  # one is at step 0
+        evaluations = min(evaluations, max(1, int(training.evaluation_share * work / scored) - 1))  # one is at step 0
     return recipe.with_training(cached_epochs=cached, evaluations=evaluations, evaluation_share=None)
