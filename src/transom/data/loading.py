@@ -11,6 +11,7 @@ from transom.console import log
 from transom.data import findings
 from transom.data.dataset import DataSet, Problem
 from transom.data.discover.names import SPLITS, some, split_name
+from transom.data.discover.unlabelled import ways_on
 from transom.data.media.images import PixelSettings
 from transom.data.media.scan import scan
 from transom.data.reading import Place, read_data
@@ -120,7 +121,8 @@ def _check_classes(data: DataSet) -> None:
     if not trained:
         raise FileError(root, f"none of its {len(samples)} training images has a label. {read}")
     if len(trained) == 1 and (data.one_class_each or (data.mask_codes and not data.named_classes)):
-        raise FileError(root, f"every training image has only the class {names[0]!r}, and learning needs two. {read}")
+        cause = f"every training image has only the class {names[0]!r}, and learning needs two. {read}"
+        raise FileError(root, f"{cause}. {ways_on(root)}" if data.one_class_each else cause)
     if not data.mask_codes and any(sample.objects for sample in samples) and all(each.crowd for each in objects):
         raise FileError(root, "every training object is marked as a crowd or as difficult, so none is a target")
     if not data.listed_classes:

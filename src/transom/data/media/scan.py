@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from transom.console import progress
 from transom.data.dataset import DataSet, Problem, Sample
@@ -15,7 +14,7 @@ from transom.data.labels.masks import painted_pixels
 from transom.data.labels.objects import settle_objects
 from transom.data.media.bare import END_MARKERS, as_bare
 from transom.data.media.colours import Levels, levels_for, value_range
-from transom.data.media.images import decode, decoding_slot, header_of, open_image
+from transom.data.media.images import decode, decoding_slot, header_of, is_invisible, open_image
 from transom.data.splits import identity
 from transom.data.splits.identity import IDENTITY
 from transom.errors import FileError
@@ -39,11 +38,6 @@ class _Seen(NamedTuple):
     levels: Levels | None = None  # the lowest and highest value of a deep image
     floats: bool = False
     invisible: bool = False
-
-
-def _is_invisible(image: object) -> bool:
-    see_through = isinstance(image, Image.Image) and image.has_transparency_data
-    return see_through and not image.convert("RGBA").getchannel("A").getbbox()  # type: ignore[attr-defined]
 
 
 def _look(sample: Sample, plan: _Plan) -> _Seen:
@@ -70,7 +64,7 @@ def _look(sample: Sample, plan: _Plan) -> _Seen:
             if format not in ("JPEG", "MPO"):
                 sample.shape = pixels.shape[0], pixels.shape[1]
             spectrum, levels = identity.spectrum_of_decoded(pixels), value_range(pixels) if deep else None
-            invisible = spectrum[0, 0].min() > 254.9 and _is_invisible(image)
+            invisible = spectrum[0, 0].min() > 254.9 and is_invisible(image)
             return _Seen(None, checksum, spectrum, levels, pixels.dtype.kind == "f", invisible)
 
 
@@ -81,10 +75,7 @@ def _look_at_some(samples: list[Sample], plan: _Plan) -> tuple[list[_Seen], np.n
             found.append(_look(sample, plan))
         except FileError as error:
             found.append(_Seen(Problem(error.file, error.cause)))
-    identities["checksum"], identities["name"] = (
-        [seen.checksum for seen in found],
-        list(map(identity.name_hash, samples)),
-    )
+    identities["checksum"], identities["place"] = [seen.checksum for seen in found], identity.places_of(samples)
     if known := [index for index, seen in enumerate(found) if seen.checksum in plan.looks]:
         identities["look"][known] = [plan.looks[found[index].checksum] for index in known]
     if drawn := {index: seen.spectrum for index, seen in enumerate(found) if seen.spectrum is not None}:

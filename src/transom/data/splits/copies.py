@@ -16,9 +16,10 @@ from transom.data.splits.identity import LUMA, read_thumbnail
 Links = list[tuple[int, int]]
 
 # Distances between looks. Different photos lie about 90 apart, a copy lies within 5, and a brightened one within 30.
-_NEAR, _VERY_NEAR = 36, 6
+_NEAR, _VERY_NEAR, _SAVED_AGAIN = 36, 6, 3.2
 _GAP, _NOISE = 3, 4  # copies stand out: the nearest other photo is this many times further, and this much more
 _MOST_COPIES, _ALIKE_TRIED = 32, 3
+_CROWD = 8  # among this many very near looks, a look alone cannot say which photo it is
 _CLOSE_UP = 48  # the side at which two images are compared pixel by pixel
 
 ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]+")
@@ -78,6 +79,20 @@ def _pixels_agree(first: np.ndarray, second: np.ndarray, strictly: bool) -> bool
     return bool(in_grey < 20 and in_colour.max() < max(8, 50 * in_colour.mean()))
 
 
+def _saved_in_place(identities: np.ndarray, present: int) -> Links:
+    """Images that lie where a remembered photo lay, and look like it. That tells even a fixed camera's frames apart."""
+    places, looks = identities["place"], identities["look"].astype(np.float32)
+    remembered = present + np.argsort(places[present:])
+    start, end = (np.searchsorted(places[remembered], places[:present], side) for side in ("left", "right"))
+    links: Links = []
+    for offset in range((end - start).max(initial=0)):
+        rows = np.flatnonzero((start + offset < end) & looks[:present].any(1))
+        others = remembered[start[rows] + offset]
+        near = np.linalg.norm(looks[rows] - looks[others], axis=1) < _VERY_NEAR
+        links += zip(rows[near].tolist(), others[near].tolist(), strict=True)
+    return links
+
+
 class Copies:
     """The links between images. Comparing all pairs is too slow for a large set, so `search` is told where to look.
 
@@ -86,12 +101,15 @@ class Copies:
 
     def __init__(self, samples: Sequence[Sample], identities: np.ndarray, bands: Sequence[int] | None = None) -> None:
         self.samples, self.identities = samples, identities
-        self.same = links_by(identities["checksum"][: len(samples)].tolist())  # one photo
+        equal = links_by(identities["checksum"][: len(samples)].tolist())
+        in_place = _saved_in_place(identities, len(samples))
+        self.same = equal + in_place  # one photo
+        self._in_place = {row for row, _ in in_place}
         self.named = links_by(map(_source_name, samples))  # augmented copies, by their names
         self.alike: Links = []  # frames that cannot be told apart, among too many such to be one photo
         self.searched = np.zeros(len(identities), bool)
         self._originals = np.arange(len(identities))  # the first of equal files stands for them all
-        for first, other in self.same:
+        for first, other in equal:
             self._originals[other] = first
         self._compared = np.flatnonzero(identities["look"].any(1) & (self._originals == np.arange(len(identities))))
         self._looks = torch.from_numpy(identities["look"][self._compared].astype(np.float32))
@@ -128,17 +146,18 @@ class Copies:
             yield from zip(*found, distances, strict=True)
 
     def _link(self, row: int, others: list[int], distances: list[float]) -> None:
-        present, names = len(self.samples), self.identities["name"]
+        present = len(self.samples)
         further = [*distances[1:], np.inf if len(others) == 1 else 0]
         gaps = [n for n, d in enumerate(distances) if d < _NEAR and further[n] > _GAP * d + _NOISE]
         standing_out = gaps[-1] + 1 if gaps else 0
         for other in others[:standing_out]:
             if max(row, other) >= present or self._agree(row, other, crowded=further[standing_out - 1] < _NEAR):
                 self.same.append((row, other))
-        # In a crowd, a file that was saved again in place is known by its name, if the look agrees best too.
-        across = next((n for n, other in enumerate(others) if (other < present) != (row < present)), None)
-        if across is not None and distances[across] < _NEAR and names[others[across]] == names[row]:
-            self.same.append((row, others[across]))
+        if len(others) < _CROWD or distances[_CROWD - 1] > _VERY_NEAR:
+            # A remembered photo has no pixels to compare, so an image that may well be it counts as it.
+            close = (other for other, distance in zip(others, distances, strict=True) if distance < _SAVED_AGAIN)
+            pairs = (sorted((row, other)) for other in close)
+            self.same += [(a, b) for a, b in pairs if a < present <= b and a not in self._in_place]
         if standing_out or row >= present:
             return
         for other, distance in zip(others[:_ALIKE_TRIED], distances, strict=False):

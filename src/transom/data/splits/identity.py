@@ -5,24 +5,26 @@ Models store these, so a change to any of them is a change of the stored format.
 
 import hashlib
 import math
+import os
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations_with_replacement
+from pathlib import Path
 from typing import TypeGuard
 
 import numpy as np
 from PIL import Image
 
 from transom.data.dataset import Sample
-from transom.data.listing import stem_of, text_name
+from transom.data.listing import folder_of, stem_of, text_name
 from transom.data.media.images import decode, header_of, open_image
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 LEAST_SIDE = 32  # of the pixels that a look is taken from
 _FREQUENCIES, _WAVES, _TINTS = 7, 20, 2
 # A look of zeros says nothing: the image is blank, or was not decoded.
-IDENTITY = np.dtype([("checksum", "<u8"), ("name", "<u2"), ("look", "u1", _WAVES + _TINTS)])
+IDENTITY = np.dtype([("checksum", "<u8"), ("place", "<u2"), ("look", "u1", _WAVES + _TINTS)])
 
 _PAIRS = combinations_with_replacement(range(_FREQUENCIES), 2)
 _ROWS, _COLUMNS = np.array(sorted(_PAIRS, key=lambda pair: math.hypot(*pair))[1 : _WAVES + 1]).T
@@ -44,8 +46,16 @@ def checksum_of(content: bytes, format: str) -> int:
     return int.from_bytes(digest.digest()[:8])
 
 
-def name_hash(sample: Sample) -> int:
-    return zlib.crc32(text_name(stem_of(sample.name)).encode(errors="replace")) & 0xFFFF
+@lru_cache(256)
+def _last_folders(folder: str, working_folder: str) -> str:
+    return "/".join(Path(os.path.normpath(Path(working_folder, folder))).parts[-2:])
+
+
+def places_of(samples: Sequence[Sample]) -> list[int]:
+    """For each, 16 bits of its stem and of the two folders above it, as in `train/good/007`."""
+    here = os.getcwd()  # noqa: PTH109
+    places = (f"{_last_folders(folder_of(each.name), here)}/{stem_of(each.name)}" for each in samples)
+    return [zlib.crc32(text_name(place).encode(errors="replace")) & 0xFFFF for place in places]
 
 
 def thumbnail_of(pixels: np.ndarray, side: int = 16) -> np.ndarray:
