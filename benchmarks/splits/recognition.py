@@ -13,6 +13,7 @@ from transom.data.dataset import DataSet, Sample
 from transom.data.media.scan import identities_of
 from transom.data.splits.memory import Memory
 from transom.data.splits.split import Split
+from transom.data.splits.unseen import seen_by_any
 
 SETS = {
     "clothing": "clothing/train",
@@ -44,7 +45,7 @@ def known(files, memory):
     """The share of `files` that count as trained on."""
     samples = [Sample(str(file), label=0) for file in files]
     data = DataSet(Path(), "classes", "", ["photo"], {"train": samples})
-    return 100 * Split(data, {"train": identities_of(samples)}, [memory]).count_trained() / len(files)
+    return 100 * seen_by_any(Split(data, {"train": identities_of(samples)}, [memory]))[0].mean()
 
 
 if __name__ == "__main__":
@@ -60,7 +61,7 @@ if __name__ == "__main__":
             memory = Memory(**Memory().after(trained, trained[:0]))
             targets.check(f"{name}: % of {len(new)} new photos taken for trained", known(new, memory), "<=", 10)
             for what, (change, quality) in CHANGES.items():
-                copies = [Path(scratch, f"{number}.jpg") for number in range(len(old))]
+                copies = [Path(scratch, f"{number}-copy.jpg") for number in range(len(old))]
                 for file, copy in zip(old, copies, strict=True):
                     change(Image.open(file).convert("RGB")).save(copy, quality=quality)
                 if what == "brighter":

@@ -7,8 +7,11 @@ from PIL import Image, ImageEnhance, ImageOps
 import transom
 from tests.data.drawing import smooth_photo
 from tests.helpers import noise, save
+from transom.data.dataset import Sample
 from transom.data.loading import load_for_training
-from transom.data.splits import split
+from transom.data.media.bare import as_bare
+from transom.data.media.scan import identities_of
+from transom.data.splits import validation
 
 CHANGES = {
     "saved again": lambda photo: (photo, {"quality": 40}),
@@ -40,9 +43,11 @@ def test_copies_stay_on_one_side_of_a_made_split(change, tmp_path):
     assert load_for_training(tmp_path, thorough=True).seen == data.seen
 
 
-def test_other_metadata_is_seen_through_in_sets_too_large_to_decode(tmp_path, monkeypatch):
-    monkeypatch.setattr(split, "SEARCH_ALL_UP_TO", 0)
-    train, val = origins(data := load_for_training(photos(tmp_path, change="other metadata")))
+@pytest.mark.parametrize("change", ["turned", "saved again", "other metadata"])
+def test_copies_stay_together_in_sets_too_large_to_compare_all_pairs(change, tmp_path, monkeypatch):
+    monkeypatch.setattr(validation, "SEARCH_ALL_UP_TO", 0)
+    monkeypatch.setattr("transom.data.loading.DECODE_UP_TO", 0)
+    train, val = origins(data := load_for_training(photos(tmp_path, change=change)))
     assert not train & val and load_for_training(tmp_path, thorough=True).seen == data.seen
 
 
@@ -78,3 +83,15 @@ def test_one_image_under_two_labels_is_listed(tmp_path):
     save(photos(tmp_path) / "b/again.jpg", smooth_photo(4), quality=90)
     (problem,) = transom.check(tmp_path)["problems"]
     assert "is labelled b, but the same image is labelled a" in problem["cause"]
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("size", [(1, 1), (33, 47), (131, 67), (523, 261)])
+def test_a_bare_file_has_the_size_and_the_look_that_pillow_gives(suffix, mode, size, tmp_path):
+    photo = smooth_photo(1, size).convert(mode)
+    files = [save(tmp_path / f"bare{suffix}", photo), save(tmp_path / f"tagged{suffix}", photo, orientation=1)]
+    assert [as_bare(file.read_bytes()) is None for file in files] == [False, True]
+    bare, tagged = identities_of(samples := [Sample(str(file)) for file in files])
+    assert samples[0].shape == samples[1].shape == size[::-1] and bare["checksum"] == tagged["checksum"]
+    assert np.abs(bare["look"].astype(int) - tagged["look"]).max() <= 1

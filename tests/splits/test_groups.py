@@ -30,7 +30,7 @@ def patients_by_side(data):
     "template, group",
     [
         ("{label}/P{who}/{n}.jpg", None),
-        ("{label}/clinic/patient_{who}/{n}.jpg", None),
+        ("patient_{who}/{label}/{n}.jpg", None),
         ("{label}/subject{who}_view{n}.jpg", None),
         ("{label}/{n}-x{who}.jpg", r"-x(\d+)"),
     ],

@@ -61,7 +61,7 @@ def test_a_model_remembers_the_photos_of_the_models_that_it_started_from(tmp_pat
 
 
 def test_a_given_validation_split_loses_the_photos_that_the_starting_model_trained_on(tmp_path, capsys):
-    train, val = sides(first := load_for_training(add(tmp_path / "one", range(20))))
+    train, _ = sides(first := load_for_training(add(tmp_path / "one", range(20))))
     add(tmp_path / "two/train", range(40, 50))
     add(tmp_path / "two/val", [*sorted(train)[:3], *range(50, 56)])
     assert sides(later := next_round(tmp_path / "two", first))[1] == set(range(50, 56))
@@ -111,7 +111,7 @@ def released_memory(data):
 
 
 def test_a_released_model_keeps_its_validation_photos_and_its_child_lets_them_grow(tmp_path):
-    train, val = sides(first := load_for_training(add(tmp_path, range(30))))
+    _, val = sides(first := load_for_training(add(tmp_path, range(30))))
     second = load_for_training(add(tmp_path, range(30, 40)), seed=1, memory=released_memory(first))
     assert sides(second)[1] == val
     grown = sides(next_round(add(tmp_path, range(40, 70)), second))[1]

@@ -18,8 +18,10 @@ from transom.data.reading import Place, read_data
 from transom.data.splits.copies import Copies
 from transom.data.splits.groups import group_by_names, group_by_pattern
 from transom.data.splits.memory import Memory, distinct
-from transom.data.splits.split import ALL_GUESSED, Split
-from transom.errors import FileError, InputError, unknown
+from transom.data.splits.split import Split
+from transom.data.splits.unseen import choose_scored
+from transom.data.splits.validation import ALL_GUESSED, make_validation
+from transom.errors import FileError, InputError
 from transom.registry import LabelKind
 
 Paths = str | Path | Sequence[str | Path]
@@ -84,10 +86,10 @@ def _say_left_out(data: DataSet) -> None:
         log.info("left out of the score: %d images that %s", count, _WHY_LEFT_OUT[reason])
 
 
-def _say_split(data: DataSet, split: Split, seed: int, has_val: bool) -> None:
+def _say_split(data: DataSet, split: Split, seed: int, has_val: bool, resumed: bool) -> None:
     if data.set_aside:
         how = f"with seed {seed}"
-        if kept := split.count_kept():
+        if kept := len(set(map(id, data.splits["val"])) & set(map(id, split.pick(split.known().held)))):
             how += f"; {kept} of them validated the model before"
         if groups := len({sample.group for sample in data.splits["val"]} - {None}):
             how += f"; groups, copies and videos stay together ({groups} in val)"
@@ -95,6 +97,15 @@ def _say_split(data: DataSet, split: Split, seed: int, has_val: bool) -> None:
         data.split_source = "; ".join(filter(None, [data.split_source, f"{part} is set aside from train, {how}"]))
         lack = "to add to the validation split" if has_val else "no validation split"
         log.info("%s: set aside %d images for it, %s", lack, data.set_aside, how)
+    if split.holds_digests() and not resumed:
+        log.info(
+            "the starting model lists only its validation images, so new ones can join them from the next round on"
+        )
+    elif split.memories[0].held_out and not resumed and data.set_aside:
+        log.warning(
+            "warning: the starting model knows its validation images only by their bytes, and they are not here. If "
+            "these are its photos saved again, the score flatters: give it the old files, or leave out --model"
+        )
     if guesses := int(split.guessed.sum()):
         log.info(
             "%d images have a model's guesses for labels. %d of them train, and none validates until a person corrects "
@@ -183,8 +194,8 @@ def load_for_training(
     if thorough and split.guessed.all():  # fresh pre-labels: they can be described, though not yet trained on
         data.problems.append(Problem(str(data.root), ALL_GUESSED))
         return data
-    split.make_validation(seed, named_groups, resumed)
-    _say_split(data, split, seed, has_val)
+    make_validation(split, seed, named_groups, resumed)
+    _say_split(data, split, seed, has_val, resumed)
     data.splits = {name: data.splits[name] for name in SPLITS if name in data.splits}
     if has_val:
         data.problems += findings.shared_photos(data, split.copies, split.names.tolist())
@@ -199,40 +210,14 @@ def load_for_training(
 
 
 def _split_to_score(data: DataSet, wanted: str | None, memories: Sequence[Memory]) -> str:
-    """Leave only unseen images in the split, and give its name."""
     known = distinct(*(rows for memory in memories for rows in (memory.trained, memory.validation)))
-    set_aside = "train" in data.splits and any(len(memory.validation) or memory.held_out for memory in memories)
     scanned: dict[str, np.ndarray] = {}
 
     def split_of(*names: str) -> Split:
         scanned.update({name: scan(data, name, known=known) for name in names if name not in scanned})
         return Split(data, {name: scanned[name] for name in names}, memories)
 
-    # Images that were set aside from an anomaly model's training are all good, so they cannot show how it does.
-    order = ("test", "val", "train") if data.kind == "anomalies" else ("val", "test", "train")
-    name = wanted or next((name for name in order if name in data.splits), "val")
-    if "val" not in data.splits and set_aside and (wanted in ("val", "train") or (not wanted and name != order[0])):
-        split = split_of("train")
-        if split.found_validation():
-            split.keep_unseen("val")
-            if wanted != "train":
-                return "val"
-            data.left_out.clear()
-            log.warning("warning: the train split holds the images that were trained on, so its score flatters")
-            return "train"
-    if name not in data.splits:
-        raise unknown("split", name, data.splits)
-    split = split_of(name)
-    if wanted == "train":
-        if trained := split.count_trained():
-            log.warning("warning: %d of these images were trained on, so the score flatters", trained)
-        return name
-    if name == "val" and set_aside and split.draws_on_training():
-        split = split_of("train", "val")
-    split.keep_unseen(name)
-    if name == "train" and data.splits[name]:
-        log.info("no validation split: scoring %s%d images", "" if data.left_out else "all ", len(data.splits[name]))
-    return name
+    return choose_scored(data, wanted, split_of, any(len(each.validation) or each.held_out for each in memories))
 
 
 @_without_collection()

@@ -8,6 +8,7 @@ from transom.data.listing import walk
 from transom.data.media.scan import scan
 from transom.data.splits.memory import Memory, distinct
 from transom.data.splits.split import Split
+from transom.data.splits.validation import spare_validation
 
 
 def load_unlabelled(
@@ -21,5 +22,5 @@ def load_unlabelled(
     data = DataSet(folders[0], "classes", "photos", [], {"train": list(map(Sample, files))})
     data.bands = tuple(bands) if bands else None
     identities = scan(data, "train", known=distinct(memory.trained, memory.validation))
-    Split(data, {"train": identities}, [memory]).spare_validation(seed, hold_out)
+    spare_validation(Split(data, {"train": identities}, [memory]), seed, hold_out)
     return data

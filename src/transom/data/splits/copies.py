@@ -104,13 +104,12 @@ class Copies:
         equal = links_by(identities["checksum"][: len(samples)].tolist())
         in_place = _saved_in_place(identities, len(samples))
         self.same = equal + in_place  # one photo
-        self._in_place = {row for row, _ in in_place}
         self.named = links_by(map(_source_name, samples))  # augmented copies, by their names
         self.alike: Links = []  # frames that cannot be told apart, among too many such to be one photo
         self.searched = np.zeros(len(identities), bool)
-        self._originals = np.arange(len(identities))  # the first of equal files stands for them all
-        for first, other in equal:
-            self._originals[other] = first
+        self._originals = np.arange(len(identities))  # one row stands for those that are known to be its photo
+        for first, other in equal + in_place:
+            self._originals[other] = self._originals[first]
         self._compared = np.flatnonzero(identities["look"].any(1) & (self._originals == np.arange(len(identities))))
         self._looks = torch.from_numpy(identities["look"][self._compared].astype(np.float32))
         self._close_up = lru_cache(512)(lambda at: read_thumbnail(samples[at], _CLOSE_UP, bands).astype(np.float32))
@@ -156,8 +155,7 @@ class Copies:
         if len(others) < _CROWD or distances[_CROWD - 1] > _VERY_NEAR:
             # A remembered photo has no pixels to compare, so an image that may well be it counts as it.
             close = (other for other, distance in zip(others, distances, strict=True) if distance < _SAVED_AGAIN)
-            pairs = (sorted((row, other)) for other in close)
-            self.same += [(a, b) for a, b in pairs if a < present <= b and a not in self._in_place]
+            self.same += [(row, other) for other in close if (other < present) != (row < present)]
         if standing_out or row >= present:
             return
         for other, distance in zip(others[:_ALIKE_TRIED], distances, strict=False):
