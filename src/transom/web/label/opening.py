@@ -11,7 +11,7 @@ from transom.api.sources import find_folder, spec_for
 from transom.console import log
 from transom.data.splits.memory import Memory
 from transom.engine.devices import pick_device
-from transom.engine.training.start import Start
+from transom.engine.training.start import Start, default_model
 from transom.errors import FileError, InputError, check_choice
 from transom.files import lock_folder
 from transom.registry import labels_for, listed, task_for
@@ -29,7 +29,6 @@ from transom.web.label.saving.record import HIDDEN, Record
 from transom.web.label.saving.store import Store
 from transom.web.label.training import Training
 
-_DEFAULT_MODEL = "win_tiny"
 _LEAST_GIGABYTES = 0.1
 _TASKS = [task_for(kind) for kind in KINDS]
 
@@ -91,7 +90,7 @@ def _open_store(source: Path, out: Path, options: Options, start: Start) -> Stor
 
 @contextmanager
 def open_project(source: Path, out: Path, options: Options, token: str | None = None) -> Iterator[FastAPI]:
-    source, out, model = source.resolve(), out.resolve(), options.model or _DEFAULT_MODEL
+    source, out, model = source.resolve(), out.resolve(), options.model or default_model({}, None)
     _check(source, out, options)
     start, device = Start(str(model), spec_for(model), find_folder(model), False), pick_device(options.device)
     files = list_photos(source)

@@ -73,7 +73,7 @@ class Pool:
 
     def _link(self, first_new: int) -> None:
         photos, identities = zip(*self._compared.values(), strict=True)
-        copies = Copies([photo.sample() for photo in photos], np.array(identities, IDENTITY))
+        copies = Copies([photo.sample() for photo in photos], np.array(list(identities), IDENTITY))
         copies.search(np.arange(len(photos)) >= first_new)
         self._links.update(copies.same + copies.named + copies.alike)
         groups = dict(zip(self._compared, components(len(photos), list(self._links)).tolist(), strict=True))
