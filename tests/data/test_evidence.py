@@ -162,11 +162,12 @@ def test_classes_in_file_names_are_read_once_they_are_folders(tmp_path):
     drawing.check(read(tmp_path), "classify")
 
 
-@pytest.mark.parametrize("path", ["IMG_{n}.jpg"])
+@pytest.mark.parametrize("path", ["IMG_{n}.jpg", "good/{n}.jpg"])
 def test_unlabelled_photos_are_pointed_to_labelling_and_to_anomalies(path, tmp_path):
     Drawing(tmp_path, FLAT).images(path)
     message = refusal(tmp_path, "transom label .* --out LABELS")
     assert "file names" not in message
+    assert read(tmp_path, **offers(message)[-1]).kind == "anomalies"
 
 
 def swapped(each):

@@ -88,7 +88,7 @@ def test_renaming_nesting_and_littering_never_give_another_reading(seed, tmp_pat
 @pytest.mark.parametrize("name", [name for name, layout in LAYOUTS.items() if layout.flags and layout.refusal])
 def test_every_flag_that_a_refusal_offers_works_as_printed(name, tmp_path):
     LAYOUTS[name].drawn(tmp_path)
-    offered = offers(refusal(tmp_path, LAYOUTS[name].refusal))
+    offered = offers(refusal(tmp_path, LAYOUTS[name].refusal).partition("To label the photos")[0])
     assert offered
     for flags in offered:
         try:
