@@ -96,7 +96,7 @@ def test_no_frame_is_kept(task, tmp_path, monkeypatch, three_cores):
 def test_frames_become_a_data_set(tmp_path):
     transom.predict("detect", film(tmp_path / "a.mov"), out=tmp_path / "out", format="coco")
     images = json.loads((tmp_path / "out/annotations.json").read_bytes())["images"]
-    assert [each["file_name"] for each in images] == [f"images/a-{index:06d}.jpg" for index in range(12)]
+    assert [each["file_name"] for each in images] == [f"a-{index:06d}.jpg" for index in range(12)]
 
 
 def test_a_folder_gives_its_images_or_else_its_videos(tmp_path, capsys):
