@@ -17,6 +17,9 @@ from pathlib import Path
 from typing import Any
 
 REPORT_OF = "report of"  # a kind of entry, keyed by the verb whose report fills the folder
+BEGUN = "begun"  # a kind of entry, for what `predict` began here, with these keys:
+FIRST_LABELS = "labels"  # the folder's first labels
+BARE_COPIES = "bare copies"  # pre-labels that are known only as files, without their photos and formats
 _START, _END = ".transom-", ".record"
 _VERSION_1_VERBS = ("predict", "eval", "explain", "embed")
 _VERSION_1_FILES = {
@@ -55,6 +58,8 @@ def _upgraded(name: str, content: bytes) -> Iterator[Line]:
     elif name.startswith(_START):
         digests = content.decode("ascii", "ignore").split()
         yield from ((f"files of {name.removeprefix(_START)}", digest, True) for digest in digests)
+        if name.endswith("predict"):
+            yield from ((BEGUN, key, True) for key in (FIRST_LABELS, BARE_COPIES) if digests)
     else:
         yield REPORT_OF, name.removeprefix("."), True
 
@@ -70,11 +75,6 @@ class Record:
 
     def __getitem__(self, kind: str) -> dict[str, Any]:
         return self._kinds[kind]
-
-    @property
-    def has_version_1(self) -> bool:
-        """Whether `predict` wrote here before it recorded photos and guesses."""
-        return f"{_START}predict" in self._read_to
 
     def kinds_like(self, start: str) -> list[dict[str, Any]]:
         return [entries for kind, entries in self._kinds.items() if kind.startswith(start)]

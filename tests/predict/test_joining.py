@@ -235,3 +235,14 @@ def test_odd_class_names_read_back_the_same(format, names, out, tmp_path, monkey
     read = labels_read(data)
     assert [*read["0"][2], *read["1"][2]][:2] == names and sorted(read_data(data).classes) == sorted(names)
     assert read["0"][1] == (format != "label-studio")
+
+
+def test_images_sorted_as_good_or_anomalous_are_guesses_too(out, tmp_path, monkeypatch):
+    monkeypatch.setattr(scripted, "CLASSES", ["good", "anomalous"])
+    photos = photos_in(tmp_path / "photos")
+    transom.predict("classify", photos, out=out, format="folders")
+    assert guesses_in(out, kind="anomalies") == ["0", "1", "2", "3"]
+    for _ in range(2):
+        transom.predict("classify 2", photos / "1.png", out=out, format="folders")
+    assert [path.name for path in out.glob("anomalous/*.png")] == ["1.png"]
+    assert guesses_in(out) == guesses_in(out, kind="anomalies") == ["0", "1", "2", "3"]

@@ -40,7 +40,7 @@ class Answer(Protocol):
     def draw(self) -> Image.Image: ...
 
 
-class Place(NamedTuple):
+class Destination(NamedTuple):
     name: str  # the image's own name in the folder
     image: str = ""  # for pre-labels: the path of its copy, from the folder
     preview: bytes | None = None  # and an 8-bit PNG, where labelling tools cannot show that copy
@@ -80,7 +80,7 @@ class Writer(ABC):
         """The slow part of writing. It is called from several threads, so it changes nothing."""
 
     @abstractmethod
-    def write(self, result: Answer, converted: Any, place: Place) -> None:
+    def write(self, result: Answer, converted: Any, destination: Destination) -> None:
         """Called for each result, in order."""
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import IO, Any, cast
 
 from transom.errors import FileError
-from transom.outputs.base import Answer, Place, Writer, naming
+from transom.outputs.base import Answer, Destination, Writer, naming
 from transom.outputs.folder import OutputFolder
 
 RECORDS, OVERLAY, MOT, EVENTS = _PATTERNS = "{}.prediction.jsonl", "{}.overlay.mp4", "{}.mot.txt", "{}.events.csv"
@@ -42,7 +42,7 @@ class ClipWriter(Writer):
     def open(self, files: ExitStack, pattern: str) -> IO[bytes]:
         return files.enter_context(self.folder.open(self.folder.path / pattern.format(self.name)))
 
-    def write(self, result: Answer, converted: Any, place: Place) -> None:
+    def write(self, result: Answer, converted: Any, destination: Destination) -> None:
         clip = cast(Any, result.source).clip
         if clip is not self._clip:
             self.close()

@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 from transom.data.listing import entries
 from transom.errors import FileError
 from transom.files import OwnFiles, file_digest, remove_partial_files
+from transom.record import BEGUN
 
-BEGUN = "begun"  # in the record: what `predict` began here
 _NAMES = "names"  # in the record: the photo that each name stands for, and where that photo lay
 _RUNNING = ".transom-{}.running"
 _LONGEST_NAME = 255  # bytes, on nearly every file system

@@ -8,7 +8,7 @@ from typing import Any
 from transom.data.labels.seals import sealed_png
 from transom.data.media.images import encoded
 from transom.errors import FileError, InputError
-from transom.outputs.base import Answer, Place, naming
+from transom.outputs.base import Answer, Destination, naming
 from transom.outputs.clips import OVERLAY, RECORDS, ClipWriter
 from transom.outputs.recording import Recording, video_frame
 
@@ -28,15 +28,15 @@ class Overlay(ClipWriter):
         pngs = {key: (f"{{}}.{key}.png", sealed_png(each)) for key, each in result.prediction.pictures().items()}
         return pngs | {"overlay": (_PICTURE, encoded(picture, "JPEG", quality=88))}
 
-    def write(self, result: Answer, converted: Any, place: Place) -> None:
+    def write(self, result: Answer, converted: Any, destination: Destination) -> None:
         if result.source.moment:
-            super().write(result, converted, place)
+            super().write(result, converted, destination)
             return
         for key, (pattern, content) in converted.items():
-            self.folder.own.write(path := self.folder.path / pattern.format(place.name), content)
+            self.folder.own.write(path := self.folder.path / pattern.format(destination.name), content)
             result[key] = str(path)
         record = json.dumps(result.copy() | {"source": naming(result)[1]}, indent=2)
-        self.folder.own.write(self.folder.path / _RECORD.format(place.name), f"{record}\n".encode())
+        self.folder.own.write(self.folder.path / _RECORD.format(destination.name), f"{record}\n".encode())
 
     def begin(self, files: ExitStack, result: Answer, converted: Any) -> None:
         self.records = self.open(files, RECORDS)

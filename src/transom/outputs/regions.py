@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from transom.outputs.base import Answer, Place
+from transom.outputs.base import Answer, Destination
 from transom.outputs.folder import OutputFolder
-from transom.outputs.table import Row, Table
+from transom.outputs.table import Row, TableWriter
 from transom.tasks.answers.base import Form, Prediction
 from transom.tasks.answers.measures import Region, Total
 
 
-class _Totals(Table):
+class _Totals(TableWriter):
     shared_file = "region-totals.csv"
 
     def rows(self, result: Answer) -> list[Row]:
@@ -17,7 +17,7 @@ class _Totals(Table):
         return [{"class": name, **total, "unit": result["measures"]["unit"]} for name, total in totals.items()]
 
 
-class Regions(Table):
+class Regions(TableWriter):
     """For results that have been measured."""
 
     shared_file = "regions.csv"
@@ -39,9 +39,9 @@ class Regions(Table):
         rows = [{**each, "unit": result["measures"]["unit"]} for each in result["measures"]["regions"]]
         return [{"class": row.pop("label"), **row} for row in rows]
 
-    def write(self, result: Answer, converted: tuple[str | None, list[Row]], place: Place) -> None:
-        super().write(result, converted, place)
-        self._totals.write(result, (converted[0], self._totals.rows(result)), place)
+    def write(self, result: Answer, converted: tuple[str | None, list[Row]], destination: Destination) -> None:
+        super().write(result, converted, destination)
+        self._totals.write(result, (converted[0], self._totals.rows(result)), destination)
 
     def close(self) -> None:
         super().close()

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from transom.data.dataset import same_name
 from transom.data.labels.seals import SEAL, Label, seal_of
 from transom.files import file_digest
-from transom.outputs.base import Answer, Place, Writer
+from transom.outputs.base import Answer, Destination, Writer
 from transom.outputs.folder import OutputFolder
 from transom.spreadsheet import BYTE_ORDER_MARK, csv_lines
 from transom.tasks.answers.base import Form
@@ -29,7 +29,7 @@ def _image(result: Answer) -> str | None:
     return os.fsencode(os.path.abspath(name)).decode("utf-8", "surrogateescape")  # noqa: PTH100 - keep links
 
 
-class Table(Writer):
+class TableWriter(Writer):
     """A run's rows replace the earlier ones of the same photos. The column `photo` holds the digest of each file."""
 
     header: ClassVar[tuple[str, ...]] = ()  # the columns that it has even with no row
@@ -50,7 +50,7 @@ class Table(Writer):
         source = result.source
         return file_digest(source.name) if source.name and source.lasting else None, self.rows(result)
 
-    def write(self, result: Answer, converted: tuple[str | None, list[Row]], place: Place) -> None:
+    def write(self, result: Answer, converted: tuple[str | None, list[Row]], destination: Destination) -> None:
         image, (photo, rows) = _image(result), converted
         rows = [{"image": image, **result.source.moment, **row, "photo": photo} for row in rows]
         self._waiting.write("".join(f"{json.dumps(row)}\n" for row in rows))
@@ -88,7 +88,7 @@ class Table(Writer):
                 file.writelines(csv_lines([map(row.get, columns)]) for row in rows)
 
 
-class Predictions(Table):
+class Predictions(TableWriter):
     shared_file = "predictions.csv"
 
     def rows(self, result: Answer) -> list[Row]:

@@ -11,7 +11,7 @@ from transom.api.predicting.result import Result
 from transom.console import log
 from transom.errors import FileError, InputError
 from transom.outputs import WRITERS
-from transom.outputs.base import Place, Writer, naming
+from transom.outputs.base import Destination, Writer, naming
 from transom.outputs.folder import OutputFolder, photo_id
 from transom.outputs.prelabels.base import LabelWriter
 from transom.outputs.prelabels.writing import PreLabels, Prepared
@@ -122,7 +122,7 @@ class OutputFiles:
                 log.warning("warning: %s is not as `predict` left it, so that image's files are kept", kept)
             for writer, content in files.items():
                 if not (kept and own_files[writer]):
-                    writer.write(result, content, Place(name))
+                    writer.write(result, content, Destination(name))
 
     def write(self, result: Result, converted: Converted) -> Result | InputError:
         with self._termination.put_off():

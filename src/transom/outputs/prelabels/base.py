@@ -19,7 +19,7 @@ from transom.tasks.answers.base import Prediction, is_background
 
 
 class LabelWriter(Writer):
-    """Its `Place` has the image's path in the folder."""
+    """Its `Destination` has the image's path in the folder."""
 
     read_as: ClassVar[str]  # what the readers call the format
     folder_files: ClassVar[tuple[str, ...]] = ()  # those that it writes once for the whole folder

@@ -8,7 +8,7 @@ from transom.data.discover.names import some
 from transom.data.labels.escapes import as_folder, unescaped
 from transom.data.listing import disk_name, text_name
 from transom.errors import FileError
-from transom.outputs.base import Answer, Place
+from transom.outputs.base import Answer, Destination
 from transom.outputs.folder import OutputFolder
 from transom.outputs.prelabels.base import LabelWriter, not_among
 from transom.outputs.prelabels.found import CLASS_FOLDERS, FoundLabels
@@ -46,5 +46,5 @@ class ClassFolders(LabelWriter):
             return parent.as_posix()
         return self._homes.get(same_name(converted), parent / disk_name(as_folder(converted))).as_posix()
 
-    def write(self, result: Answer, converted: str | None, place: Place) -> None:
+    def write(self, result: Answer, converted: str | None, destination: Destination) -> None:
         """The image's place is its label."""

@@ -9,7 +9,7 @@ from transom.data.labels.run_lengths import mask_area
 from transom.data.labels.seals import SEAL, Label, seal_of
 from transom.errors import FileError
 from transom.files import read_json
-from transom.outputs.base import Answer, Place
+from transom.outputs.base import Answer, Destination
 from transom.outputs.folder import OutputFolder
 from transom.outputs.prelabels.base import LabelWriter, to_correct
 from transom.outputs.prelabels.found import ELSEWHERE, IMAGES, FoundLabels
@@ -57,8 +57,8 @@ class Coco(LabelWriter):
     def convert(self, result: Answer) -> list[tuple[str, Entry]]:
         return [(self.classes[each.label], _annotation(each)) for each in to_correct(result.prediction, self.classes)]
 
-    def write(self, result: Answer, converted: list[tuple[str, Entry]], place: Place) -> None:
-        name = place.image.removeprefix(f"{IMAGES}/")
+    def write(self, result: Answer, converted: list[tuple[str, Entry]], destination: Destination) -> None:
+        name = destination.image.removeprefix(f"{IMAGES}/")
         self.images[name] = {"file_name": name, "width": result["width"], "height": result["height"]}, converted
 
     def close(self) -> None:

@@ -13,12 +13,11 @@ from transom.data.listing import entries, walk
 from transom.data.reading import read_as_written
 from transom.errors import FileError, InputError
 from transom.files import digest_of, file_digest
-from transom.outputs.folder import BEGUN, OutputFolder
-from transom.record import record_files
+from transom.outputs.folder import OutputFolder
+from transom.record import BEGUN, FIRST_LABELS, record_files
 
 IMAGES = "images"
 ELSEWHERE = "Choose another --out; `train` takes several folders"
-_LABELS = "labels"  # they were `BEGUN` here: the folder held none before ours
 
 
 class FoundLabels:
@@ -60,7 +59,7 @@ class FoundLabels:
             self._is_new = self.data is None
         except InputError as error:
             # Ours can be unreadable, as when one of two formats was corrected. Its layout is known all the same.
-            if not (_LABELS in record[BEGUN] or record.has_version_1):
+            if FIRST_LABELS not in record[BEGUN]:
                 cause = f"holds labels that cannot be read, so pre-labels could change their meaning ({error})"
                 raise FileError(self._folder.path, f"{cause}. {ELSEWHERE}") from None
 
@@ -77,7 +76,7 @@ class FoundLabels:
 
     def note_start(self) -> None:
         if self._is_new:
-            self._folder.record.set(BEGUN, _LABELS, True)
+            self._folder.record.set(BEGUN, FIRST_LABELS, True)
 
     def path_of(self, file: str | Path) -> str | None:
         inner = self._folder.inner(file)

@@ -12,7 +12,7 @@ from transom.files import file_digest
 from transom.outputs.folder import OutputFolder
 from transom.outputs.prelabels.base import LabelWriter
 from transom.outputs.prelabels.found import FoundLabels
-from transom.record import Record
+from transom.record import BARE_COPIES, BEGUN, Record
 
 _WRITTEN = "pre-labels"  # in the record, by image: the photo that it came from, and the formats that were finished
 
@@ -39,8 +39,8 @@ class History:
     def _set_formats(self, image: str, formats: set[str]) -> None:
         self._record.set(_WRITTEN, image, self._record[_WRITTEN][image] | {"formats": sorted(formats)})
 
-    def _adopt_version_1(self) -> None:
-        """It recorded files alone. Each copy that it made was labelled in each of the folder's formats."""
+    def _adopt_bare_copies(self) -> None:
+        """Each of them was labelled in each of the folder's formats."""
         own, top = self._folder.own, self._folder.path
         formats = [name for name, writer in self._writers.items() if own.wrote(top / writer.folder_files[0])]
         for image in self._found.images:
@@ -52,8 +52,8 @@ class History:
         """Whoever removes all of `images`, a folder of labels or a shared file means to have it made again."""
         if self._found.sorts_images:
             return
-        if self._record.has_version_1:
-            self._adopt_version_1()
+        if BARE_COPIES in self._record[BEGUN]:
+            self._adopt_bare_copies()
         exists = cache(lambda name: (self._folder.path / name).exists())
         for image, entry in list(self._record[_WRITTEN].items()):
             if "/" in image and not exists(image.partition("/")[0]):

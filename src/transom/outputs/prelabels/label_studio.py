@@ -16,7 +16,7 @@ from transom.data.labels.escapes import as_line
 from transom.data.labels.run_lengths import cropped
 from transom.errors import FileError
 from transom.files import read_json
-from transom.outputs.base import Answer, Place
+from transom.outputs.base import Answer, Destination
 from transom.outputs.folder import OutputFolder
 from transom.outputs.prelabels.base import LabelWriter, not_among, to_correct
 from transom.outputs.prelabels.found import FoundLabels
@@ -113,14 +113,14 @@ class LabelStudio(LabelWriter):
         scores = [each.score for each in findings if each.score is not None]
         return {"model_version": "transom", "result": regions} | ({"score": float(np.mean(scores))} if scores else {})
 
-    def write(self, result: Answer, converted: dict[str, Any], place: Place) -> None:
-        data = {"image": _address(place.image)}
-        if place.preview:
-            image = PurePosixPath(place.image)
+    def write(self, result: Answer, converted: dict[str, Any], destination: Destination) -> None:
+        data = {"image": _address(destination.image)}
+        if destination.preview:
+            image = PurePosixPath(destination.image)
             preview = (image.parent / _PREVIEWS / f"{image.stem}.png").as_posix()
-            self.folder.own.write(self.folder.path / preview, place.preview)
+            self.folder.own.write(self.folder.path / preview, destination.preview)
             data = {"file": data["image"], "image": _address(preview)}
-        self.tasks[_address(place.image)] = {"data": data, "predictions": [converted]}
+        self.tasks[_address(destination.image)] = {"data": data, "predictions": [converted]}
 
     def close(self) -> None:
         path = self.folder.path / self.shared_file

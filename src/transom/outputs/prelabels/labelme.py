@@ -13,7 +13,7 @@ from transom.data.labels.escapes import as_line, unescaped
 from transom.data.labels.run_lengths import cropped
 from transom.data.labels.seals import SEAL, seal_of
 from transom.data.listing import read_lines
-from transom.outputs.base import Answer, Place
+from transom.outputs.base import Answer, Destination
 from transom.outputs.prelabels.base import LabelWriter, labels_in, not_among, png_base64, to_correct
 from transom.outputs.prelabels.outlines import rings
 from transom.tasks.answers.base import Form
@@ -64,13 +64,13 @@ class Labelme(LabelWriter):
         ]
         return {"flags": {}, "shapes": shapes}
 
-    def write(self, result: Answer, converted: dict[str, Any], place: Place) -> None:
+    def write(self, result: Answer, converted: dict[str, Any], destination: Destination) -> None:
         document = {
             "version": _VERSION,
             **converted,
-            "imagePath": PurePosixPath(place.image).name,
-            "imageData": place.preview and base64.b64encode(place.preview).decode(),
+            "imagePath": PurePosixPath(destination.image).name,
+            "imageData": destination.preview and base64.b64encode(destination.preview).decode(),
             "imageHeight": result["height"],
             "imageWidth": result["width"],
         }
-        self.folder.own.write(self.folder.path / self.label_file(place.image), json.dumps(document).encode())
+        self.folder.own.write(self.folder.path / self.label_file(destination.image), json.dumps(document).encode())

@@ -12,7 +12,7 @@ from transom.data.labels.origin import version
 from transom.data.labels.seals import Label
 from transom.errors import FileError, InputError
 from transom.files import digest_of, file_digest
-from transom.outputs.base import Answer, Place, naming
+from transom.outputs.base import Answer, Destination, naming
 from transom.outputs.folder import OutputFolder, photo_id
 from transom.outputs.prelabels.base import LabelWriter, labels_in
 from transom.outputs.prelabels.class_folders import ClassFolders
@@ -88,7 +88,9 @@ class PreLabels:
         guess = version(digest, size, (result["height"], result["width"]), *prepared.views)
         with self._history.writing(image, was, prepared.photo, guess):
             for name, writer in self.writers.items():
-                writer.write(result, prepared.converted[name], Place(PurePosixPath(image).stem, image, copy.preview))
+                writer.write(
+                    result, prepared.converted[name], Destination(PurePosixPath(image).stem, image, copy.preview)
+                )
             if not present:  # last, since an image without its labels would count as background
                 self.folder.own.write(path, copy.content)
             elif present != path:

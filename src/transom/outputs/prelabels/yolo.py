@@ -18,7 +18,7 @@ from transom.data.labels.seals import YOLO_LISTS, sealed_rows
 from transom.data.listing import disk_name, entries, walk
 from transom.errors import FileError
 from transom.files import read_yaml
-from transom.outputs.base import Answer, Place
+from transom.outputs.base import Answer, Destination
 from transom.outputs.folder import OutputFolder
 from transom.outputs.prelabels.base import LabelWriter, check_lacks_none, lacks_classes, not_among, to_correct
 from transom.outputs.prelabels.found import IMAGES, FoundLabels
@@ -154,8 +154,8 @@ class Yolo(LabelWriter):
             rows.append(_row(id, each, size))
         return sealed_rows("".join(rows)).encode()
 
-    def write(self, result: Answer, converted: bytes, place: Place) -> None:
-        self.folder.own.write(self.folder.path / self.label_file(place.image), converted)
+    def write(self, result: Answer, converted: bytes, destination: Destination) -> None:
+        self.folder.own.write(self.folder.path / self.label_file(destination.image), converted)
 
     def close(self) -> None:
         """Each image's name decides its list, so it stays there as the folder grows."""
