@@ -8,6 +8,7 @@ from transom.data.discover.names import words
 from transom.data.discover.survey import Survey
 from transom.data.formats.classes import class_folders
 from transom.data.labels.combine import combine
+from transom.data.labels.origin import was_corrected
 from transom.data.listing import folder_of, name_of, stem_of, suffix_of, text_name
 from transom.errors import InputError
 
@@ -72,16 +73,21 @@ def read_together(survey: Survey, claims: Sequence[Claim]) -> tuple[list[Claim],
         return [claims[0]], claims[0].read()
     if any(claim.alone or claim.refusal for claim in claims):
         return None
+    try:
+        readings = {claim: claim.read() for claim in claims}
+    except InputError:
+        return None
+    corrected = {claim: was_corrected(data) for claim, data in readings.items()}
     parts, taken = dict[Claim, DataSet](), set[str]()
-    for claim in claims:
-        try:
-            data = claim.read()
-        except InputError:
-            return None
+    # Of pre-labels in several formats, the untouched ones give way to those that a person has worked on.
+    for claim in sorted(claims, key=lambda claim: corrected[claim] is False):
+        data = readings[claim]
         if taken.isdisjoint(own := labelled_images(data)):
             parts[claim] = data
             taken.update(own)
-        elif not any(
+        elif corrected[claim] is False and own.keys() <= {s.file for part in parts.values() for s in part.samples()}:
+            continue
+        elif any(corrected.values()) or not any(
             (each.kind, _outline(each)) == (data.kind, _outline(data))
             for other, each in parts.items()
             if (other.format, _file_kind(other)[0]) != (claim.format, _file_kind(claim)[0])

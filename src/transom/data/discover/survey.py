@@ -113,7 +113,7 @@ class Survey:
         if suffix_of(given) not in VIDEO_SUFFIXES:
             return [given]
         stem = stem_of(given).lower()
-        videos = [file for file in self.listing(self.root) if suffix_of(file) in VIDEO_SUFFIXES]
+        videos = [file for file in self.listing(self.root) if suffix_of(file) in VIDEO_SUFFIXES and not is_result(file)]
         found = self.child(self.root, f"{stem}.txt", f"{stem}_gt.txt", *(["gt.txt"] if len(videos) == 1 else []))
         if found is None:
             cause = "is a video with no labels beside it; give --labels with its file of MOT rows"

@@ -19,6 +19,7 @@ from transom.data.listing import folder_of, name_of, read_text, stem_of, suffix_
 from transom.data.media.frames import frame_samples, frames_that_fit, trim_frames
 from transom.data.media.video import VIDEO_SUFFIXES, Video
 from transom.errors import FileError
+from transom.record import is_result
 
 FORMAT = "MOT"
 _NUMBER = r'"?[-+]?[\d.]+(?:[eE][-+]?\d+)?"?'
@@ -131,6 +132,7 @@ def _pictures(survey: Survey, gt: str) -> str | None:
     beside, own_name = folder_of(gt), re.sub(r"[._-](gt|mot)$", "", stem_of(gt), flags=re.IGNORECASE)
     folders = [beside, folder_of(beside)] if name_of(beside).lower() == "gt" else [beside]
     videos = [file for folder in folders for file in survey.listing(folder) if suffix_of(file) in VIDEO_SUFFIXES]
+    videos = [video for video in videos if not is_result(video)]
     if namesakes := [video for video in videos if stem_of(video) == own_name]:
         return namesakes[0]
     if own_name.lower() != "gt" and gt not in survey.given_labels:
