@@ -74,7 +74,7 @@ def test_an_answer_has_its_regions_and_heat_in_the_images_pixels(inspected, tmp_
     for threshold in (result.score, np.nextafter(result.score, 2)):
         (again,) = model.predict(tmp_path / "a.png", float(threshold))
         assert again.anomalous == bool(again.regions) == (threshold == result.score)
-    (written,) = transom.predict(inspected[1], tmp_path / "a.png", out=tmp_path / "out", format="overlay,regions")
+    (written,) = transom.predict(inspected[1], tmp_path / "a.png", out=tmp_path / "out", format=["overlay", "regions"])
     assert Image.open(written["heat"]).size == (128, 96)
     assert "anomalous" in (tmp_path / "out/regions.csv").read_text("utf-8")
     (explained,) = transom.explain(inspected[1], tmp_path / "a.png", out=tmp_path / "why")["explanations"]

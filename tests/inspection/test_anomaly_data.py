@@ -47,7 +47,7 @@ def test_the_good_class_is_known_by_its_name_and_not_by_its_size(good, bad, tmp_
 
 def test_names_that_do_not_say_which_is_good_are_refused(tmp_path):
     folders = draw(tmp_path / "monday", 3, 0), draw(tmp_path / "tuesday", 4, 1)
-    with pytest.raises(transom.InputError, match="Name it `good`.*each of their folders as DATA"):
+    with pytest.raises(transom.InputError, match=r"Name it `good`.*each of their folders as DATA"):
         read_data(tmp_path, "anomalies")
     assert counts(read_data(folders, "anomalies")) == {"train": {"good": 7}}
     assert counts(read_data([folders[0], draw(tmp_path / "defects", 2, 2)], "anomalies"))["train"]["anomalous"] == 2

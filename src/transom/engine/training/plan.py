@@ -112,6 +112,14 @@ def _over_kept(kept: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
     return kept | chosen
 
 
+def _must_tune(request: Request) -> bool:
+    start = request.start
+    if start.from_scratch or any(request.values.get(key) for key in ("epochs", "steps")):
+        return True
+    with torch.device("meta"):
+        return is_timm(start.spec.architecture) and not build_backbone(start.spec.architecture).widths
+
+
 def _final_options(start: ModelSpec, recipe: Recipe) -> dict[str, Any]:
     with torch.device("meta"):
         return build_backbone(start.architecture, **start.options | recipe.options).options
@@ -190,7 +198,8 @@ def plan_training(request: Request, folder: RunFolder, ranks: Ranks) -> Training
     name = str(request.task)
     samples, validation = data.splits["train"], data.splits["val"]
 
-    values = with_defaults(name, _over_kept(start.kept_values(name), request.values), start.from_scratch)
+    kept = start.kept_values(name) | (parts_of(name).objective.settings_for_tuning() if _must_tune(request) else {})
+    values = with_defaults(name, _over_kept(kept, request.values), start.from_scratch)
     if stored:
         _check_same_request(folder, stored, request, name)
         check_same_outline(folder, stored, lambda: outline_of_labels(data.classes, samples + validation))

@@ -19,7 +19,7 @@ from transom.models.weights import load_whole
 from transom.tasks.task import Task, parts_of
 
 _LARGEST_OWN_SIZE = 320  # a backbone that was trained on larger images still gets the recipe's size
-_FOLLOW_THE_DATA = ("detections", "proposals")
+_FOLLOW_THE_DATA = ("detections", "proposals", "rare_class")  # unless the earlier model has none
 _DEFAULT_MODELS = ("lgvit_tiny", "win_tiny")
 
 
@@ -66,7 +66,8 @@ class Start:
         """The recipe values that keep its head, and its way to size images."""
         objective, preprocessing = parts_of(task).objective, self.spec.preprocessing
         if self.is_earlier_round(task):
-            head = Task(self.spec).predictor.head.model_dump(exclude=set(_FOLLOW_THE_DATA))
+            stored = Task(self.spec).predictor.head.model_dump()
+            head = {key: value for key, value in stored.items() if key not in _FOLLOW_THE_DATA or value is None}
             shortcut = {"shortcut": self.spec.options.get("shortcut", False)}
             return head | objective.settings_for(preprocessing) | shortcut
         if self.spec.architecture in ARCHITECTURES or self.spec.task != "classify":

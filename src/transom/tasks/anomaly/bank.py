@@ -18,6 +18,7 @@ _LEAST_KEPT = 0.25  # of a distance
 _LEAST_DISTANCE = 0.02  # in the channels' spread. Below it, rounding would decide between images that are alike
 _LEAST_SPREAD = 0.1  # in the channels' mean spread
 _CANDIDATES, _CHOSEN_AT_ONCE, _SHORTLIST = 10, 32, 256  # the first is for each row of the bank
+_LEAST_OWNERS = 3
 _ROWS_AT_ONCE = 512
 _FAR, _TINY = 1e12, 1e-4
 
@@ -35,6 +36,13 @@ def last_means(backbone: Backbone, images: Tensor) -> Tensor:
     """(B, 3, H, W) -> (B, C), on the CPU."""
     last = backbone.forward_stages(images.to(next(backbone.parameters()).device))[-1]
     return normalised(last).mean((1, 2)).cpu()
+
+
+def owner_numbers(images: Sequence[str], groups: Sequence[str]) -> list[int]:
+    """For `PatchBank.fill`: the groups' numbers, or the images' where there are too few groups to leave one out."""
+    names = groups if len(set(groups)) >= _LEAST_OWNERS else images
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    return [numbers[name] for name in names]
 
 
 def _spread_out(points: Tensor, count: int) -> Tensor:

@@ -17,7 +17,7 @@ from transom.data.dataset import DataSet, Sample
 from transom.data.labels.good_and_bad import GOOD
 from transom.errors import FileError, InputError
 from transom.models.spec import Preprocessing, Scale, Side
-from transom.tasks.anomaly.bank import STAGE
+from transom.tasks.anomaly.bank import STAGE, owner_numbers
 from transom.tasks.anomaly.predictor import AnomalyHead, AnomalyNet, Inspector
 from transom.tasks.anomaly.thresholds import limit_for, raised_towards
 from transom.tasks.anomaly.tiling import STEP
@@ -46,13 +46,6 @@ class Source(NamedTuple):
     group: str
     is_good: bool
     tiles: int  # that the image has
-
-
-def owner_numbers(images: Sequence[str], groups: Sequence[str]) -> list[int]:
-    """For `PatchBank.fill`: the groups' numbers, or the images' where there are too few groups to leave one out."""
-    names = groups if len(set(groups)) >= _LEAST_GOOD else images
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-    return [numbers[name] for name in names]
 
 
 class BankFit(HeadFit[Source]):

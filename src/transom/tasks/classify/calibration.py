@@ -12,7 +12,7 @@ from transom.tasks.parts import percent
 _TEMPERATURES = np.geomspace(1 / 16, 16, 161)
 _BINS = 10
 RARE = 0.2  # of the images
-_MOST_FALSE_ALARMS = 0.15
+MOST_FALSE_ALARMS = 0.15
 _LEAST_THRESHOLD = 1e-30  # since 0 stands for none
 
 
@@ -99,7 +99,7 @@ def thresholds_of_two(odds: np.ndarray, truths: np.ndarray) -> list[float]:
     """
     for label, own_odds in enumerate((-odds, odds)):
         own, others = own_odds[truths == label], np.sort(own_odds[truths != label])
-        if not (len(own) and (alarms := int(_MOST_FALSE_ALARMS * (len(others) + 1)))):
+        if not (len(own) and (alarms := int(MOST_FALSE_ALARMS * (len(others) + 1)))):
             continue
         is_overlooked = (own > 0).mean() < 0.5 and others[-alarms] < 0
         if len(own) <= RARE * len(truths) or is_overlooked:

@@ -22,5 +22,6 @@ mixup: 0
 cutmix: 0
 smoothing: 0.1
 class_balance: 1
+rare_class: auto
 shortcut: true
 drop_path_rate: 0

@@ -46,7 +46,9 @@ class ClassEvaluator(Evaluator[Ranking, Ranking]):
         factor = calibration.fit_temperature(scores, truths == [each.labels[0] for each in measures], classes)
         rows = calibration.tempered(scores, classes, factor).tolist()
         tempered = [Ranking(each.labels, row) for each, row in zip(measures, rows, strict=True)]
-        thresholds = calibration.thresholds_of_two(_log_odds(tempered), truths) if classes == 2 else []
+        # A bank's border was set on the training images, each left out in turn, and they are more than these.
+        has_open_border = classes == 2 and self.predictor.head.rare_class is None
+        thresholds = calibration.thresholds_of_two(_log_odds(tempered), truths) if has_open_border else []
         temperature = self.spec.calibration.temperature * factor
         return self._with_calibration(temperature=temperature, class_thresholds=thresholds), tempered
 
@@ -111,8 +113,8 @@ class ClassEvaluator(Evaluator[Ranking, Ranking]):
             return []
         names = self.spec.classes
         return [
-            f"The model catches {pairs[rare, rare]} of {few} images of the rare class {names[rare]!r}. If that class is "
-            f"anything that departs from {names[common]!r}, `train --task anomaly` may catch more."
+            f"The model catches {pairs[rare, rare]} of {few} images of the rare class {names[rare]!r}. If that class "
+            f"is anything that departs from {names[common]!r}, `train --task anomaly` may catch more."
         ]
 
     def weighable(self, samples: Sequence[Sample], measures: Sequence[Ranking]) -> Weighable:

@@ -14,6 +14,7 @@ from transom.tasks.classify.linear_fit import LinearFit
 from transom.tasks.classify.transforms import ClassifySettings, augment, mix
 from transom.tasks.parts import Batch, ExportSpec, Objective, Resolved, Runner
 from transom.tasks.parts.export import Own
+from transom.tasks.parts.fitting import HeadFit
 from transom.tasks.parts.predictor import ClassRows, Predictor, Said
 from transom.tasks.pixels import Shape, centre_crop, normalise
 from transom.tasks.ridge import Ridge
@@ -79,7 +80,7 @@ class WholeImageObjective(Objective[ClassifySettings, Tensor, Tensor]):
         for parameter in backbone_of(network).get_classifier().parameters():
             nn.init.zeros_(parameter)
 
-    def head_fit(self, network: nn.Module, rate: float) -> LinearFit | None:
+    def head_fit(self, network: nn.Module, rate: float) -> HeadFit[Any] | None:
         return LinearFit(self, network) if isinstance(backbone_of(network).get_classifier(), nn.Linear) else None
 
     def example_shape(self, samples: Sequence[Sample]) -> Shape:

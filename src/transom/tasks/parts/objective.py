@@ -62,6 +62,11 @@ class Objective(ABC, Generic[Chosen, Target, Targets]):
         """Those that suit a backbone that was trained on squares of `size`."""
         return {}
 
+    @classmethod
+    def settings_for_tuning(cls) -> dict[str, Any]:
+        """Those that leave out any head that only a frozen backbone with maps can serve."""
+        return {}
+
     def start_head(self, network: nn.Module) -> None:
         """Give a new head on a pretrained backbone its first weights, before it sees any image."""
         return
