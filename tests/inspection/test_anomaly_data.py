@@ -9,6 +9,7 @@ import transom
 from tests.helpers import coco_set, write
 from tests.inspection.parts import draw, mvtec
 from transom.data.reading import read_data
+from transom.data.splits.groups import group_by_names
 
 
 def counts(data):
@@ -43,6 +44,13 @@ def test_one_folder_of_images_is_good(folder, tmp_path):
 def test_the_good_class_is_known_by_its_name_and_not_by_its_size(good, bad, tmp_path):
     draw(tmp_path / good, 3, 0), draw(tmp_path / bad, 5, 1, bad=True)
     assert counts(read_data(tmp_path, "anomalies")) == {"train": {"good": 3, "anomalous": 5}}
+
+
+def test_kinds_of_defect_are_not_taken_for_subjects(tmp_path):
+    for seed, kind in enumerate(("ok", "dent", "hole", "rust", "scratch")):
+        draw(tmp_path / kind, 5, seed, bad=kind != "ok")
+    group_by_names(data := read_data(tmp_path, "anomalies"), [tmp_path])
+    assert {each.group for each in data.samples()} == {None}
 
 
 def test_names_that_do_not_say_which_is_good_are_refused(tmp_path):

@@ -35,7 +35,7 @@ def clip(path, squares_at, times):
     """Without loss. `squares_at` takes a time in seconds."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("png", round(1 / (times[1] - times[0])), width=WIDTH, height=HEIGHT)
-        stream.pix_fmt, stream.codec_context.time_base = "rgb24", Fraction(1, 600)
+        stream.codec_context.pix_fmt, stream.codec_context.time_base = "rgb24", Fraction(1, 600)
         for seconds in times:
             frame = av.VideoFrame.from_ndarray(picture(squares_at(seconds)), format="rgb24")
             frame.pts, frame.time_base = round(600 * seconds), Fraction(1, 600)

@@ -7,6 +7,7 @@ import transom
 from tests.helpers import write
 from tests.tracking.clips import BLUE, clip, square, squares, steady
 from transom.api.tracks import evaluate_tracks
+from transom.cli import main
 from transom.data.formats.objects.mot import read_tracks
 from transom.tracking.metrics import score_tracks
 
@@ -37,6 +38,15 @@ def test_scores_of_a_video(video, tmp_path):
     assert [scores[key] for key in KEYS] == pytest.approx([100 * 0.75**0.5, 75, 100, 0])
     assert scores["per_class"]["red"]["idf1"] == 50 and scores["per_class"]["blue"]["hota"] == pytest.approx(100)
     assert scores["images"] == 40 and "not scored: bus" in scores["warnings"][0]
+
+
+def test_the_command_scores_a_videos_tracks(video, tmp_path, by_task_name, capsys):
+    write(tmp_path / "labels.txt", "red\n")
+    write(tmp_path / "mine.txt", rows(range(40), 5, lambda n: 20 + 3 * n, 25))
+    main(["eval", "detect", str(video), "--labels", "mine.txt"])
+    assert ["idf1", "100.00"] in [line.split() for line in capsys.readouterr().out.splitlines()]
+    with pytest.raises(transom.InputError, match="scored without --out"):
+        transom.evaluate("detect", video, labels="mine.txt", out=tmp_path / "report")
 
 
 def test_only_the_labelled_frames_and_classes_are_scored(video, tmp_path):

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from transom.api.predicting.model import load
 from transom.api.thresholds import Asked, ByClass, check_destination, save_with_thresholds
+from transom.api.tracks import evaluate_tracks, only_video
 from transom.api.unseen import data_to_score
 from transom.data.dataset import DataSet
 from transom.data.discover.names import some
@@ -67,8 +68,13 @@ def evaluate(
 
     `out` is a folder for the report, a row for each image and the likely label mistakes. `results` names a COCO file.
     `threshold` and `recall` say when a classifier answers with a class, and `save` is a folder for a copy that does so.
+    Where `data` is one video, its tracks are scored against the MOT rows in `labels`.
     """
     loaded = load(model, device=device, precision=precision, multi_scale=multi_scale, flip=flip)
+    if video := only_video(data):
+        unfit: dict[str, Any] = {"out": out, "split": split, "images": images, "column": column, "group": group}
+        unfit |= {"threshold": threshold, "recall": recall, "save": save, "results": results}
+        return evaluate_tracks(loaded, video, labels, **unfit)
     task, written = loaded.task, {}
     if results is not None:
         if not issubclass(task.parts.evaluator, BoxEvaluator):

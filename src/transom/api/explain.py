@@ -16,7 +16,7 @@ from transom.errors import InputError, unknown
 from transom.fast import autocast
 from transom.files import OwnFiles
 from transom.models.spec import ModelSpec
-from transom.report.explain import Explanation, Panel, Rows, explain_image
+from transom.report.explain import Explained, Panel, Rows, explain_image
 from transom.report.folder import output_folder
 from transom.report.gradcam import Evidence, find_evidence
 from transom.report.pages import render
@@ -82,7 +82,7 @@ def _images_to_explain(images: Sequence[Any], out: Path) -> list[Any]:
     return listed
 
 
-def _write_pictures(files: OwnFiles, prefix: str, found: Explanation) -> dict[str, str]:
+def _write_pictures(files: OwnFiles, prefix: str, found: Explained) -> dict[str, str]:
     paths = {}
     for panel in chain(*found.rows.values()):
         files.write(path := files.folder / f"{prefix}.{panel.stem}.png", encoded(panel.picture))

@@ -8,11 +8,11 @@ import numpy as np
 
 from transom.api.sources import find_folder, open_network
 from transom.data.dataset import Sample, class_keys, same_name
-from transom.data.labels.good_and_bad import ANOMALOUS
 from transom.errors import FileError, InputError, unknown
 from transom.files import lock_folder
 from transom.models.folder import write_folder
 from transom.models.spec import ModelSpec
+from transom.tasks.anomaly.answer import class_score
 from transom.tasks.answers.classes import Ranking
 from transom.tasks.classify.calibration import threshold_for_recall
 from transom.tasks.parts import ClassMapping
@@ -87,7 +87,7 @@ class Asked(NamedTuple):
 
 def _with_thresholds(task: Task, changed: Mapping[int, float]) -> Task:
     if task.name == "anomaly":
-        shares = [share if label == ANOMALOUS else 1 - share for label, share in changed.items()]
+        shares = [class_score(share, label) for label, share in changed.items()]
         return Task(task.predictor.with_calibration(threshold=shares[0]).spec) if shares else task
     stored = task.spec.calibration.class_thresholds or [0.0] * len(task.spec.classes)
     thresholds = [changed.get(label, each) for label, each in enumerate(stored)]

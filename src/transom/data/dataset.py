@@ -81,6 +81,7 @@ class Sample:
     entry_unit: str = "line"  # what an `entry` counts or names, here and in the objects
     guessed: bool = False  # its labels are a model's, and no person has changed or confirmed them
     seal: str | None = None  # what its label file says a guess's labels add up to: see `seals`
+    subclass: str | None = None  # the class that the data gave it, where several became one, as kinds of defect do
 
     @property
     def name(self) -> str:

@@ -32,7 +32,7 @@ class Panel(NamedTuple):
 Rows = dict[str, list[Panel]]
 
 
-class Explanation(NamedTuple):
+class Explained(NamedTuple):
     evidence: Evidence
     rows: Rows
 
@@ -118,7 +118,7 @@ def _inner_rows(task: Task, network: nn.Module, image: Tensor, photo: Image.Imag
     }
 
 
-def explain_image(task: Task, network: nn.Module, image: Tensor, label: int | None, point: Point) -> Explanation:
+def explain_image(task: Task, network: nn.Module, image: Tensor, label: int | None, point: Point) -> Explained:
     """Explain the whole of `image` (3, H, W)."""
     shape, whole = shape_of(image), to_pil(image)
     photo = whole.resize(scaled(shape, _DRAWN_AT / max(shape))[::-1])
@@ -130,7 +130,7 @@ def explain_image(task: Task, network: nn.Module, image: Tensor, label: int | No
         "Answer": [Panel("answer", _summary(found.answer.lines(task.spec.classes)), answer)],
         "Heat map" if is_own else "Grad-CAM": [Panel("heat" if is_own else "gradcam", found.caption, heat)],
     }
-    return Explanation(found, rows | _inner_rows(task, network, image, photo, point))
+    return Explained(found, rows | _inner_rows(task, network, image, photo, point))
 
 
 def _summary(lines: list[str]) -> str:

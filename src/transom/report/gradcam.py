@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from transom.data.labels.good_and_bad import ANOMALOUS
 from transom.models.spec import Preprocessing
-from transom.tasks.anomaly.answer import Anomaly
+from transom.tasks.anomaly.answer import Anomaly, class_score
 from transom.tasks.answers.base import Prediction
 from transom.tasks.classify.task import Classifier
 from transom.tasks.classify.whole_image import WholeImagePredictor
@@ -77,8 +77,8 @@ def find_evidence(
 def _own_heat(answer: Anomaly, classes: list[str], label: int | None) -> Evidence:
     """An anomaly model's score is the peak of its heat, so no gradient is needed to say where it comes from."""
     label = ANOMALOUS if label is None else label
-    heat = answer.heat if label == ANOMALOUS else 1 - answer.heat
-    return Evidence(classes[label], label, answer.score_of(label), answer.lines(classes)[0], heat, answer)
+    score, heat = class_score(answer.score, label), class_score(answer.heat, label)
+    return Evidence(classes[label], label, score, answer.lines(classes)[0], heat, answer)
 
 
 def _score_of(prediction: Prediction, label: int, classes: list[str]) -> tuple[float | None, str]:

@@ -55,15 +55,15 @@ def run(
     """Score a model on labelled images.
 
     Args:
-        data: A folder, or its CSV, JSON, YAML or Parquet file. Several are one set.
+        data: A folder, or its CSV, JSON, YAML or Parquet file. Several are one set. Or a video, for its tracks.
         out: A folder for the report, a row for each image, and the likely label mistakes.
         split: train, val or test. The default is val.
         images: Where the images lie, relative to DATA: a file, a folder or a glob.
         labels: Where the labels lie, likewise.
         column: A table's label column.
         group: What makes images one group, such as a patient's: a table's column, or a pattern in their paths.
-        threshold: For a classifier, CLASS=0.2: answer with that class from this score. May be repeated.
-        recall: For a classifier, CLASS=90%: find the threshold that catches this share of the class.
+        threshold: For a classifier or anomalies, CLASS=0.2: answer with that class from this score. May be repeated.
+        recall: Likewise, CLASS=90%: find the threshold that catches this share of the class.
         save: A folder for a copy of the model that has those thresholds.
         multi_scale: For a segmenter, average six scales from 0.5 to 1.75.
         flip: For a segmenter, average with the mirrored image.

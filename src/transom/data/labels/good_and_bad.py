@@ -48,6 +48,8 @@ def _keep_verdicts(data: DataSet, anomalous: list[bool]) -> None:
 
 def from_classes(data: DataSet) -> None:
     good = _good_classes(data)
+    for sample in data.samples():
+        sample.subclass = data.classes[sample.label]
     _keep_verdicts(data, [sample.label not in good for sample in data.samples()])
 
 

@@ -84,12 +84,12 @@ def group_by_names(data: DataSet, paths: Sequence[Path]) -> None:
     within, classes = _folders_within(paths), set(map(same_name, data.classes))
 
     @cache
-    def telling(folder: str, label: int) -> tuple[str, ...]:
-        own = classes if label < 0 else {same_name(data.classes[label])}
+    def telling(folder: str, label: int, subclass: str | None) -> tuple[str, ...]:
+        own = classes if label < 0 else {same_name(subclass or data.classes[label])}
         return tuple(part for part in within(folder) if same_name(part) not in own and not _tells_nothing(part))
 
     samples = [sample for sample in data.samples() if sample.group is None]
-    folders = [telling(folder_of(sample.name), sample.label) for sample in samples]
+    folders = [telling(folder_of(sample.name), sample.label, sample.subclass) for sample in samples]
     depth = _subject_depth(Counter(zip(folders, (sample.label for sample in samples), strict=True)))
     for sample, place in zip(samples, folders, strict=True):
         stem = stem_of(sample.name).lower()

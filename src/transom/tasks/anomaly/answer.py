@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from transom.data.dataset import Instance
 from transom.data.labels.good_and_bad import ANOMALOUS, GOOD
 from transom.data.labels.objects import pasted_object
-from transom.tasks.anomaly.thresholds import as_distance, as_score
+from transom.tasks.anomaly.thresholds import Values, as_distance, as_score
 from transom.tasks.answers.base import Canvas, Classes, Form, Legend, Prediction, scored_class
 from transom.tasks.answers.objects import FoundObject, Objects
 from transom.tasks.answers.palette import VERDICT_COLOURS
@@ -35,6 +35,10 @@ class AnomalyJson(TypedDict):
     heat: NotRequired[list[list[float]]]
 
 
+def class_score(score: Values, label: int) -> Values:
+    return score if label == ANOMALOUS else 1 - score
+
+
 @dataclass
 class Anomaly(Prediction):
     json_type = AnomalyJson
@@ -53,9 +57,6 @@ class Anomaly(Prediction):
     @property
     def form(self) -> Form:
         return "class"
-
-    def score_of(self, label: int) -> float:
-        return self.score if label == ANOMALOUS else 1 - self.score
 
     def heat_map(self) -> np.ndarray:
         """(H, W): the heat at each of the image's pixels."""
@@ -78,7 +79,7 @@ class Anomaly(Prediction):
         return as_score(_EDGE_OF_LIMIT * as_distance(self.threshold))
 
     @cached_property
-    def found(self) -> Objects:
+    def _found(self) -> Objects:
         """The regions, the most anomalous first."""
         numbered, count = ndimage.label(self.heat >= self._edge(), np.ones((3, 3)))
         peaks, spans = ndimage.maximum(self.heat, numbered, np.arange(count) + 1), ndimage.find_objects(numbered)
@@ -90,10 +91,10 @@ class Anomaly(Prediction):
         return True
 
     def regions(self, classes: Classes) -> list[Instance]:
-        return measured(self.found.instances)
+        return measured(self._found.instances)
 
     def describe(self, classes: Classes) -> AnomalyJson:
-        return {"score": self.score, "anomalous": self.anomalous, "regions": self.found.describe(classes)["objects"]}
+        return {"score": self.score, "anomalous": self.anomalous, "regions": self._found.describe(classes)["objects"]}
 
     def describe_fully(self, classes: Classes) -> AnomalyJson:
         rows, columns = self.heat.shape
@@ -105,7 +106,7 @@ class Anomaly(Prediction):
         return described
 
     def lines(self, classes: Classes) -> list[str]:
-        places = [f"  {each.score:.3f} at {list(map(round, each.box))}" for each in self.found.instances]
+        places = [f"  {each.score:.3f} at {list(map(round, each.box))}" for each in self._found.instances]
         return [self.legend(classes)[0][1], *places]
 
     def rows(self, classes: Classes) -> list[dict[str, Any]]:
@@ -115,7 +116,7 @@ class Anomaly(Prediction):
         return [ANOMALOUS if self.anomalous else GOOD]
 
     def findings(self) -> list[Instance]:
-        return [Instance(label, score=self.score_of(label)) for label in self.answers()]
+        return [Instance(label, score=class_score(self.score, label)) for label in self.answers()]
 
     def legend(self, classes: Classes) -> Legend:
         return [(_COLOURS[label], f"{classes[label]}, score {self.score:.3f}") for label in self.answers()]
@@ -126,5 +127,5 @@ class Anomaly(Prediction):
     def draw(self, canvas: Canvas, classes: Classes) -> None:
         start = as_score(_TINT_FROM * as_distance(self.threshold))
         canvas.heat(((self.heat - start) / max(self.score - start, self.threshold - start, 1e-6) / 1.2).clip(0, 1))
-        for each in self.found.instances:
+        for each in self._found.instances:
             canvas.frame(each.box, _COLOURS[ANOMALOUS], classes[ANOMALOUS], each.score)

@@ -1,7 +1,6 @@
 """Scoring an anomaly model, by image and by pixel."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -9,10 +8,9 @@ import numpy as np
 from transom.data.dataset import Sample
 from transom.data.labels.good_and_bad import ANOMALOUS, GOOD
 from transom.data.labels.objects import masked_object
-from transom.data.listing import text_name
 from transom.data.media.images import turn_upright
 from transom.data.media.mask_files import open_mask
-from transom.tasks.anomaly.answer import Anomaly
+from transom.tasks.anomaly.answer import Anomaly, class_score
 from transom.tasks.anomaly.thresholds import as_distance, as_score, checked
 from transom.tasks.answers.objects import Objects
 from transom.tasks.parts import Baseline, Doubt, Evaluator, Picture, Review, Scores, Weighable, percent
@@ -34,7 +32,7 @@ class Measured(NamedTuple):
     pixels: np.ndarray | None  # (2, levels): its good and its defective pixels by heat, where their labels are known
 
     def score_of(self, label: int) -> float:
-        return self.score if label == ANOMALOUS else 1 - self.score
+        return class_score(self.score, label)
 
 
 def defect_mask(sample: Sample) -> np.ndarray:
@@ -46,12 +44,6 @@ def defect_mask(sample: Sample) -> np.ndarray:
 
 def _auroc(scores: np.ndarray, bad: np.ndarray, weights: np.ndarray | None = None) -> float:
     return float(auroc((np.ones(len(scores)) if weights is None else weights)[None], scores, bad)[0])
-
-
-def _kinds(samples: Sequence[Sample]) -> np.ndarray:
-    """The folder of each defective image that its folder labels."""
-    named = (sample.label == ANOMALOUS and not sample.label_file and sample.span is None for sample in samples)
-    return np.array([text_name(Path(s.file).parent.name) if own else "" for s, own in zip(samples, named, strict=True)])
 
 
 class AnomalyEvaluator(Evaluator[Anomaly, Measured]):
@@ -97,9 +89,9 @@ class AnomalyEvaluator(Evaluator[Anomaly, Measured]):
             ranked = _auroc(scores[own | ~bad], bad[own | ~bad]) if has_both and bad[own].all() else None
             return {"auroc": ranked, "flagged": percent(flagged[own].sum(), own.sum()), "images": int(own.sum())}
 
-        parts, kinds = {names[GOOD]: ~bad, names[ANOMALOUS]: bad}, _kinds(samples)
-        if len(folders := sorted(set(kinds.tolist()) - {""})) > 1:
-            parts |= {f"{names[ANOMALOUS]}: {kind}": kinds == kind for kind in folders}
+        parts, kinds = {names[GOOD]: ~bad, names[ANOMALOUS]: bad}, np.array([each.subclass or "" for each in samples])
+        if len(defects := sorted(set(kinds[bad].tolist()) - {""})) > 1:
+            parts |= {f"{names[ANOMALOUS]}: {kind}": kinds == kind for kind in defects}
         wrong = sorted(np.flatnonzero(flagged != bad).tolist(), key=lambda index: -abs(scores[index] - self.threshold))
         counts = np.bincount(2 * bad + flagged, minlength=4).reshape(2, 2)
         return Scores(

@@ -9,8 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from transom.backbones.protocol import Backbone, backbone_of
-from transom.data.labels.good_and_bad import ANOMALOUS
-from transom.tasks.anomaly.answer import Anomaly
+from transom.tasks.anomaly.answer import Anomaly, class_score
 from transom.tasks.anomaly.bank import STAGE, USUAL_SIZE, PatchBank, last_means
 from transom.tasks.anomaly.thresholds import OWN_THRESHOLD, as_score
 from transom.tasks.anomaly.tiling import STEP, HeatTiles
@@ -109,5 +108,4 @@ class Inspector(DensePredictor[Anomaly]):
 
     @torch.no_grad()
     def class_heat(self, network: nn.Module, images: Tensor, label: int) -> Tensor:
-        heat = network(images)[0][0]
-        return heat if label == ANOMALOUS else 1 - heat
+        return class_score(network(images)[0][0], label)

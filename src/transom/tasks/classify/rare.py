@@ -53,9 +53,8 @@ def blend_of(scores: np.ndarray, is_rare: np.ndarray) -> Blend:
     """
     spreads, count = scores[~is_rare].std(0) + 1e-6, is_rare.sum()
     gaps = (scores[is_rare].mean(0) - scores[~is_rare].mean(0)) / spreads
-    weights = ((count * gaps + _PRIOR_IMAGES * np.array(_PRIOR_GAPS)) / (count + _PRIOR_IMAGES)).clip(
-        min=1e-3
-    ) / spreads
+    gaps = (count * gaps + _PRIOR_IMAGES * np.array(_PRIOR_GAPS)) / (count + _PRIOR_IMAGES)
+    weights = gaps.clip(min=1e-3) / spreads
     common, rare = np.sort(scores[~is_rare] @ weights), scores[is_rare] @ weights
     alarms = max(1, int(MOST_FALSE_ALARMS * (len(common) + 1)))
     border = max(common[-alarms] + 1e-6, (common.mean() + rare.min()) / 2)

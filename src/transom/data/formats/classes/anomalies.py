@@ -10,7 +10,7 @@ from transom.data.discover.names import some, split_name
 from transom.data.discover.survey import Survey, grouped, is_image
 from transom.data.labels.assemble import place
 from transom.data.labels.good_and_bad import ANOMALOUS, CLASSES, GOOD, is_bad, is_good
-from transom.data.listing import folder_of, name_of, stem_of
+from transom.data.listing import folder_of, name_of, stem_of, text_name
 from transom.data.media.mask_files import open_mask
 from transom.errors import FileError
 from transom.registry import LabelKind
@@ -61,7 +61,8 @@ def _read_product(survey: Survey, kinds: dict[str, str], masks: list[str]) -> Da
     masked = "test" if "test" in kinds.values() else "val"
     for folder, split in kinds.items():
         for image in _images(survey, folder):
-            rows.append((sample := Sample(image, GOOD if is_good(name_of(folder)) else ANOMALOUS), split))
+            kind = text_name(name_of(folder))
+            rows.append((sample := Sample(image, GOOD if is_good(kind) else ANOMALOUS, subclass=kind), split))
             if masks and split == masked and sample.label == ANOMALOUS:
                 if mask := by_image.get((name_of(folder), stem_of(image))):
                     _add_mask(sample, mask)

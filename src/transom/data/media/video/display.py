@@ -60,7 +60,7 @@ def _untagged_matrix(stored: Any) -> str | None:
     return "ITU709" if stored.height > _PAL_HEIGHT or stored.width >= _HD_WIDTH else None
 
 
-class View(NamedTuple):
+class Display(NamedTuple):
     """How a player shows the stored pixels."""
 
     stretch: float  # a pixel's width over its height
@@ -69,7 +69,7 @@ class View(NamedTuple):
     column_step: int = 1
 
     @classmethod
-    def of(cls, stream: Any, stored: Any) -> "View":
+    def of(cls, stream: Any, stored: Any) -> "Display":
         stretch = float(stream.sample_aspect_ratio or 1)
         if (matrix := stored.side_data.get("DISPLAYMATRIX")) is None:
             return cls(stretch)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transom.data.media.images import MAX_PIXELS
-from transom.data.media.video.display import View, deinterlaced
+from transom.data.media.video.display import Display, deinterlaced
 from transom.data.media.video.endings import Tail, is_cut_short
 from transom.errors import FileError, require_extra
 
@@ -37,7 +37,7 @@ class Frame(NamedTuple):
     seconds: float  # since the first frame
     rate: Fraction  # the video's usual frames a second
     stored: Any
-    view: View
+    view: Display
 
     def pixels(self) -> np.ndarray:
         """Upright RGB (H, W, 3)."""
@@ -161,7 +161,7 @@ class Video:
             clock, faults = _Clock(float(1 / rate), self.live or stream.container.format.name in _JOINABLE), list[str]()
             for number, stored in enumerate(deinterlaced(self._stored(stream, faults))):
                 if number == 0:
-                    view = View.of(stream, stored)
+                    view = Display.of(stream, stored)
                 self._check_size(view.width(stored), stored.height)
                 seconds = clock.seconds(stored)
                 yield Frame(number, round(seconds, 6), rate, stored, view)
