@@ -1,11 +1,11 @@
 # The default for boxes: fine-tuning an anchor-free detector, whose head is pretrained too, on a few hundred images.
 #   transom train DATA --out RUN
 task: detect
-samples: 600
-epoch_range: [3, 60]
+samples: 400
+epoch_range: [2, 60]
 batch_size: 2
 evaluations: 8
-evaluation_share: 0.1
+evaluation_share: 0.06
 
 lr: 1.0e-4
 head_lr_scale: 5

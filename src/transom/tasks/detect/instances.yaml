@@ -5,10 +5,10 @@ samples: 600
 epoch_range: [3, 60]
 batch_size: 2
 evaluations: 8
-evaluation_share: 0.1
+evaluation_share: 0.04
 
 lr: 1.0e-4
-head_lr_scale: 8
+head_lr_scale: 5
 probe_lr_scale: 35
 head_optimizer: muon
 layer_decay: 0.9
@@ -27,7 +27,7 @@ head_convs: 2
 group_norm: true
 box_loss: giou
 proposals: 300
-regions: 32
+regions: 48
 box_voting: true
 refine_sides: true
 name_boxes: true

@@ -25,7 +25,7 @@ from transom.tasks.pixels import Shape, normalise
 from transom.tasks.ridge import as_logits, balancing_weights, fit_linear
 from transom.tasks.scale import working_shape
 
-_VIEWS_A_STEP = 2
+_VIEWS_A_STEP, _LEAST_VIEWS = 2, 36
 _MOST_STEPS, _SHOWINGS = 400, 8  # usually, and of each view
 _WEIGHT_DECAY, _CLIP = 0.05, 5
 _NAMED_AT_MOST = 3000  # boxes
@@ -34,7 +34,7 @@ _PADDED_TO = 32  # pixels. Each new shape costs as much as several updates
 
 class MapFit(HeadFit[Target]):
     network: Detector
-    pass_share = 0.35
+    pass_share, least_steps = 0.35, 60
 
     def __init__(
         self,
@@ -47,6 +47,9 @@ class MapFit(HeadFit[Target]):
     ) -> None:
         super().__init__(predictor, network)
         self.mapping, self.settings, self.rate, self.with_masks = mapping, settings, rate, with_masks
+
+    def least_views(self) -> int:
+        return max(_LEAST_VIEWS, super().least_views())
 
     def views_worth_taking(self, sample: Sample) -> int:
         if self.preprocessing.size:
