@@ -10,9 +10,10 @@ from PIL import Image, PngImagePlugin
 
 import transom
 from tests.helpers import write
-from tests.predict.scripted import CLASSES, guesses_in, labels_read, photo, photos_in, visible
+from tests.predict.scripted import CLASSES, film, guesses_in, labels_read, photo, photos_in, visible
 from transom.cli import main
 from transom.data.labels.escapes import as_folder
+from transom.data.reading import read_data
 from transom.files import read_json
 
 pytestmark = pytest.mark.usefixtures("by_task_name")
@@ -164,3 +165,31 @@ def test_what_is_removed_whole_is_made_again(format, removed, photos, out):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     transom.predict("detect", photos, out=out, format=format)
     assert visible(out) == before
+
+
+def test_tracks_are_guesses_and_leave_the_labels_beside_them_as_they_read(tmp_path):
+    pytest.importorskip("trackers")
+    video = film(tmp_path / "a.avi", 8)
+    write(tmp_path / "gt.txt", "".join(f"{frame},1,5,5,20,20,1,1,1\n" for frame in range(1, 9)))
+
+    def origins(**options):
+        return [(sample.guessed, len(sample.objects)) for sample in read_data(tmp_path, **options).samples()]
+
+    transom.predict("detect", video, out=tmp_path, format=["mot", "overlay"], threshold=0.5, line=(0, 0, 9, 9))
+    assert origins() == [(False, 1)] * 8 and origins(labels="a.mot.txt") == [(True, 2)] * 8
+    transom.confirm(tmp_path, labels="a.mot.txt")
+    assert origins(labels="a.mot.txt") == [(False, 2)] * 8
+
+
+@pytest.mark.parametrize("confirmed", [False, True])
+def test_of_several_formats_the_one_that_was_corrected_is_read(confirmed, photos, out):
+    transom.predict("detect", photos, out=out, format=["coco", "yolo", "labelme"])
+    assert guesses_in(out) == ALL
+    if confirmed:
+        transom.confirm(out)
+    edit_json(out / "images/1.json", lambda document: document["shapes"][0].update(points=[[1, 1], [9, 9]]))
+    assert list(read_data(out).samples())[1].objects[0].box == (1, 1, 9, 9)
+    assert guesses_in(out) == ([] if confirmed else ["0", "2", "3"])
+    write(out / "labels/2.txt", "0 0.5 0.5 0.2 0.2\n1 0.2 0.2 0.1 0.1\n")
+    with pytest.raises(transom.InputError, match="more than one part could be the labels"):
+        read_data(out)
