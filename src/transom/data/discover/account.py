@@ -145,7 +145,7 @@ def _with_class_folders(survey: Survey, data: DataSet, chosen: list[Claim], clai
     if len(folders.classes) > 1 and survey.wanted in (None, "classes") and not named:
         parts = {*map(folder_of, folders.images), *(file if len(files) == 1 else folder_of(file) for file in files)}
         if data.kind in CLASSES and survey.root not in parts and len({folder_of(part) for part in parts}) == 1:
-            both = "{" + ",".join(glob.escape(survey.relative(part)) for part in sorted(parts)) + "}"
+            both = "{" + ",".join(glob.escape(survey.tree.relative(part)) for part in sorted(parts)) + "}"
             folders.advice = f"If both are classes of one set, give --labels {shlex.quote(both)}"
         if len(folders.images) > len(labelled_images(data)):
             raise _rivals(survey, [*chosen, folders])

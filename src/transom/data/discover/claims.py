@@ -71,7 +71,7 @@ def alternatives(survey: Survey, files: list[str]) -> list[list[str]]:
     splits = [survey.split_named(file) for file in files]
     if len(files) < 2 or (all(splits) and len(set(splits)) == len(splits)):
         return [files] if files else []
-    if survey.given_labels and all(map(survey.is_file, survey.given_labels)):
+    if survey.given_labels and all(map(survey.tree.is_file, survey.given_labels)):
         return [files]
 
     def family(file: str) -> object:
@@ -95,7 +95,7 @@ def _merged(names: list[str]) -> str:
 
 def pattern_of(survey: Survey, paths: Collection[str]) -> str:
     """A short glob, from DATA, that matches all of `paths`."""
-    rows = [survey.relative(path).split("/") for path in paths]
+    rows = [survey.tree.relative(path).split("/") for path in paths]
     if len({len(row) for row in rows}) == 1:
         return "/".join(_merged(list(names)) for names in zip(*rows, strict=True))
     shared = os.path.commonprefix([row[:-1] for row in rows])  # noqa: RUF071

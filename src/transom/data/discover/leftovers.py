@@ -44,11 +44,13 @@ def _members(archive: str) -> list[str] | None:
 def _is_unpacked(survey: Survey, archive: str) -> bool:
     """Where its members are not known, it is if a folder has its name."""
     if (members := _members(archive)) is not None:
-        lacking = set(members).difference(map(name_of, survey.seen()))
+        lacking = set(members).difference(map(name_of, survey.tree.seen()))
         # Photos that were deleted or renamed since are no labels, but masks are.
         return all(map(is_image, lacking)) and not (mask_words(name_of(archive)) and lacking)
     name = re.sub(r"(\.tar)?\.\w+$", "", name_of(archive)).lower()
-    return any(name in map(str.lower, survey.folders_to(folder)) for folder in set(map(folder_of, survey.seen())))
+    return any(
+        name in map(str.lower, survey.tree.folders_to(folder)) for folder in set(map(folder_of, survey.tree.seen()))
+    )
 
 
 def _has_measurements(table: Table) -> bool:
@@ -134,6 +136,6 @@ def find_leftover(survey: Survey, explained: Collection[str], folders: Collectio
     unknown = [file for file in left if file not in survey.once(find_tables) and suffix_of(file) not in ARCHIVES]
     for files in grouped(unknown, suffix_of).values():
         if len(files) >= max(min(_MANY, len(survey.images) / 2), 3, len(survey.images) / 100):
-            others = some(map(survey.relative, files[1:]), 2)
+            others = some(map(survey.tree.relative, files[1:]), 2)
             return Problem(files[0], f"may hold labels, as may {others}, in a format that is not read; {CONVERT}")
     return None

@@ -33,16 +33,16 @@ class Locator:
     def _find_folders(self, file: str, split: str | None, subset: str = "") -> list[str]:
         """Where the images of a file that labels many may lie, likeliest first."""
         survey, beside = self.survey, folder_of(file)
-        top = folder_of(beside) if name_of(beside).lower() == "annotations" and survey.holds(beside) else beside
-        parents = [each for base in (top, survey.root) for each in (survey.child(base, "images"), base) if each]
-        inside = [path for parent in parents for path, is_folder in survey.listing(parent).items() if is_folder]
+        top = folder_of(beside) if name_of(beside).lower() == "annotations" and survey.tree.holds(beside) else beside
+        parents = [each for base in (top, survey.root) for each in (survey.tree.child(base, "images"), base) if each]
+        inside = [path for parent in parents for path, is_folder in survey.tree.listing(parent).items() if is_folder]
         own_name = (subset or stem_of(file).rpartition("_")[2]).lower()  # `train2017` for `instances_train2017.json`
         named = [path for path in inside if name_of(path).lower() == own_name]
         by_split = [path for path in inside if split and split_name(name_of(path)) == split]
-        own = [beside, survey.child(beside, "images", "data")] if beside != survey.root else []
+        own = [beside, survey.tree.child(beside, "images", "data")] if beside != survey.root else []
         # A file inside its split's folder describes that folder, whatever other folders are called.
         order = (*own, *named, *by_split) if survey.split_of(file) else (*named, *by_split, *own)
-        return [folder for folder in dict.fromkeys((*order, *parents)) if folder and survey.listing(folder)]
+        return [folder for folder in dict.fromkeys((*order, *parents)) if folder and survey.tree.listing(folder)]
 
     def _is_another_splits(self, file: str, split: str | None) -> bool:
         if split is None or self.survey.split_of(file) in (None, split):
@@ -57,13 +57,13 @@ class Locator:
         if found:
             self._taken.setdefault(found, split)
             return found
-        missing = self.survey.path(folders[0] if folders else self.survey.root, written)
-        return f"{missing} (not in --images)" if self._given and self.survey.is_file(missing) else missing
+        missing = self.survey.tree.path(folders[0] if folders else self.survey.root, written)
+        return f"{missing} (not in --images)" if self._given and self.survey.tree.is_file(missing) else missing
 
     def _as_written(self, written: str, folders: Sequence[str]) -> str | None:
         for folder in folders:
-            path = self.survey.path(folder, written)
-            if path in self._given if self._given is not None else self.survey.is_file(path):
+            path = self.survey.tree.path(folder, written)
+            if path in self._given if self._given is not None else self.survey.tree.is_file(path):
                 return path
         return None
 
@@ -102,16 +102,16 @@ class Locator:
         """`partners` maps label files to their images. Two for one image are two versions of the labels."""
         owners: dict[str, str] = {}
         for file, image in partners.items():
-            if owners.setdefault(image, file) != file and self.survey.is_file(image):
+            if owners.setdefault(image, file) != file and self.survey.tree.is_file(image):
                 cause = f"has two label files, {owners[image]} and {file}; give --labels with the folder to use"
                 raise FileError(image, cause)
 
     def _find_twin_folders(self, folder: str) -> list[str]:
         """`folder`, the image folders that mirror it, and the folders above it."""
         mirrors, above, inner = [folder], [], ""
-        while self.survey.holds(folder):
+        while self.survey.tree.holds(folder):
             parent = folder_of(folder)
-            if images := self.survey.child(parent, "jpegimages", "images"):
+            if images := self.survey.tree.child(parent, "jpegimages", "images"):
                 mirrors.append(images + inner)
             above.append(parent)
             folder, inner = parent, os.sep + name_of(folder) + inner

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from transom.data.discover.names import are_counters, is_structural, mask_words, suggests_images, without_splits, words
 from transom.data.discover.survey import Survey, grouped, is_image
 from transom.data.listing import folder_of, stem_of, suffix_of, text_name
-from transom.data.media.mask_files import COLOURS, IDS, PHOTO, Look, look_at
+from transom.data.media.mask_files import COLOURS, IDS, PHOTO, Appearance, look_at
 
 _SEPARATORS = re.compile(r"[\W_]+")
 _FIRST_LETTERS = re.compile(r"[^\W\d_]*")
@@ -35,7 +35,7 @@ class Series:
         return any(map(suggests_images, (*self.folders, *self.affixes)))
 
     @cached_property
-    def look(self) -> Look:
+    def look(self) -> Appearance:
         return look_at(self.files)
 
     @cached_property
@@ -103,7 +103,9 @@ def _series(survey: Survey, files: list[str]) -> list[Series]:
         for file, stem, (first, last) in zip(kin, stems, ends, strict=True):
             key = first * (firsts[first] >= usual), last * (lasts[last] >= usual), *(mask_words(stem) if marked else ())
             groups[key].append(file)
-        found += [Series(survey.folders_to(folder), survey.folder_split(folder), *group) for group in groups.items()]
+        found += [
+            Series(survey.tree.folders_to(folder), survey.folder_split(folder), *group) for group in groups.items()
+        ]
     return found
 
 

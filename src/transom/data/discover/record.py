@@ -16,25 +16,25 @@ _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xls", ".ods", ".mat"
 
 def _where(survey: Survey, files: Collection[str]) -> str:
     if len(files) <= 4:
-        return some(map(survey.relative, files))
+        return some(map(survey.tree.relative, files))
     return some(
-        pattern_of(survey, found) for found in grouped(files, lambda f: suffix_of(f) * survey.is_file(f)).values()
+        pattern_of(survey, found) for found in grouped(files, lambda f: suffix_of(f) * survey.tree.is_file(f)).values()
     )
 
 
 def _unused(survey: Survey, used: set[str], suspects: set[str]) -> list[str]:
     """Each as the outermost folder in which nothing was read, or else as the file itself."""
-    left = [file for file in survey.seen() if file not in used]
+    left = [file for file in survey.tree.seen() if file not in used]
     lists = survey.once(find_tables) if left else {}
     left = [file for file in left if is_image(file) or file in suspects or file in lists or suffix_of(file) in _TABLES]
     busy = {survey.root}
     for folder in set(map(folder_of, used)) if left else ():
-        while survey.holds(folder) and folder not in busy:
+        while survey.tree.holds(folder) and folder not in busy:
             busy.add(folder)
             folder = folder_of(folder)
 
     def outermost(path: str) -> str:
-        while survey.holds(path) and folder_of(path) not in busy:
+        while survey.tree.holds(path) and folder_of(path) not in busy:
             path = folder_of(path)
         return path
 
@@ -63,6 +63,6 @@ def record_reading(survey: Survey, data: DataSet, label_files: list[str], claime
     if bare := [s for s in data.samples() if "YOLO" in data.format and not (s.label_file or s.labels())]:
         cause = f"has no label file, as {len(bare)} images have none; they are taken to show no objects"
         data.problems.append(Problem(bare[0].name, cause))
-    if outside := [file for file in images if not survey.holds(file) and survey.is_file(file)]:
+    if outside := [file for file in images if not survey.tree.holds(file) and survey.tree.is_file(file)]:
         where = os.path.commonpath(list({folder_of(file) for file in outside}))
         data.problems.append(Problem(survey.root, f"{len(outside)} of its images lie outside this folder, in {where}"))

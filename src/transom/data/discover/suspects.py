@@ -49,7 +49,7 @@ def _list_stems(survey: Survey) -> set[str]:
 
 def is_aside(survey: Survey, file: str) -> bool:
     """Whether it is known to hold no person's labels: prose, lists of splits, or a model's answers."""
-    if is_prose(stem_of(file)) or stem_of(file) == "label-studio" or "imagesets" in survey.relative(file).lower():
+    if is_prose(stem_of(file)) or stem_of(file) == "label-studio" or "imagesets" in survey.tree.relative(file).lower():
         return True
     # A list's twin in another format, like `train.json` beside `train.txt`, says no more than the list.
     is_twin = file.rpartition(".")[0] in survey.once(_list_stems) and file not in survey.once(find_tables)

@@ -45,15 +45,15 @@ def nothing_found(survey: Survey, doubts: list[str]) -> NoLabels:
     others = some(f"{count} {suffix} files" for suffix, count in kinds.most_common())
     if not survey.images:
         return _no_images(survey, others)
-    folders = some(dict.fromkeys(survey.relative(folder_of(file)) + "/" for file in survey.images))
+    folders = some(dict.fromkeys(survey.tree.relative(folder_of(file)) + "/" for file in survey.images))
     seen = [f"It has {len(survey.images)} images in {folders}" + (f", and {others} that label none" if others else "")]
     if table := next((table for table in survey.once(find_tables).values() if len(table.header) > 1), None):
         columns = some(table.header, 12) + ("" if table.header_line else ", for want of a header")
         seen.append(
-            f"No column of {survey.relative(table.file)} ({columns}) looks like classes, but --column picks one"
+            f"No column of {survey.tree.relative(table.file)} ({columns}) looks like classes, but --column picks one"
         )
     elif leftover := find_leftover(survey, ()):
-        seen.append(f"{survey.relative(leftover.file)} {leftover.cause}")
+        seen.append(f"{survey.tree.relative(leftover.file)} {leftover.cause}")
     if words := _classes_in_names(survey.images):
         seen.append(f"The class may be in the file names ({some(words)}); if so, move each class into its own folder")
     mend = "If labels lie elsewhere, name them with --labels; docs/data.md shows the layouts"

@@ -157,7 +157,7 @@ def _claim(survey: Survey, files: list[str]) -> Claim | None:
 
 def _config(survey: Survey, file: str) -> tuple[str, ...]:
     """The folders that a shard lies in, but for its split's, and what its name has before the split."""
-    *folders, name = survey.relative(file).split("/")
+    *folders, name = survey.tree.relative(file).split("/")
     before_split = re.match(r"(.*?)(?:train|val|test)|", name.lower())[1] or ""  # type: ignore[index]
     return *(folder for folder in folders if not split_name(folder)), before_split
 

@@ -50,7 +50,7 @@ def _box_entries(survey: Survey, rows: list[LocatedRow], columns: ColumnsOf) -> 
         if (
             boxes
             and not absent
-            and survey.is_file(row.image)
+            and survey.tree.is_file(row.image)
             and (box := boxes.read(row.table.file, row.line, row.cells))
         ):
             read_name = without_apostrophe if _is_ours(row.table) else label_in
@@ -69,7 +69,7 @@ def _one_hot_names(survey: Survey, rows: list[LocatedRow], columns: ColumnsOf) -
     names, firsts = [], dict[str, tuple[LocatedRow, int]]()
     for row in rows:
         answers = {place: answer_in(row.cells[place]) for place in columns[row.table.file].labels}
-        for place, answer in answers.items() if survey.is_file(row.image) else ():  # not a row of totals
+        for place, answer in answers.items() if survey.tree.is_file(row.image) else ():  # not a row of totals
             firsts.setdefault(answer, (row, place))
             if answer not in YES | NO:
                 cause = f"{row.place}: {row.table.header[place]} is {row.cells[place]!r}, where the others are 0 or 1"
@@ -161,7 +161,7 @@ def _weigh_against_folders(survey: Survey, table: Table, column: str, entries: l
     pairs = {
         (text_name(name_of(folder_of(entry.sample.file))), entry.names[0])
         for entry in entries
-        if survey.is_file(entry.sample.file)
+        if survey.tree.is_file(entry.sample.file)
     }
     folders, labels = {folder for folder, _ in pairs}, {label for _, label in pairs}
     if len(folders) < 2 or any(is_structural(folder) or folder.isdecimal() for folder in folders):
@@ -184,7 +184,7 @@ def _has_labels_like(table: Table, trained: Table, columns: Columns) -> bool:
 
 def _describe_classes(survey: Survey, data: DataSet, table: Table) -> None:
     """Open Images labels with codes such as /m/01g317, and names them in a table of its own."""
-    near = dict.fromkeys([*survey.listing(folder_of(table.file)), *survey.seen()])
+    near = dict.fromkeys([*survey.tree.listing(folder_of(table.file)), *survey.tree.seen()])
     for file in (file for file in near if re.search(r"class.descriptions.*\.csv$", name_of(file).lower())):
         names = {cells[0]: cells[1] for _, cells in text_rows(file, read_text(file), ",") if any(cells[1:2])}
         if names.keys() >= set(data.classes):

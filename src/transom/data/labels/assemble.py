@@ -69,7 +69,7 @@ def assemble(
     else:
         classes = sorted({name for entry in entries for name in entry.names})
     classes.sort(key=int if all(name.isdecimal() for name in classes) else str)
-    if entries and not classes and not any(survey.is_file(entry.sample.file) for entry in entries):
+    if entries and not classes and not any(survey.tree.is_file(entry.sample.file) for entry in entries):
         cause = f"none of the images that its {format} data names was found, such as {entries[0].sample.name}"
         raise FileError(survey.root, f"{cause}; give --images")
     if not classes:

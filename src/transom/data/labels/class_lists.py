@@ -94,7 +94,7 @@ def is_class_list(file: str) -> bool:
 
 def find_class_list(survey: Survey, folder: str) -> ClassList | None:
     """For the masks in `folder`."""
-    path = survey.nearest(folder, *_READERS) or survey.child(survey.root, *_READERS)
+    path = survey.tree.nearest(folder, *_READERS) or survey.tree.child(survey.root, *_READERS)
     return _READERS[name_of(path).lower()](path) if path else None
 
 

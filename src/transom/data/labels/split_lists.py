@@ -16,7 +16,7 @@ Listed = list[tuple[str, str, str]]  # the list's file, a split, and an image as
 
 def _image_sets(survey: Survey, texts: list[str], kind: str) -> Listed:
     def belongs(file: str) -> bool:
-        folders = [name.lower() for name in survey.folders_to(folder_of(file))]
+        folders = [name.lower() for name in survey.tree.folders_to(folder_of(file))]
         return folders[-2:] == ["imagesets", kind] or folders[-1:] == ["imagesets"]
 
     files = [file for file in texts if _split_of_list(file, split_name) and belongs(file)]
@@ -42,7 +42,7 @@ def _one_a_split(files: list[str], named: Callable[[str], str | None]) -> list[t
 def _numbered_lists(survey: Survey, texts: list[str]) -> Listed:
     """CUB's `images.txt` numbers the images, and its `train_test_split.txt` marks the training ones with 1."""
     for file in texts:
-        if name_of(file) == "train_test_split.txt" and (index := survey.child(folder_of(file), "images.txt")):
+        if name_of(file) == "train_test_split.txt" and (index := survey.tree.child(folder_of(file), "images.txt")):
             names = dict(line.partition(" ")[::2] for line in read_lines(index))
             marks = [line.partition(" ")[::2] for line in read_lines(file)]
             return [(file, "train" if mark == "1" else "test", names.get(key, key)) for key, mark in marks]
@@ -88,7 +88,7 @@ def _finder(samples: list[Sample]) -> Callable[[str], list[Sample]]:
 
 def apply_lists(survey: Survey, data: DataSet) -> None:
     """Deal `data`'s samples into splits by its lists, if it has any. With no training list, the rest is for that."""
-    texts = [file for file in survey.seen() if suffix_of(file) in (".txt", ".csv")]
+    texts = [file for file in survey.tree.seen() if suffix_of(file) in (".txt", ".csv")]
     listed = voc = _image_sets(survey, texts, "segmentation" if data.kind == "masks" else "main")
     if not listed and data.splits.keys() == {"train"}:
         listed = _numbered_lists(survey, texts) or _other_lists(survey, texts)
@@ -117,4 +117,4 @@ def apply_lists(survey: Survey, data: DataSet) -> None:
     splits.setdefault("train", {}).update((key, sample) for key, sample in rest.items() if key not in scored)
     data.splits = {split: list(found.values()) for split, found in splits.items() if found}
     files = list(dict.fromkeys(file for file, _, _ in listed))
-    data.split_source, data.also_read = some(map(survey.relative, files)), [*data.also_read, *files]
+    data.split_source, data.also_read = some(map(survey.tree.relative, files)), [*data.also_read, *files]

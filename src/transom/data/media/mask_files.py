@@ -157,7 +157,7 @@ def read_region(file: str) -> np.ndarray:
     return turn_upright(values > top / 2, orientation)
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     """What one file of a series shows."""
 
     kind: int = PHOTO
@@ -172,7 +172,7 @@ class Look(NamedTuple):
         return self.values == 1
 
 
-def _look(file: str) -> Look:
+def _look(file: str) -> Appearance:
     with open_mask(file) as (image, _, lossy):
         size, mode = tuple(sorted(image.size)), image.mode
         image.draft(None, (256, 256))
@@ -198,12 +198,12 @@ def _look(file: str) -> Look:
         kind = IDS
     else:
         kind = COLOURS if flat >= (0.5 if distinct <= 64 else 0.85) else PHOTO
-    return Look(kind, file, size, mode, distinct, bool(small_ids))
+    return Appearance(kind, file, size, mode, distinct, bool(small_ids))
 
 
-def look_at(files: list[str]) -> Look:
+def look_at(files: list[str]) -> Appearance:
     """The first of a few, spread over `files`, that opens and is not blank."""
-    found = Look()
+    found = Appearance()
     for file in files[:: len(files) // 12 + 1]:
         try:
             found = _look(file)

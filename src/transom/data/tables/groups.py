@@ -13,7 +13,7 @@ from transom.errors import FileError
 def _groups(survey: Survey, data: DataSet) -> dict[str, str]:
     """Image -> its group."""
     groups, locator = dict[str, str](), Locator(survey)
-    for file in dict.fromkeys([*survey.labels, *survey.seen()]):
+    for file in dict.fromkeys([*survey.labels, *survey.tree.seen()]):
         if suffix_of(file) not in TABLE_SUFFIXES or (suffix_of(file) == ".txt" and survey.is_sidecar(file)):
             continue
         table = read_table(survey, file)

@@ -221,7 +221,7 @@ def read_table(survey: Survey, file: str) -> Table | None:
 
 def find_tables(survey: Survey) -> dict[str, Table]:
     def may_be_one(file: str) -> bool:
-        in_image_sets = "imagesets" in survey.relative(file).lower().split("/")
+        in_image_sets = "imagesets" in survey.tree.relative(file).lower().split("/")
         is_text = suffix_of(file) == ".txt" and is_prose(stem_of(file))
         return not (in_image_sets or is_text or "submission" in stem_of(file).lower())
 

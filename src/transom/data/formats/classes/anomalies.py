@@ -27,11 +27,11 @@ def _data(survey: Survey, format: str, rows: list[tuple[Sample, str | None]]) ->
 
 
 def _images(survey: Survey, folder: str) -> list[str]:
-    return list(filter(is_image, survey.under(folder)))
+    return list(filter(is_image, survey.tree.under(folder)))
 
 
 def _folders(survey: Survey, parent: str) -> list[str]:
-    return [path for path, is_folder in survey.listing(parent).items() if is_folder and _images(survey, path)]
+    return [path for path, is_folder in survey.tree.listing(parent).items() if is_folder and _images(survey, path)]
 
 
 def _kind_folders(survey: Survey, product: str) -> dict[str, str]:
@@ -44,7 +44,7 @@ def _is_product(survey: Survey, folder: str) -> bool:
     """Training images that are all good, beside others to test on. For the task, some may be bad."""
     kinds = _kind_folders(survey, folder)
     trained = [is_good(name_of(kind)) for kind, split in kinds.items() if split == "train"]
-    if survey.wanted == "anomalies" and survey.child(folder, *_MASK_FOLDERS):
+    if survey.wanted == "anomalies" and survey.tree.child(folder, *_MASK_FOLDERS):
         return any(trained)
     return trained == [True] and len(kinds) > 1
 
@@ -77,9 +77,9 @@ def _read_product(survey: Survey, kinds: dict[str, str], masks: list[str]) -> Da
 
 def _product_claim(survey: Survey, products: list[str]) -> Claim:
     if len(products) > 1:
-        cause = f"holds several products, {some(map(survey.relative, products))}; give one of them as DATA"
+        cause = f"holds several products, {some(map(survey.tree.relative, products))}; give one of them as DATA"
         return refused(_MVTEC, _KINDS, survey.labels, FileError(survey.root, cause))
-    kinds, truth = _kind_folders(survey, products[0]), survey.child(products[0], *_MASK_FOLDERS)
+    kinds, truth = _kind_folders(survey, products[0]), survey.tree.child(products[0], *_MASK_FOLDERS)
     masks = _images(survey, truth) if truth else []
     labels = [*kinds, *masks]
     return Claim(_MVTEC, _KINDS, labels, partial(_read_product, survey, kinds, masks), explains=labels)
@@ -94,7 +94,7 @@ def claims(survey: Survey) -> Iterator[Claim]:
     if survey.given_labels:
         return
     good = (folder for folder in grouped(survey.images, folder_of) if is_good(name_of(folder)))
-    parents = dict.fromkeys(folder_of(folder_of(folder)) for folder in good if survey.holds(folder_of(folder)))
+    parents = dict.fromkeys(folder_of(folder_of(folder)) for folder in good if survey.tree.holds(folder_of(folder)))
     if products := [folder for folder in parents if _is_product(survey, folder)]:
         yield _product_claim(survey, products)
     elif survey.wanted == "anomalies" and survey.images:

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, islice
 
@@ -17,15 +17,23 @@ from transom.data.discover.names import (
     is_structural,
     names_images,
     some,
-    split_name,
     split_within,
     without_splits,
 )
 from transom.data.discover.pairing import find_masks
 from transom.data.discover.survey import Survey, grouped
+from transom.data.formats.classes.folder_layout import (
+    ClassLayout,
+    ImageFolder,
+    given_layout,
+    image_folders,
+    layout_under,
+    split_folders,
+    unwrapped,
+)
 from transom.data.labels.assemble import Entry, assemble
 from transom.data.labels.escapes import unescaped
-from transom.data.listing import folder_of, name_of, stem_of, text_name
+from transom.data.listing import folder_of, name_of, stem_of
 from transom.data.media.images import decode
 from transom.data.splits.identity import thumbnail_of
 from transom.errors import FileError
@@ -49,129 +57,6 @@ _ALSO_THINGS = (
     "frames",
     "part",
 )
-
-
-@dataclass(eq=False)
-class ImageFolder:
-    """One that holds images, at any depth."""
-
-    path: str
-    images: list[str] = field(default_factory=list)  # all of them, in order
-    loose: int = 0  # how many lie in it directly
-    inner: list["ImageFolder"] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return text_name(name_of(self.path))
-
-
-@dataclass
-class Layout:
-    classes: list[tuple[str | None, ImageFolder]] = field(default_factory=list)  # with each one's split
-    problems: list[Problem] = field(default_factory=list)
-
-
-def _tree(survey: Survey, images: list[str]) -> dict[str, ImageFolder]:
-    folders: dict[str, ImageFolder] = {}
-    chains: dict[str, list[ImageFolder]] = {}
-    for image in images:
-        if (path := folder_of(image)) not in chains:
-            chain = chains[path] = [folders.setdefault(path, ImageFolder(path))]
-            while chain[-1].path != survey.root and chain[-1].path:
-                parent = folder_of(chain[-1].path)
-                chain.append(folders.setdefault(parent, ImageFolder(parent)))
-                if not chain[-2].images:
-                    chain[-1].inner.append(chain[-2])
-        chains[path][0].loose += 1
-        for folder in chains[path]:
-            folder.images.append(image)
-    return folders
-
-
-def _unwrapped(folder: ImageFolder, only_structural: bool) -> ImageFolder:
-    """Past folders that only hold another, as unpacking leaves them. A stray picture beside one changes nothing."""
-    while len(folder.inner) == 1 and (inner := folder.inner[0]).inner:
-        if only_structural and not (is_structural(inner.name) or inner.name == folder.name):
-            break
-        if split_name(inner.name) and not only_structural and not any(split_within(f.name) for f in inner.inner):
-            break
-        folder = inner
-    return folder
-
-
-def _one_class_each(folders: list[ImageFolder]) -> list[ImageFolder]:
-    """The inner folders of `patient_1/benign`, `patient_2/malignant`, `patient_3/benign` and so on, if it is so."""
-    inner = [folder.inner[0] for folder in folders if len(folder.inner) == 1 and not folder.loose]
-    names = {folder.name for folder in inner}
-    if len(inner) < len(folders) or not 1 < len(names) < len(folders) or any(map(is_structural, names)):
-        return []
-    return inner if all(re.search(r"\d", folder.name) for folder in folders) else []
-
-
-def _add_classes(layout: Layout, parent: ImageFolder, split: str | None) -> None:
-    layout.classes += [(split, folder) for folder in _one_class_each(parent.inner) or parent.inner]
-    if parent.loose and (parent.inner or split != "test"):
-        layout.problems.append(Problem(parent.path, f"{parent.loose} images lie outside any class folder; not used"))
-
-
-def _split_folders(top: ImageFolder) -> dict[str, ImageFolder]:
-    """Those that hold classes. One such name among others is a class, as "train" is among vehicles."""
-    plain = [folder for folder in top.inner if split_name(folder.name)]
-    mentions = [folder for folder in top.inner if split_within(folder.name)]
-    covers = {split_name(folder.name) for folder in plain}
-    others = [folder for folder in mentions if split_within(folder.name) not in covers]
-    named = plain + others if plain or len(mentions) > 1 else []
-    if not any(folder.inner for folder in named):
-        return {}
-    found: dict[str, ImageFolder] = {}
-    for folder in sorted(named, key=lambda folder: not folder.inner):
-        first = found.setdefault(split := str(split_within(folder.name)), folder)
-        if first is not folder and folder.inner:
-            cause = f"both {first.name} and {folder.name} name the {split} split; give --labels with those to use"
-            raise FileError(top.path, cause)
-    return found
-
-
-def _holds_only_splits(folder: ImageFolder) -> bool:
-    """`CLASS/SPLIT/image`."""
-    return bool(folder.inner) and all(split_within(each.name) and not each.inner for each in folder.inner)
-
-
-def _layout(survey: Survey, top: ImageFolder, split: str | None = None) -> Layout:
-    layout, top = Layout(), _unwrapped(top, only_structural=split is not None)
-    if splits := _split_folders(top):
-        for name, folder in splits.items():
-            inside = _unwrapped(folder, only_structural=True)
-            # `test/images/` and `test/unknown/` are how sets without test labels get past a loader of class folders.
-            if name == "test" and len(inside.inner) == 1 and len(splits) > 1:
-                trained = _unwrapped(splits.get("train", folder), only_structural=True).inner
-                if inside.inner[0].name not in [each.name for each in trained]:
-                    continue
-            _add_classes(layout, inside, name)
-        others = [folder for folder in top.inner if folder not in splits.values()]
-        layout.problems += [Problem(folder.path, "is not named as a split; not used") for folder in others]
-    elif len(top.inner) > 1 and all(map(_holds_only_splits, top.inner)):
-        for folder in top.inner:
-            layout.classes += [
-                (split_within(i.name), ImageFolder(folder.path, i.images, i.loose)) for i in folder.inner
-            ]
-    else:
-        _add_classes(layout, top, split or survey.folder_split(top.path))
-    return layout
-
-
-def _given_layout(survey: Survey, folders: dict[str, ImageFolder]) -> Layout:
-    """`--labels` names the folder that holds the classes, one such for each split, or the class folders themselves."""
-    given = [folders[path] for path in survey.given_labels if path in folders]
-    if len(given) == 1:
-        return _layout(survey, given[0])
-    layout = Layout()
-    if all(f.inner for f in given) and (all(split_within(f.name) for f in given) or len({f.name for f in given}) == 1):
-        for folder in given:
-            _add_classes(layout, _unwrapped(folder, only_structural=True), survey.folder_split(folder.path))
-    else:
-        layout.classes = [(survey.folder_split(folder_of(folder.path)), folder) for folder in given]
-    return layout
 
 
 def _show_the_same(first: ImageFolder, second: ImageFolder, stems: list[str]) -> bool:
@@ -209,7 +94,7 @@ def _named_as_parts(classes: list[ImageFolder]) -> list[str]:
     )
 
 
-def _doubt(survey: Survey, layout: Layout) -> str | None:
+def _doubt(survey: Survey, layout: ClassLayout) -> str | None:
     """Why these folders may not be classes."""
     split = "train" if any(split == "train" for split, _ in layout.classes) else layout.classes[0][0]
     classes = [folder for its, folder in layout.classes if its == split]
@@ -217,20 +102,18 @@ def _doubt(survey: Survey, layout: Layout) -> str | None:
         return f"{some(name + '/' for name in parts)} name parts of a data set, not classes"
     if all(_DATE_OR_CAMERA.fullmatch(folder.name) for folder in classes):
         return f"{some(folder.name + '/' for folder in classes)} are named as dates or as a camera's folders"
-    insides = [_unwrapped(folder, only_structural=True) for folder in classes]
+    insides = [unwrapped(folder, only_structural=True) for folder in classes]
     nested = [folder for folder in insides if len(folder.inner) > 1 and folder.loose < len(folder.images) / 2]
     inner = Counter(each.name for folder in nested for each in folder.inner if not is_structural(each.name))
     # Numbered folders that each class has of its own are its patients, days or videos.
-    if any(count > 1 or not re.search(r"\d", name) for name, count in inner.items()) or any(
-        map(_split_folders, nested)
-    ):
+    if any(count > 1 or not re.search(r"\d", name) for name, count in inner.items()) or any(map(split_folders, nested)):
         deeper = pattern_of(survey, [each.path for folder in nested for each in folder.inner])
         return f"the classes could also be the folders one level down, which --labels {shlex.quote(deeper)} picks"
     with_parts = (folder.inner for folder in nested if any(names_images(each.name) for each in folder.inner))
     return _paired(next(with_parts, [])) or _paired(classes)
 
 
-def _read(survey: Survey, layout: Layout) -> DataSet:
+def _read(survey: Survey, layout: ClassLayout) -> DataSet:
     entries: list[Entry] = []
     for split, folder in layout.classes:
         names = (unescaped(folder.name),)
@@ -240,12 +123,14 @@ def _read(survey: Survey, layout: Layout) -> DataSet:
     return data
 
 
-def _flag(survey: Survey, layout: Layout) -> str:
+def _flag(survey: Survey, layout: ClassLayout) -> str:
     parents = list(dict.fromkeys(folder_of(folder.path) for _, folder in layout.classes))
     if survey.root not in parents:
         return pattern_of(survey, parents)
     own = {folder.path for _, folder in layout.classes}
-    tops = {survey.folders_to(folder)[0] for folder in set(map(folder_of, survey.images)) if survey.holds(folder)}
+    tops = {
+        survey.tree.folders_to(folder)[0] for folder in set(map(folder_of, survey.images)) if survey.tree.holds(folder)
+    }
     return "*/" if len(tops) <= len(own) else pattern_of(survey, own)
 
 
@@ -256,9 +141,9 @@ def claim_on(survey: Survey, images: list[str]) -> Claim | None:
     not_images = masks.union(() if survey.given_labels else unpaired)
     if not (images := [file for file in images if file not in not_images]):
         return None
-    folders = _tree(survey, images)
+    folders = image_folders(survey, images)
     try:
-        layout = _given_layout(survey, folders) if survey.given_labels else _layout(survey, folders[survey.root])
+        layout = given_layout(survey, folders) if survey.given_labels else layout_under(survey, folders[survey.root])
     except FileError as error:
         return refused(FORMAT, CLASSES, (), error)
     if not layout.classes:
@@ -277,7 +162,7 @@ def claim_on(survey: Survey, images: list[str]) -> Claim | None:
     if len(paths) == 1 and is_structural(name_of(paths[0])):
         return None
     if not survey.given_labels and (doubt := _doubt(survey, layout)):
-        named = some(map(survey.relative, paths))
+        named = some(map(survey.tree.relative, paths))
         cause = f"{doubt}; if {named} are the classes after all, give --labels {shlex.quote(flag)}"
         claim = replace(refused(FORMAT, CLASSES, claim.labels, FileError(survey.root, cause)), flag=flag)
     elif masks_beside:

@@ -21,7 +21,7 @@ def _read(survey: Survey, file: str) -> DataSet:
     entries = []
     for folder, images in grouped(survey.images, folder_of).items():
         split = survey.folder_split(folder)
-        if split == "train" and (synset := _SYNSET.search(survey.relative(folder))):
+        if split == "train" and (synset := _SYNSET.search(survey.tree.relative(folder))):
             entries += [Entry(Sample(image), split, (synset[0],)) for image in images]
         elif split == "val":
             known = [image for image in images if stem_key(image) in answers]

@@ -28,7 +28,7 @@ _OTHER_PARTS = {
 
 
 def _folders(survey: Survey, family: Family) -> list[str]:
-    return [name.lower() for name in survey.folders_to(folder_of(family.masks[0]))]
+    return [name.lower() for name in survey.tree.folders_to(folder_of(family.masks[0]))]
 
 
 def _lacking_masks(survey: Survey, family: Family) -> list[str]:
@@ -36,7 +36,7 @@ def _lacking_masks(survey: Survey, family: Family) -> list[str]:
     paired, masks = set(family.pairs.values()), {m for each in survey.once(find_masks).families for m in each.masks}
 
     def kind(folder: str) -> tuple[str, ...]:
-        return tuple(word for name in survey.folders_to(folder) for word in without_splits(name))
+        return tuple(word for name in survey.tree.folders_to(folder) for word in without_splits(name))
 
     own = set(map(folder_of, paired))
     kinds = set(map(kind, own))
@@ -77,7 +77,7 @@ def _paired_samples(survey: Survey, family: Family, data: DataSet) -> None:
 def _class_list(survey: Survey, family: Family, format: str) -> ClassList | None:
     folder = folder_of(family.masks[0])
     if format == "ADE20K":
-        return ade20k_classes(survey.nearest(folder, "objectinfo150.txt"))
+        return ade20k_classes(survey.tree.nearest(folder, "objectinfo150.txt"))
     voc_names = format == "Pascal VOC masks" and all(re.fullmatch(r"20\d\d_\d{6}", stem_of(m)) for m in family.pairs)
     return find_class_list(survey, folder) or (VOC_CLASSES if voc_names else None)
 
@@ -87,7 +87,7 @@ def _read_classes(survey: Survey, family: Family, format: str) -> DataSet:
     _paired_samples(survey, family, data)
     interpret_masks(data, listed := _class_list(survey, family, format))
     if listed:  # Roboflow puts a copy in each split
-        data.also_read += [file for file in survey.seen() if name_of(file) == name_of(listed.source)]
+        data.also_read += [file for file in survey.tree.seen() if name_of(file) == name_of(listed.source)]
     if survey.wanted is None and numbers_instances(data):
         cause = "each mask holds 1, 2, 3 and so on up to some count, so its values may number objects and not classes"
         choice = f"--task {task_for('outlines')} or --task {task_for('masks')}"
@@ -106,12 +106,14 @@ def _read_instances(survey: Survey, family: Family) -> DataSet:
 
 def _format(survey: Survey, family: Family) -> str:
     folder, folders = folder_of(family.masks[0]), _folders(survey, family)
-    in_ade = survey.nearest(folder, "objectinfo150.txt") or "ADEChallengeData2016" in Path(folder).resolve().parts[-3:]
+    in_ade = (
+        survey.tree.nearest(folder, "objectinfo150.txt") or "ADEChallengeData2016" in Path(folder).resolve().parts[-3:]
+    )
     if in_ade and "annotations_instance" not in folders:
         return "ADE20K"
     if "segmentationclass" in folders:
         return "Pascal VOC masks"
-    mask, image = (set(words(survey.relative(file))) for file in next(iter(family.pairs.items())))
+    mask, image = (set(words(survey.tree.relative(file))) for file in next(iter(family.pairs.items())))
     named_so = (mask - image) & _INSTANCE_WORDS or "segmentationobject" in folders
     asked = survey.wanted == "outlines" and (survey.given_labels or not find_class_list(survey, folder))
     return "instance masks" if asked or (named_so and survey.wanted not in MASKS) else "mask folders"
@@ -128,7 +130,9 @@ def claims(survey: Survey) -> Iterator[Claim]:
         if format == "instance masks":
             claim.kinds, claim.read = OBJECTS[::-1], partial(_read_instances, survey, family)
         elif format in _OTHER_PARTS:
-            claim.explains = [file for file in survey.labels if re.search(_OTHER_PARTS[format], survey.relative(file))]
+            claim.explains = [
+                file for file in survey.labels if re.search(_OTHER_PARTS[format], survey.tree.relative(file))
+            ]
         if not family.plain:
             claim.labels, claim.flag = (), pattern_of(survey, set(map(folder_of, family.masks)))
         yield claim

@@ -70,9 +70,12 @@ def _lie_by_class(survey: Survey, pairs: dict[str, str]) -> bool:
     folders = {folder_of(mask): image for mask, image in pairs.items()}
 
     def may_be_a_class(folder: str, image: str) -> bool:
-        name, is_in_masks = name_of(folder), survey.holds(folder_of(folder)) and mask_words(name_of(folder_of(folder)))
+        name, is_in_masks = (
+            name_of(folder),
+            survey.tree.holds(folder_of(folder)) and mask_words(name_of(folder_of(folder))),
+        )
         is_a_part = (
-            is_structural(name) or split_within(name) or re.search(r"\d", name) or name in survey.relative(image)
+            is_structural(name) or split_within(name) or re.search(r"\d", name) or name in survey.tree.relative(image)
         )
         return bool(is_in_masks) and not is_a_part
 
@@ -122,8 +125,8 @@ def _overlap(parts: Parts) -> _Overlap | None:
 
 def _own_name(survey: Survey, mask: str, image: str) -> str:
     """What a mask's path says beyond its image's, and beyond that it is a mask: `cat` for `masks/a_cat_2.png`."""
-    known = survey.folders_to(folder_of(image))
-    folders = [name for name in survey.folders_to(folder_of(mask)) if name not in known and name != stem_of(image)]
+    known = survey.tree.folders_to(folder_of(image))
+    folders = [name for name in survey.tree.folders_to(folder_of(mask)) if name not in known and name != stem_of(image)]
     folders = [_MASK_ENDING.sub("", name) for name in folders if not is_structural(name) or _CLASS_NUMBER.search(name)]
     stem = stem_of(mask).replace(stem_of(image), "", 1)
     if not folders and (numbered := _CLASS_NUMBER.search(stem)):

@@ -34,8 +34,8 @@ def _documents(survey: Survey) -> tuple[dict[str, Document], list[str]]:
         if name.startswith(_OTHER_KINDS) and not given:
             others += [
                 file,
-                *survey.under(file.rpartition(".")[0]),
-                *survey.under(file.rpartition(".")[0] + "_pixelmaps"),
+                *survey.tree.under(file.rpartition(".")[0]),
+                *survey.tree.under(file.rpartition(".")[0] + "_pixelmaps"),
             ]
             continue
         start = head(file).lstrip()

@@ -22,8 +22,8 @@ _WITH_BOXES = re.compile(rf"\.[A-Za-z]{{3,4}}(?:[ \t]+{_BOX})+[,; \t]*\r?$", re.
 
 
 def _name_list(survey: Survey, file: str) -> str | None:
-    others = [each for each in survey.seen() if each.lower().endswith(("classes.txt", ".names"))]
-    return survey.nearest(folder_of(file), *NAME_LISTS) or (others[0] if len(others) == 1 else None)
+    others = [each for each in survey.tree.seen() if each.lower().endswith(("classes.txt", ".names"))]
+    return survey.tree.nearest(folder_of(file), *NAME_LISTS) or (others[0] if len(others) == 1 else None)
 
 
 def _entries(file: str, names: list[str], locator: Locator) -> Iterator[Entry]:

@@ -115,7 +115,7 @@ class _Sequence(NamedTuple):
 
 def _numbered_images(survey: Survey, folder: str) -> dict[int, str]:
     """By frame, from 0."""
-    ends = {file: re.search(r"\d+$", stem_of(file)) for file in survey.listing(folder) if is_image(file)}
+    ends = {file: re.search(r"\d+$", stem_of(file)) for file in survey.tree.listing(folder) if is_image(file)}
     numbered = {int(found[0]): file for file, found in ends.items() if found}
     if len(numbered) < len(ends):
         return {}
@@ -131,14 +131,14 @@ def _pictures(survey: Survey, gt: str) -> str | None:
         return survey.given_images[0]
     beside, own_name = folder_of(gt), re.sub(r"[._-](gt|mot)$", "", stem_of(gt), flags=re.IGNORECASE)
     folders = [beside, folder_of(beside)] if name_of(beside).lower() == "gt" else [beside]
-    videos = [file for folder in folders for file in survey.listing(folder) if suffix_of(file) in VIDEO_SUFFIXES]
+    videos = [file for folder in folders for file in survey.tree.listing(folder) if suffix_of(file) in VIDEO_SUFFIXES]
     videos = [video for video in videos if not is_result(video)]
     if namesakes := [video for video in videos if stem_of(video) == own_name]:
         return namesakes[0]
     if own_name.lower() != "gt" and gt not in survey.given_labels:
         return None
     for folder in folders:
-        for frames in (survey.child(folder, "img1", "images", "frames", "img"), folder):
+        for frames in (survey.tree.child(folder, "img1", "images", "frames", "img"), folder):
             if frames and len(_numbered_images(survey, frames)) > 1:
                 return frames
     return videos[0] if len(videos) == 1 else None
@@ -166,7 +166,9 @@ def _from_folder(survey: Survey, folder: str, tracks: Tracks, problems: list[Pro
     images = _numbered_images(survey, folder)
     length = max(images, default=-1) + 1
     numbers = labelled_frames(tracks, length)
-    if isinstance(numbers, range) and survey.child(folder_of(folder), "seqinfo.ini"):  # a whole, published sequence
+    if isinstance(numbers, range) and survey.tree.child(
+        folder_of(folder), "seqinfo.ini"
+    ):  # a whole, published sequence
         numbers = range(length)
     samples = [Sample(file, group=folder, frame=number) for number, file in images.items() if number in numbers]
     if len(samples) < len(images):

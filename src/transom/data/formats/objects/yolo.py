@@ -92,8 +92,8 @@ def _resolve(survey: Survey, written: str, bases: list[str]) -> str | None:
     last = next((index for index, part in reversed(list(enumerate(parts))) if split_name(part)), len(parts) - 1)
     for path in (written, *("/".join(parts[start:]) for start in range(last + 1))):
         for base in bases:
-            found = survey.path(base, path)
-            if found == survey.root or found in survey.listing(folder_of(found)):
+            found = survey.tree.path(base, path)
+            if found == survey.root or found in survey.tree.listing(folder_of(found)):
                 return found
     return None
 
@@ -103,14 +103,14 @@ def _images(survey: Survey, config: str, entry: Any, bases: list[str]) -> list[s
     for written in entry if isinstance(entry, list) else [entry]:
         if not (path := _resolve(survey, written, bases)):
             raise FileError(config, f"{written} was not found; give the path from this file's folder")
-        if not survey.is_file(path):
-            files += filter(is_image, survey.under(path))
+        if not survey.tree.is_file(path):
+            files += filter(is_image, survey.tree.under(path))
             continue
         lines = read_lines(path)
         if not all(map(is_image, lines)):
             raise FileError(config, f"{written} is neither a folder nor a list with one image's path a line")
         folders = [folder_of(path), *bases]
-        files += [_resolve(survey, line, folders) or survey.path(folders[0], line) for line in lines]
+        files += [_resolve(survey, line, folders) or survey.tree.path(folders[0], line) for line in lines]
     return list(dict.fromkeys(files))
 
 
@@ -119,7 +119,7 @@ def _label_file(survey: Survey, image: str) -> str | None:
     beside = f"{image.rpartition('.')[0]}.txt"
     before, found, after = beside.lower().rpartition(f"{os.sep}images{os.sep}")
     mirrors = [beside[: len(before) + 1] + name + beside[-len(after) - 1 :] for name in ("labels", "Labels") if found]
-    return next(filter(survey.is_file, (*mirrors, beside)), None)
+    return next(filter(survey.tree.is_file, (*mirrors, beside)), None)
 
 
 def _note_strays(survey: Survey, data: DataSet, files: list[str]) -> None:
@@ -137,7 +137,7 @@ def _note_strays(survey: Survey, data: DataSet, files: list[str]) -> None:
 
 
 def _read_configured(survey: Survey, config: str, settings: Settings, files: list[str]) -> DataSet:
-    data = DataSet(Path(survey.root), "boxes", "YOLO", [], {}, split_source=survey.relative(config))
+    data = DataSet(Path(survey.root), "boxes", "YOLO", [], {}, split_source=survey.tree.relative(config))
     folder, labels = folder_of(config), dict[str, str]()
     with parsing(config, "YOLO"):
         top = settings.get("path") and _resolve(survey, settings["path"], [folder])
@@ -182,7 +182,7 @@ def _kin(survey: Survey, image: str) -> tuple[str, str | None]:
 def _read_paired(survey: Survey, files: list[str]) -> DataSet:
     """Label files find their images by stem. The images of their kin that have none show no objects."""
     locator = Locator(survey)
-    partners = {file: image for file in files if survey.is_file(image := locator.partner(file))}
+    partners = {file: image for file in files if survey.tree.is_file(image := locator.partner(file))}
     if not partners:
         raise FileError(files[0], "holds YOLO rows, but no image has its name; give --images")
     locator.check_one_each(partners)
@@ -209,7 +209,7 @@ def _read(survey: Survey, configs: dict[str, Settings], files: list[str]) -> Dat
             parts.append(part)
             read |= own
         elif not folder_of(config).startswith(folder_of(rival) + os.sep):
-            flags = [f"--labels {shlex.quote(survey.relative(each))} for YOLO" for each in (rival, config)]
+            flags = [f"--labels {shlex.quote(survey.tree.relative(each))} for YOLO" for each in (rival, config)]
             raise FileError(survey.root, f"more than one part could be the labels. Give {'; or '.join(flags)}")
     finder, homes = survey.once(NameFinder), set(map(folder_of, [*configs, *read]))
 
@@ -230,7 +230,7 @@ def _label_files(survey: Survey) -> list[str]:
     for files in grouped(survey.with_suffix(".txt"), folder_of).values():
         sidecars = dict.fromkeys(file for file in files if survey.is_sidecar(file) and name_of(file) not in NAME_LISTS)
         first = next(filter(None, (head(file).strip() for file in sidecars)), "")
-        in_labels = "labels" in survey.relative(files[0]).lower().split("/")
+        in_labels = "labels" in survey.tree.relative(files[0]).lower().split("/")
         if ROW.match(first) or (not first and (sidecars or in_labels)):
             found += [file for file in files if file in sidecars or ROW.match(head(file))]
     return found

@@ -66,7 +66,7 @@ class NameFinder:
 
     @cached_property
     def _configs(self) -> dict[str, Settings]:
-        return find_configs(self.survey, self.survey.seen())
+        return find_configs(self.survey, self.survey.tree.seen())
 
     def _nearest(self, folder: str) -> Names | None:
         """The list or the `data.yaml` in `folder`, or in the closest folder above it."""
@@ -74,9 +74,9 @@ class NameFinder:
         configured = configured_names(config, self._configs[config]) if config else None
         if configured and configured.by_number:
             return configured
-        if listed := self.survey.child(folder, *NAME_LISTS):
+        if listed := self.survey.tree.child(folder, *NAME_LISTS):
             return Names(listed, dict(enumerate(read_names(listed))))
-        return configured or (self.nearest(folder_of(folder)) if self.survey.holds(folder) else None)
+        return configured or (self.nearest(folder_of(folder)) if self.survey.tree.holds(folder) else None)
 
     def own(self, label: str, image: str) -> Names | None:
         """Those that lie closest to a label file or to its image."""
@@ -106,7 +106,7 @@ class NameFinder:
         return {folder: names or Names("", {}) for folder, names in own.items()}
 
     def _kind(self, folder: str) -> list[object]:
-        return [(without_splits(name), re.findall(r"\d+", name)) for name in self.survey.folders_to(folder)]
+        return [(without_splits(name), re.findall(r"\d+", name)) for name in self.survey.tree.folders_to(folder)]
 
 
 def _one_a_folder(labels: dict[str, str]) -> dict[str, str]:

@@ -100,7 +100,7 @@ def _read(survey: Survey, files: list[str]) -> DataSet:
         if _IGNORE not in flags:
             entries[file] = entry
     locator.check_one_each({file: entry.sample.file for file, entry in entries.items()})
-    listed = survey.nearest(folder_of(files[0]), "labels.txt")
+    listed = survey.tree.nearest(folder_of(files[0]), "labels.txt")
     names = [name for line in read_lines(listed) if (name := unescaped(line)) not in _NOT_CLASSES] if listed else []
     data = assemble(survey, "labelme", list(entries.values()), "tags" if multilabel else None, names, lists=True)
     data.problems += unused_shapes(survey.root, unused)
