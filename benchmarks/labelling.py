@@ -32,8 +32,8 @@ from transom.data.dataset import IGNORE
 from transom.data.labels.masks import read_mask
 from transom.data.loading import load_for_training
 from transom.web.label.opening import Options, open_project
-from transom.web.label.saving.labels import Label
-from transom.web.label.saving.record import HIDDEN, Record
+from transom.web.label.saving.labels import ImageLabel
+from transom.web.label.saving.record import HIDDEN, ProjectRecord
 
 STROKE_RADIUS, STROKE_LENGTH = 4, 60
 
@@ -104,7 +104,7 @@ def hold_out(folders, out, task):
 
 def seeded(out, task, seed):
     out.mkdir(exist_ok=True)
-    Record(task=task, identity=str(seed)).write(out)
+    ProjectRecord(task=task, identity=str(seed)).write(out)
     return out
 
 
@@ -123,7 +123,7 @@ def start(data, scratch, targets, _):
 
 
 def class_of(name):
-    return Label(classes=[name.partition("/")[0]])
+    return ImageLabel(classes=[name.partition("/")[0]])
 
 
 def classes(data, scratch, targets, _):
@@ -186,7 +186,9 @@ def masks(data, scratch, targets, _):
     out = hold_out(folders | {"classes.txt": data / "camvid" / "classes.txt"}, scratch / "labels", "segment")
 
     def answer(name):
-        return Label.of_mask(strokes(read_mask(samples[name], camvid.mask_codes, False), 0.05, chance), camvid.classes)
+        return ImageLabel.of_mask(
+            strokes(read_mask(samples[name], camvid.mask_codes, False), 0.05, chance), camvid.classes
+        )
 
     photos = Path(camvid.splits["train"][0].file).parent
     with command(photos, seeded(out, "segment", 0), "--ignore-labels") as (_, player):
@@ -210,7 +212,7 @@ def boxes(data, scratch, targets, _, name="pedestrians"):
     flags = ["--ignore-labels", "--classes", ",".join(people.classes)]
     with command(photos, seeded(scratch / "labels", "detect", 0), *flags) as (_, player):
         player.wait()
-        player.label(20, lambda name: Label.of_objects(samples[name].objects, people.classes), at_once=2)
+        player.label(20, lambda name: ImageLabel.of_objects(samples[name].objects, people.classes), at_once=2)
         player.wait()
         passed, counts = [], []
         while len(counts) < 40:
@@ -240,7 +242,7 @@ def kills(data, scratch, targets, _):
                     cells = np.array([chance.choices([0, 1, 2, IGNORE], k=16) for _ in range(16)], np.uint8)
                     mask = np.array(Image.fromarray(cells).resize((image["width"], image["height"]), 0))
                     may_hold.setdefault(image["id"], [None]).append(mask)  # one that is on its way may arrive, or not
-                    player.save(image, Label.of_mask(mask, names))
+                    player.save(image, ImageLabel.of_mask(mask, names))
                     may_hold[image["id"]], confirmed = [mask], confirmed + 1
                     image = player.get(f"/images/{image['id']}") if chance.random() < 0.3 else player.next_image()
         saves, killed = saves + confirmed, killed + 1

@@ -12,7 +12,7 @@ from tests.label.working import REGIONS, box_label, colour_label, coloured_photo
 from tests.serve.running import wait_until
 from transom.web.label.learning.choosing import varied, varied_and_doubtful
 from transom.web.label.learning.learner import Learner
-from transom.web.label.saving.labels import Label, id_of
+from transom.web.label.saving.labels import ImageLabel, id_of
 from transom.web.label.saving.record import HIDDEN
 
 NEW_NAMES = {"red": "a", "green": "b", "blue": "c"}  # that the starting model does not know
@@ -34,9 +34,9 @@ def test_classes_are_learnt_and_held_out_images_neither_show_a_guess_nor_train(s
     coloured_photos(photos, 16)
     fitted, fit = set(), Learner.fit
 
-    def watched(self, labels, samples):
+    def watched(self, labels, samples, earlier):
         fitted.update(map(id_of, samples))
-        return fit(self, labels, samples)
+        return fit(self, labels, samples, earlier)
 
     monkeypatch.setattr(Learner, "fit", watched)
     with session(classes="abc") as person:
@@ -72,7 +72,7 @@ def test_a_few_strokes_teach_whole_masks(session, photos):
         person.label(3, stroke_label)
         person.settled()
         image = person.next()
-    assert (Label(**image["guess"]).mask((64, 80), REGIONS) == scene_of(image)[1]).mean() > 0.85
+    assert (ImageLabel(**image["guess"]).mask((64, 80), REGIONS) == scene_of(image)[1]).mean() > 0.85
 
 
 def test_a_trained_model_guesses_as_predict_does_and_then_learns_a_new_class(session, photos, trained):

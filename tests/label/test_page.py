@@ -10,7 +10,7 @@ from tests.helpers import scene
 from tests.label.working import REGIONS, coloured_photos, scene_photos
 from tests.serve.browsing import chromium, needs_chromium, visiting
 from transom.data.dataset import IGNORE
-from transom.web.label.saving.labels import Label
+from transom.web.label.saving.labels import ImageLabel
 
 pytestmark = needs_chromium
 SMALL = {"viewport": {"width": 800, "height": 560}}
@@ -170,12 +170,12 @@ def test_on_a_phone_strokes_teach_a_mask_and_a_pinch_paints_nothing(session, pho
         visitor.touch([(35, 32), (45, 32)], [(25, 32), (55, 32)])
         page.get_by_role("button", name="Learn").tap()
         visitor.sees(saved="Saved")
-        strokes = Label(**saved(person)[name]).mask((64, 80), REGIONS)
+        strokes = ImageLabel(**saved(person)[name]).mask((64, 80), REGIONS)
         painted = strokes != IGNORE
         assert 0.05 < painted.mean() < 0.25 and (strokes == truth)[painted].mean() > 0.97
         page.get_by_role("button", name="Take guess").tap()
         page.get_by_role("button", name="Save", exact=True).tap()
         expect(page.locator("#caption")).not_to_contain_text(name)
-        whole = Label(**saved(person)[name]).mask((64, 80), REGIONS)
+        whole = ImageLabel(**saved(person)[name]).mask((64, 80), REGIONS)
         assert IGNORE not in whole and (whole == strokes)[painted].all()
         assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -19,8 +19,8 @@ from transom.data.loading import load_for_training
 from transom.data.media.scan import scan
 from transom.data.reading import read_data
 from transom.web.label.opening import Options, open_project
-from transom.web.label.saving.labels import Label, Photo, digest
-from transom.web.label.saving.record import Record
+from transom.web.label.saving.labels import ImageLabel, Photo, digest
+from transom.web.label.saving.record import ProjectRecord
 from transom.web.label.saving.store import Store
 
 LABELS = {
@@ -39,11 +39,11 @@ def read_back(folder):
     for sample in data.samples():
         if data.kind == "masks":
             ids = read_mask(sample, data.mask_codes, data.colour_masks)
-            label = Label.of_mask(ids, data.classes)
+            label = ImageLabel.of_mask(ids, data.classes)
         elif data.kind == "boxes":
-            label = Label.of_objects(sample.objects, data.classes)
+            label = ImageLabel.of_objects(sample.objects, data.classes)
         else:
-            label = Label(classes=sorted(data.classes[each] for each in sample.labels()))
+            label = ImageLabel(classes=sorted(data.classes[each] for each in sample.labels()))
         found[digest(sample.content())] = label
     return found
 
@@ -54,11 +54,13 @@ def test_labels_read_back_and_outlast_a_restart(task, session, photos, out):
     with session(task, classes=classes) as person:
         images = person.label(4, answer)
         assert person.next() is None
-    wanted = {image["id"]: Label(**answer(image)) for image in images}
+    wanted = {image["id"]: ImageLabel(**answer(image)) for image in images}
     assert read_back(out) == wanted
     assert transom.check(out)["task"] == task
     with session(task) as person:
-        assert {each: Label(**person.get(f"/images/{each}")["label"]) for each in person.get("/labelled")} == wanted
+        assert {
+            each: ImageLabel(**person.get(f"/images/{each}")["label"]) for each in person.get("/labelled")
+        } == wanted
     assert snapshot(photos) == before
 
 
@@ -83,20 +85,20 @@ class Killed(BaseException):
 def test_a_kill_before_any_write_leaves_whole_labels_and_a_merge_is_finished_later(task, tmp_path, monkeypatch):
     (classes, answer), files = LABELS[task], sorted(scene_photos(tmp_path / "photos", 3).iterdir())
     photos = [Photo(digest(file.read_bytes()), str(file), file.name, (64, 80), "train") for file in files]
-    labels = {photo.id: Label(**answer({"name": photo.name})) for photo in photos}
+    labels = {photo.id: ImageLabel(**answer({"name": photo.name})) for photo in photos}
 
     def counts(label, merged):
         return label.renamed(lambda name: "green" if merged and name == "red" else name).counts()
 
     (first := tmp_path / "first").mkdir()
-    store, replace = Store(first, Record(task=task)), os.replace
+    store, replace = Store(first, ProjectRecord(task=task)), os.replace
     for name in classes:
         store.add_class(name)
     for photo in photos[:2]:
         store.save(photo, labels[photo.id], None)
     for allowed in itertools.count():
         folder, writes = shutil.copytree(first, tmp_path / str(allowed)), itertools.count()
-        store, confirmed = Store(folder, Record.read(folder)), 2
+        store, confirmed = Store(folder, ProjectRecord.read(folder)), 2
 
         def dying(*paths, writes=writes, allowed=allowed):
             if next(writes) >= allowed:
@@ -116,7 +118,7 @@ def test_a_kill_before_any_write_leaves_whole_labels_and_a_merge_is_finished_lat
         assert len(found) == confirmed and all(
             counts(found[each], True) == counts(labels[each], True) for each in found
         )
-        merged = "red" not in Store(folder, Record.read(folder)).classes
+        merged = "red" not in Store(folder, ProjectRecord.read(folder)).classes
         assert all(label.counts() == counts(labels[each], merged) for each, label in read_back(folder).items())
     assert allowed > 5
     assert {each: label.counts() for each, label in read_back(folder).items()} == {
@@ -175,10 +177,10 @@ def test_a_held_out_image_of_a_class_that_nothing_teaches_does_not_stop_train(se
     ],
 )
 def test_a_wrong_label_is_refused(task, label, cause, tmp_path):
-    file, store = save(tmp_path / "a.png", scene(0)[0]), Store(tmp_path, Record(task=task))
+    file, store = save(tmp_path / "a.png", scene(0)[0]), Store(tmp_path, ProjectRecord(task=task))
     store.add_class("red")
     with pytest.raises(transom.InputError, match=cause):
-        store.save(Photo(digest(file.read_bytes()), str(file), "a.png", (64, 80), "train"), Label(**label), None)
+        store.save(Photo(digest(file.read_bytes()), str(file), "a.png", (64, 80), "train"), ImageLabel(**label), None)
 
 
 def test_access_is_as_for_serve_and_images_go_only_by_id(session, photos):
@@ -249,6 +251,6 @@ def test_a_turned_photo_keeps_its_labels_on_their_pixels(session, photos, out):
     save(photos / "é 猫.jpg", np.rot90(pixels), orientation=6, quality=98)
     save(photos / "other.png", noise(64, 80))
     with session("segment", classes=REGIONS) as person:
-        person.label(2, lambda _: Label.of_mask(mask, REGIONS).model_dump())
-    assert list(read_back(out).values()) == [Label.of_mask(mask, REGIONS)] * 2
+        person.label(2, lambda _: ImageLabel.of_mask(mask, REGIONS).model_dump())
+    assert list(read_back(out).values()) == [ImageLabel.of_mask(mask, REGIONS)] * 2
     assert any(Path(each.file).name.startswith("é 猫-") for each in read_data(out).samples())

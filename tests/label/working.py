@@ -8,8 +8,8 @@ from tests.helpers import COLOURS, noise, save, scene
 from tests.serve.running import running, wait_until
 from transom.data.dataset import IGNORE
 from transom.web.label.opening import Options, open_project
-from transom.web.label.saving.labels import Label
-from transom.web.label.saving.record import Record
+from transom.web.label.saving.labels import ImageLabel
+from transom.web.label.saving.record import ProjectRecord
 
 REGIONS = ["ground", "red", "green"]
 
@@ -44,7 +44,7 @@ def box_label(image):
 def stroke_label(image):
     """Every eighth row of the true mask."""
     mask = scene_of(image)[1]
-    return Label.of_mask(np.where(np.arange(len(mask))[:, None] % 8, IGNORE, mask), REGIONS).model_dump()
+    return ImageLabel.of_mask(np.where(np.arange(len(mask))[:, None] % 8, IGNORE, mask), REGIONS).model_dump()
 
 
 class Person:
@@ -82,6 +82,6 @@ class Person:
 def labelling(photos, out, model, task="classify", port=0, token=None, **options):
     if not out.exists():
         out.mkdir()
-        Record(task=task, identity="seeded").write(out)
+        ProjectRecord(task=task, identity="seeded").write(out)
     with open_project(photos, out, Options(task, model=model, **options), token) as app, running(app, port) as client:
         yield Person(client)

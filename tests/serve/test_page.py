@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 
 import transom
 from tests.helpers import COLOURS, noise, save, scene
+from tests.inspection.parts import mvtec, part
 from tests.serve.browsing import chromium, needs_chromium, visiting
 from tests.serve.running import TOKEN, encoded, picture, serving
 from transom.data.labels.objects import decode_mask
@@ -314,22 +315,23 @@ def test_in_a_crowd_on_a_phone_no_name_hides_a_box_and_a_tap_names_one(open_page
     expect(page.locator("#rows li")).to_have_text(["red1", "greenhidden"])
 
 
-def test_an_answer_of_an_unknown_kind_is_listed_and_drawn(open_page):
-    page, _ = open_page("classify")
-    keys = {"score": 3.14159, "worn": True, "heat": [[0, 2], [0, 0]], "patches": [{"box": [40, 8, 70, 30]}]}
-
-    def describe(route):
-        response = route.fetch()
-        route.fulfill(response=response, json=response.json() | {"task": "wear", "answer_keys": list(keys)})
-
-    page.route("**/model", describe)
-    page.reload()
-    expect(page.locator("#start")).to_be_visible()
-    answer_with(page, width=80, height=64, picture=data_url(Image.new("RGB", (80, 64), "grey")), **keys)
-    choose(page, {"a.png": picture()})
-    expect(page.locator("#headline")).to_have_text("Worn")
-    expect(page.locator("#facts dd")).to_have_text(["3.142", "yes", "1"])
-    assert [(row["score"], row["x0"]) for row in saved_rows(page)] == [("3.142", "40")]
-    page.get_by_role("switch").press("Space")
-    shown = at_pixel_centres(on_screen(page))
-    assert shown[16, 60, 0] > shown[48, 20, 0] + 50
+def test_an_anomaly_shows_its_verdict_score_heat_and_region(browser, small_backbone, tmp_path):
+    small = {"bank_size": 256, "image_size": 96}
+    transom.train(mvtec(tmp_path / "data"), tmp_path / "run", model=small_backbone, set=small)
+    model, spoilt = transom.load(tmp_path / "run"), encoded(part(99, spot=(40, 90))[0])
+    own = model.predict(spoilt)[0]
+    with serving(model) as client, visiting(browser, client.base_url) as page:
+        expect(page.locator("#start")).to_be_visible()
+        choose(page, {"spoilt.png": spoilt, "good.png": encoded(part([1, 0])[0])})
+        expect(page.locator("#headline")).to_have_text("Anomalous, in 1 region")
+        bad, good = saved_rows(page)
+        assert (bad["anomalous"], good["anomalous"], good["note"]) == ("yes", "no", "Good")
+        numbers = [float(bad[key]) for key in ("score", "x0", "y0", "x1", "y1")]
+        np.testing.assert_allclose(numbers, [own["score"], *own["regions"][0]["box"]], atol=2e-3)
+        tinted = on_screen(page)
+        page.press("#threshold", "End")
+        expect(page.locator("#headline")).to_have_text("Good")
+        assert at_pixel_centres(abs(tinted - on_screen(page)), 96, 128)[42:52, 92:102].any(2).all()
+        page.get_by_role("switch").press("Space")
+        heat = at_pixel_centres(on_screen(page), 96, 128)
+        assert heat[47, 97, 0] > heat[47, :40, 0].mean() + 20

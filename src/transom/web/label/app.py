@@ -17,9 +17,9 @@ from transom.errors import InputError
 from transom.web.label.desk import Desk, Order
 from transom.web.label.learning.kept import KeptFeatures
 from transom.web.label.offering.photos import picture_of
-from transom.web.label.saving.labels import Label, Photo
+from transom.web.label.saving.labels import ImageLabel, Photo
 from transom.web.label.saving.store import Conflict
-from transom.web.label.training import Training
+from transom.web.label.training import FullTraining
 from transom.web.site import Strict, create_site, only_for
 
 _MAX_MEGABYTES = 50
@@ -30,7 +30,7 @@ _PICTURE_HEADERS = {"Cache-Control": "private, max-age=3600", "Cross-Origin-Reso
 
 
 class Change(Strict):
-    label: Label | None = Field(description="None takes the label back.")
+    label: ImageLabel | None = Field(description="None takes the label back.")
     base: str | None = Field(description="The version that this replaces. None where the image had no label.")
 
 
@@ -60,14 +60,14 @@ def _refuse(_: Request, error: Exception) -> JSONResponse:
 
 
 def _image_routes(desk: Desk, kept: KeptFeatures) -> APIRouter:
-    routes, store, pool = APIRouter(prefix="/images/{image}"), desk.store, desk.pool
+    routes, store, stock = APIRouter(prefix="/images/{image}"), desk.store, desk.stock
 
     def find(image: str) -> Photo:
         # After a restart, a page may still hold an image that has not been opened again yet.
-        if not pool.photo(image):
-            any(each.id == image for each in islice(pool.photos, len(store.journal.last) + _MOST_SOUGHT))
-        if not (photo := pool.photo(image)):
-            raise HTTPException(503 if pool.photos.reading_videos else 404, "there is no such image")
+        if not stock.photo(image):
+            any(each.id == image for each in islice(stock.photos, len(store.journal.last) + _MOST_SOUGHT))
+        if not (photo := stock.photo(image)):
+            raise HTTPException(503 if stock.photos.reading_videos else 404, "there is no such image")
         return photo
 
     Found = Annotated[Photo, Depends(find)]
@@ -93,9 +93,9 @@ def _image_routes(desk: Desk, kept: KeptFeatures) -> APIRouter:
     def save(photo: Found, change: Change) -> dict[str, Any]:
         """The answer comes once the label is on disk."""
         if change.label is None:
-            if photo.id not in pool.photos.known:  # the copy in LABELS must stand for it
-                pool.photos.add(photo)
-            store.remove(photo.id, change.base, keep_image=pool.photos.known[photo.id].file == photo.file)
+            if photo.id not in stock.photos.known:  # the copy in LABELS must stand for it
+                stock.photos.add(photo)
+            store.remove(photo.id, change.base, keep_image=stock.photos.known[photo.id].file == photo.file)
             return {"version": None}
         try:
             version = store.save(photo, change.label, change.base)
@@ -115,7 +115,7 @@ def _image_routes(desk: Desk, kept: KeptFeatures) -> APIRouter:
     return routes
 
 
-def _work_routes(desk: Desk, training: Training) -> APIRouter:
+def _work_routes(desk: Desk, training: FullTraining) -> APIRouter:
     routes, store = APIRouter(), desk.store
 
     @routes.get("/next")
@@ -129,7 +129,7 @@ def _work_routes(desk: Desk, training: Training) -> APIRouter:
     @routes.get("/labelled")
     def list_labelled() -> list[str]:
         """The ids of the labelled images, the oldest first."""
-        return [photo.id for photo in desk.pool.labelled()]
+        return [photo.id for photo in desk.stock.labelled()]
 
     @routes.get("/status")
     def status() -> dict[str, Any]:
@@ -177,7 +177,7 @@ def _work_routes(desk: Desk, training: Training) -> APIRouter:
     return routes
 
 
-def create_app(desk: Desk, kept: KeptFeatures, training: Training, token: str | None = None) -> FastAPI:
+def create_app(desk: Desk, kept: KeptFeatures, training: FullTraining, token: str | None = None) -> FastAPI:
     store, etag = desk.store, f'"{desk.store.record.identity}"'
 
     @contextmanager

@@ -21,13 +21,13 @@ from transom.web.label.learning.coach import Coach
 from transom.web.label.learning.kept import KeptFeatures
 from transom.web.label.learning.learner import Learner
 from transom.web.label.learning.sight import Sight
-from transom.web.label.offering.photos import Photos, list_photos
-from transom.web.label.offering.pool import Pool
+from transom.web.label.offering.photos import PhotoFolder, list_photos
+from transom.web.label.offering.stock import Stock
 from transom.web.label.saving.importing import own_labels, take_in
 from transom.web.label.saving.labels import KINDS, checked_name
-from transom.web.label.saving.record import HIDDEN, Record
+from transom.web.label.saving.record import HIDDEN, ProjectRecord
 from transom.web.label.saving.store import Store
-from transom.web.label.training import Training
+from transom.web.label.training import FullTraining
 
 _LEAST_GIGABYTES = 0.1
 _TASKS = [task_for(kind) for kind in KINDS]
@@ -55,7 +55,7 @@ def _check(source: Path, out: Path, options: Options) -> None:
 
 def _earlier_work(out: Path, task: str | None) -> Store | None:
     """What an earlier session left. One that saved no label may go on with another task."""
-    if not (record := Record.read(out)):
+    if not (record := ProjectRecord.read(out)):
         return None
     store = Store(out, record)
     if task in (None, record.task):
@@ -76,7 +76,7 @@ def _open_store(source: Path, out: Path, options: Options, start: Start) -> Stor
         data = own_labels(source, labels_for(task), classes, Memory(**start.spec.seen.model_dump()))
     task = task or (task_for(data.kind) if data else "classify")
     check_choice("task for `label`", task, _TASKS)
-    store = store or Store(out, Record(task=task))
+    store = store or Store(out, ProjectRecord(task=task))
     if data:
         take_in(data, store)
     if is_new:
@@ -100,9 +100,9 @@ def open_project(source: Path, out: Path, options: Options, token: str | None = 
         store = _open_store(source, out, options, start)
         if listed(store.record.task).labels == "masks" and store.record.sources[str(source)]:
             files = []  # its other images are its masks
-        pool = Pool(store, Photos(source, files, out / HIDDEN / "frames", store.record.identity))
+        stock = Stock(store, PhotoFolder(source, files, out / HIDDEN / "frames", store.record.identity))
         kept = KeptFeatures(out / HIDDEN / "features", options.cache_gigabytes)
-        coach = Coach(pool, lambda examples: Learner(Sight.of(start, store.record.task, examples), device, kept))
+        coach = Coach(stock, lambda examples: Learner(Sight.of(start, store.record.task, examples), device, kept))
         flags = ["--device", options.device, *(["--model", start.lasting_name] if options.model else [])]
         log.info("task %s: %d labelled images in %s", store.record.task, len(store.entries), out)
-        yield create_app(Desk(coach), kept, Training(store, flags), token)
+        yield create_app(Desk(coach), kept, FullTraining(store, flags), token)

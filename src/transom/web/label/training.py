@@ -34,7 +34,7 @@ def _freeze(store: Store, folder: Path) -> None:
                 shutil.copyfile(file, copy)
 
 
-class Training:
+class FullTraining:
     """Runs go beside LABELS, each with the labels that it read, so that its command can resume it."""
 
     def __init__(self, store: Store, flags: list[str]) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, File, Query, Request, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
@@ -17,7 +17,7 @@ from transom.web.serve.intake import Intake
 from transom.web.serve.jobs import Explain, Predict
 from transom.web.serve.schema import (
     ExplainOptions,
-    Explanation,
+    HeatAnswer,
     Limits,
     ModelCard,
     PredictOptions,
@@ -61,7 +61,6 @@ def create_app(
         name=name,
         architecture=model.task.spec.architecture,
         task=model.task.name,
-        answer_keys=list(get_type_hints(keys)),
         classes=model.classes,
         colours=[class_colour(index) for index in range(len(model.classes))],
         threshold=model.threshold,
@@ -82,7 +81,7 @@ def create_app(
         """Run the model on one image."""
         return JSONResponse(await intake.answer(request, image, Predict(model, options)) | {"image": image.filename})
 
-    @app.post("/explain", response_model=Explanation, responses=_REFUSALS, dependencies=same_model)
+    @app.post("/explain", response_model=HeatAnswer, responses=_REFUSALS, dependencies=same_model)
     async def explain(request: Request, image: ImageFile, options: Annotated[ExplainOptions, Query()]) -> JSONResponse:
         """Find the parts of one image that speak for a class."""
         return JSONResponse(await intake.answer(request, image, Explain(model, options)))

@@ -11,7 +11,7 @@ from transom.data.media.images import ImageTooLarge, image_shape
 from transom.data.media.video import VIDEO_SUFFIXES
 from transom.errors import FileError, InputError
 from transom.web.serve.batching import Batcher
-from transom.web.serve.jobs import Job
+from transom.web.serve.jobs import ModelWork
 from transom.web.serve.schema import Limits
 from transom.web.uploads import busy
 
@@ -24,7 +24,7 @@ class Intake:
         self.batcher, self.limits = batcher, limits
         self.in_hand = 0
 
-    async def answer(self, request: Request, image: UploadFile, job: Job) -> dict[str, Any]:
+    async def answer(self, request: Request, image: UploadFile, job: ModelWork) -> dict[str, Any]:
         if len((await request.form()).multi_items()) > 1:
             raise HTTPException(422, "send one file, as the field 'image', and put options in the URL: ?threshold=0.5")
         if self.in_hand >= self.limits.queue:

@@ -29,7 +29,7 @@ Outcome = dict[str, Any] | InputError
 
 
 @dataclass(frozen=True)
-class Job(ABC):
+class ModelWork(ABC):
     model: Model
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Job(ABC):
 
 
 @dataclass(frozen=True)
-class Predict(Job):
+class Predict(ModelWork):
     options: PredictOptions
 
     def __call__(self, images: list[Any]) -> Iterator[Outcome]:
@@ -72,7 +72,7 @@ class Predict(Job):
 
 
 @dataclass(frozen=True)
-class Explain(Job):
+class Explain(ModelWork):
     options: ExplainOptions
 
     def __call__(self, images: list[Any]) -> Iterator[Outcome]:

@@ -51,7 +51,7 @@ def answer_schema(keys: type) -> type[BaseModel]:
     return create_model("AnswerSchema", __base__=_Answer, __doc__=about, **fields)
 
 
-class Explanation(Strict):
+class HeatAnswer(Strict):
     label: str | None = Field(description="The class that is explained. None where nothing was found.")
     index: int | None
     score: float | None = Field(description="That class's score, or its share of the pixels, where it was found.")
@@ -63,7 +63,6 @@ class ModelCard(Strict):
     name: str
     architecture: str
     task: str
-    answer_keys: list[str] = Field(description="The keys that this task adds to an answer.")
     classes: list[str]
     colours: list[str] = Field(description="The colour in which transom draws each class.")
     threshold: float | list[float] | None = Field(description="The model's own threshold; for tags, one a class.")

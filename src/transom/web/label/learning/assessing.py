@@ -64,8 +64,7 @@ def likely_mistakes(
     judged, judges, measures = [], [], []
     for fold in range(folds):
         others = [each for at, each in enumerate(samples) if at % folds != fold and id_of(each) in may_train]
-        if head := given or learner.fit(labels, others):
-            yield
+        if head := given or (yield from learner.fit_fully(labels, others)):
             judged += samples[fold::folds]
             judges += [head] * len(samples[fold::folds])
             measures += yield from _measures(head, samples[fold::folds])

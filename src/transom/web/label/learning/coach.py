@@ -12,10 +12,10 @@ from transom.data.dataset import Sample
 from transom.errors import InputError
 from transom.web.label.learning import assessing
 from transom.web.label.learning.choosing import varied, varied_and_doubtful
+from transom.web.label.learning.chores import Chore, Steps, Worker
 from transom.web.label.learning.head import Head
-from transom.web.label.learning.jobs import Job, Steps, Worker
-from transom.web.label.learning.learner import Learner, pace_for
-from transom.web.label.offering.pool import Pool
+from transom.web.label.learning.learner import Learner, amounts_for
+from transom.web.label.offering.stock import Stock
 from transom.web.label.saving.labels import WHOLE_IMAGE, Photo, id_of
 
 _PLANNED = 10  # images at a time
@@ -35,9 +35,9 @@ class Coach:
 
     learner: Learner  # once `has_started`
 
-    def __init__(self, pool: Pool, make_learner: Callable[[list[Photo]], Learner]) -> None:
-        self.pool, self.store, self._make_learner = pool, pool.store, make_learner
-        self.pace, self.has_started = pace_for(self.store.kind), False
+    def __init__(self, stock: Stock, make_learner: Callable[[list[Photo]], Learner]) -> None:
+        self.stock, self.store, self._make_learner = stock, stock.store, make_learner
+        self.amounts, self.has_started = amounts_for(self.store.kind), False
         self.head: Head | None = None
         self.learnt = -1  # the last change of the training labels that `head` knows
         self.plan: list[str] = []  # the ids of the best images to label next
@@ -48,19 +48,20 @@ class Coach:
         self._shown: list[Photo] = []
         self._reviews = 0  # how often one has been asked for
         self._all_prepared = False
-        self._labels, self._videos = self.store.snapshot(), pool.photos.read_videos()
+        self._labels, self._videos = self.store.snapshot(), stock.photos.read_videos()
         self._learning: list[Callable[[], bool]] = [
-            Job(lambda: self._labels.lessons, self._suit_scale),
+            Chore(lambda: self._labels.lessons, self._suit_scale),
             self._prepare_urgent,
-            Job(lambda: (self.learner, self._labels.lessons, self._count(self._ready("train"))), self._fit),
-            Job(lambda: (self.head, self._labels.revision, self._count(self.learner.vectors)), self._plan),
-            Job(lambda: (self.head, self._labels.revision, self._count(self._scored())), self._score),
-            Job(self._review_needs, self._review),
-            Job(self._trend_needs, self._measure_trend),
+            Chore(lambda: (self.learner, self._labels.lessons, self._count(self._ready("train"))), self._fit),
+            Chore(lambda: self.head if self.head and not self.head.is_finished else None, self._fit),
+            Chore(lambda: (self.head, self._labels.revision, self._count(self.learner.vectors)), self._plan),
+            Chore(lambda: (self.head, self._labels.revision, self._count(self._scored())), self._score),
+            Chore(self._review_needs, self._review),
+            Chore(self._trend_needs, self._measure_trend),
         ]
-        start = Job(lambda: bool(self._examples()) or None, self._start)
-        jobs = self._read_first_frames, start, self._learn, self._read_frames, self._prepare_more
-        self.worker = Worker(jobs, self.store.changed, self._note_error)
+        start = Chore(lambda: bool(self._examples()) or None, self._start)
+        chores = self._read_first_frames, start, self._learn, self._read_frames, self._prepare_more
+        self.worker = Worker(chores, self.store.changed, self._note_error)
 
     def show(self, photo: Photo) -> None:
         """Its features come before all else."""
@@ -79,7 +80,7 @@ class Coach:
     def ready(self) -> list[Photo]:
         """The unlabelled images that may train, and that have their features."""
         images = list(self.learner.vectors) if self.has_started else []
-        photos = (self.pool.photo(image) for image in images if self.pool.is_open(image))
+        photos = (self.stock.photo(image) for image in images if self.stock.is_open(image))
         return [photo for photo in photos if photo and photo.split == "train"]
 
     def _note_error(self, error: Exception) -> None:
@@ -94,21 +95,21 @@ class Coach:
         return bool(list(islice(self._videos, _FRAMES_A_STEP)))
 
     def _read_first_frames(self) -> bool:
-        return len(self.pool.photos.known) + self.pool.photos.unopened < _EXAMPLES and self._read_frames()
+        return len(self.stock.photos.known) + self.stock.photos.unopened < _EXAMPLES and self._read_frames()
 
     def _examples(self) -> list[Photo]:
         """They stay the same from session to session."""
-        return list(islice(self.pool.photos, _EXAMPLES)) or sorted(self.pool.labelled())[:_EXAMPLES]
+        return list(islice(self.stock.photos, _EXAMPLES)) or sorted(self.stock.labelled())[:_EXAMPLES]
 
     def _start(self) -> None:
-        self.pool.compare(self._examples())
-        self.learner = self._make_learner([each for each in self._examples() if each.id not in self.pool.faulty])
+        self.stock.compare(self._examples())
+        self.learner = self._make_learner([each for each in self._examples() if each.id not in self.stock.faulty])
         self.has_started = True
 
     def _learn(self) -> bool:
         if self._labels.revision != self.store.revision:
             self._labels = self.store.snapshot()
-        return self.has_started and any(job() for job in self._learning)
+        return self.has_started and any(chore() for chore in self._learning)
 
     def _suit_scale(self) -> None:
         sight = self.learner.sight.for_boxes(self._labels.classes, self._labels.splits["train"])
@@ -117,31 +118,31 @@ class Coach:
 
     def _prepare(self, photos: Iterable[Photo]) -> bool:
         """Give one batch of those that lack their features those. False if none does."""
-        learner, pool = self.learner, self.pool
-        lacking = (each for each in photos if each.id not in learner.vectors and each.id not in pool.faulty)
+        learner, stock = self.learner, self.stock
+        lacking = (each for each in photos if each.id not in learner.vectors and each.id not in stock.faulty)
         batch = list(islice(lacking, learner.batch_size))
-        pool.compare(batch)
+        stock.compare(batch)
         usable = [
-            each for each in batch if pool.is_open(each.id) or each.id in self.store.entries or each in self._shown
+            each for each in batch if stock.is_open(each.id) or each.id in self.store.entries or each in self._shown
         ]
         for photo, found in zip(usable, learner.prepare([each.sample() for each in usable]), strict=True):
             if isinstance(found, InputError):
-                pool.leave_out(photo, found)
+                stock.leave_out(photo, found)
         return bool(batch)
 
     def _choices(self, count: int) -> Iterable[Photo]:
-        may_train = (photo for photo in self.pool.unlabelled() if photo.split == "train")
+        may_train = (photo for photo in self.stock.unlabelled() if photo.split == "train")
         return islice(may_train, min(count, self.learner.room()))
 
     def _prepare_urgent(self) -> bool:
         """The image on screen, the newest labels, and a few images to go on with."""
-        newest = self.pool.labelled()[-self.pace.newest :]
+        newest = self.stock.labelled()[-self.amounts.newest :]
         return self._prepare([*self._shown, *newest]) or self._prepare(self._choices(_READY_FIRST))
 
     def _prepare_more(self) -> bool:
         if not self.has_started:
             return False
-        if self._prepare(self.pool.labelled()) or self._prepare(self._choices(self.pace.pool)):
+        if self._prepare(self.stock.labelled()) or self._prepare(self._choices(self.amounts.choices)):
             return True
         was_prepared, self._all_prepared = self._all_prepared, True
         return not was_prepared
@@ -153,10 +154,15 @@ class Coach:
     def _ready(self, *splits: str) -> list[Sample]:
         return [each for split in splits for each in self._labels.splits[split] if id_of(each) in self.learner.vectors]
 
+    def _unseen(self, samples: list[Sample]) -> list[Sample]:
+        """Those that the starting model was not trained on."""
+        return [each for each in samples if self.stock.checksum(id_of(each)) not in self.learner.trained_on]
+
     def _fit(self) -> None:
+        """A trained model's own head stays until there are enough new labels to teach it something."""
         labels, samples = self._labels, self._ready("train")
-        given = self.learner.given_head(labels) if len(samples) < self.pace.varied_first else None
-        self.head = given or self.learner.fit(labels, samples)
+        given = self.learner.given_head(labels) if len(self._unseen(samples)) < self.amounts.varied_first else None
+        self.head = given or self.learner.fit(labels, samples, self.head)
         self.learnt, self.error = labels.lessons, None
 
     def _plan(self) -> None:
@@ -165,7 +171,7 @@ class Coach:
             return
         both = self.learner.spread([*(each.id for each in photos), *(id_of(each) for each in trained)])
         vectors, labelled = np.split(both, [len(photos)])
-        if self.head is None or len(trained) < self.pace.varied_first:
+        if self.head is None or len(trained) < self.amounts.varied_first:
             rows = varied(vectors, labelled, _PLANNED)
         elif self.store.kind in WHOLE_IMAGE:
             doubts = self.head.doubts([each.sample() for each in photos])
@@ -177,7 +183,7 @@ class Coach:
         self.plan = [photos[row].id for row in rows]
 
     def _scored(self) -> list[Sample]:
-        samples = self._ready("test", "val")[-self.pace.most_scored :]
+        samples = self._unseen(self._ready("test", "val"))[-self.amounts.most_scored :]
         return samples if len(samples) >= _LEAST_SCORED and any(each.labels() for each in samples) else []
 
     def _score(self) -> Steps:
@@ -192,18 +198,17 @@ class Coach:
     def _measure_trend(self) -> Steps:
         """The model is set against one that had only the first half of the labels."""
         head, samples, trained = self.head, self._scored(), self._ready("train")
-        earlier = self.learner.fit(self._labels, trained[: len(trained) // 2])
-        yield
+        earlier = yield from self.learner.fit_fully(self._labels, trained[: len(trained) // 2])
         comparable = head and earlier and earlier.labels < head.labels
         self.trend = (yield from assessing.trend(earlier, head, samples)) if head and earlier and comparable else None
 
     def _review_needs(self) -> object:
         """A large set is reviewed as soon as a part of it has features, and again whenever that part has doubled."""
         ready, labelled = len(self._ready("train", "val", "test")), len(self.store.entries)
-        if not self._reviews or (ready < min(labelled, self.pace.most_scored) and not self._all_prepared):
+        if not self._reviews or (ready < min(labelled, self.amounts.most_scored) and not self._all_prepared):
             return None
         return self._reviews, self._all_prepared or _roughly(ready, 2)
 
     def _review(self) -> Steps:
         samples = self._ready("train", "val", "test")
-        self.mistakes = yield from assessing.likely_mistakes(self.learner, self._labels, samples, self.pace.folds)
+        self.mistakes = yield from assessing.likely_mistakes(self.learner, self._labels, samples, self.amounts.folds)

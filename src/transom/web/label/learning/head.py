@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from transom.backbones.protocol import backbone_of
 from transom.data.dataset import Sample
 from transom.registry import listed
 from transom.tasks.answers.base import Prediction
@@ -13,18 +14,29 @@ from transom.tasks.parts import ClassMapping, Outputs
 from transom.tasks.parts.fitting import Features, HeadFit
 from transom.tasks.scale import working_shape
 from transom.tasks.task import Task
-from transom.web.label.saving.labels import WHOLE_IMAGE, Label
+from transom.web.label.saving.labels import WHOLE_IMAGE, ImageLabel
 
 
 class Head:
-    """It never changes, so any thread may ask it. `labels` is the number of images that it was fitted on."""
+    """Once it is handed out it never changes, so any thread may ask it."""
+
+    labels = 0  # the number of images that it was fitted on
+    updates = 0  # in all its rounds
+    is_finished = True  # or else another round on the same labels would gain
 
     def __init__(
-        self, task: Task, fit: HeadFit[Any], mapping: ClassMapping, features: Callable[[Sample], Features], labels: int
+        self, task: Task, fit: HeadFit[Any], mapping: ClassMapping, features: Callable[[Sample], Features]
     ) -> None:
         self._fit, self._features, self._predictor = fit, features, task.predictor
-        self.kind, self.classes, self.labels = listed(task.name).labels, task.spec.classes, labels
-        self.evaluator = task.evaluator(mapping)
+        self.kind, self.classes, self.evaluator = listed(task.name).labels, task.spec.classes, task.evaluator(mapping)
+
+    def classless_weights(self) -> dict[str, torch.Tensor]:
+        """Those of the head that hold for any classes."""
+        network = self._fit.network
+        others = {
+            each for part in (backbone_of(network), *self._predictor.class_rows(network)) for each in part.parameters()
+        }
+        return {name: each for name, each in network.named_parameters() if each not in others}
 
     @torch.no_grad()
     def _outputs(self, sample: Sample) -> Outputs:
@@ -39,11 +51,11 @@ class Head:
     def measure(self, sample: Sample) -> Any:
         return self.evaluator.measure(sample, self._predict(sample))
 
-    def guess(self, sample: Sample) -> tuple[Label, float | None]:
+    def guess(self, sample: Sample) -> tuple[ImageLabel, float | None]:
         """With its score, where it is one class."""
         answer = self._predictor.answer(self._predict(sample))
         findings = answer.findings() if self.kind == "classes" else []
-        return Label.of_answer(answer, self.classes), findings[0].score if findings else None
+        return ImageLabel.of_answer(answer, self.classes), findings[0].score if findings else None
 
     def doubts(self, samples: Sequence[Sample]) -> np.ndarray:
         """(n,): higher where its decisions were closer."""

@@ -3,7 +3,7 @@
 import copy
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from transom.backbones.protocol import backbone_of
 from transom.data.dataset import Sample
+from transom.data.splits.memory import Memory
 from transom.engine.training.start import pretrained_network
 from transom.errors import InputError
 from transom.fast import autocast, for_inference, resolve_precision
@@ -27,21 +28,22 @@ from transom.web.label.saving.labels import WHOLE_IMAGE, digest, id_of
 from transom.web.label.saving.store import Snapshot
 
 FIT_SECONDS = 6.0  # so that a label that just misses one fit is in the next within 15 s
+_ENOUGH_UPDATES, _IMAGES_TRIED = 150, 3
 
 
-class Pace(NamedTuple):
+class Amounts(NamedTuple):
     """Numbers of images, which follow from how much one costs."""
 
     varied_first: int  # labelled before doubt counts, and before any is held out
-    pool: int  # unlabelled, to choose from
+    choices: int  # unlabelled, to choose from
     newest: int  # labels that every fit includes
     most_fitted: int
     most_scored: int
     folds: int  # in the search for mistakes
 
 
-def pace_for(kind: LabelKind) -> Pace:
-    return Pace(20, 2000, 64, 5000, 1000, 5) if kind in WHOLE_IMAGE else Pace(5, 200, 16, 64, 64, 2)
+def amounts_for(kind: LabelKind) -> Amounts:
+    return Amounts(20, 2000, 64, 5000, 1000, 5) if kind in WHOLE_IMAGE else Amounts(5, 200, 16, 64, 64, 2)
 
 
 def _with_own_head(network: nn.Module) -> nn.Module:
@@ -51,13 +53,20 @@ def _with_own_head(network: nn.Module) -> nn.Module:
     return copy.deepcopy(network, {id(each): each for each in shared})
 
 
-def _updates(usual: int) -> Iterator[float]:
+def _updates(head: Head, usual: int) -> Iterator[float]:
     """How far a fit has come, by its steps or by this thread's time, whichever is further."""
     started = time.thread_time()
     for step in range(usual):
         if (done := max(step / usual, (time.thread_time() - started) / FIT_SECONDS)) >= 1:
             return
+        head.updates += 1
         yield done
+
+
+def _finds_objects(head: Head, samples: list[Sample]) -> bool:
+    """On images unlike COCO's, the shipped head stays silent for its first few dozen updates."""
+    found = sum(len(head.guess(sample)[0].boxes) for sample in samples)
+    return 4 * found >= 3 * sum(not each.crowd for sample in samples for each in sample.objects)
 
 
 def _pooled(features: Tensor) -> np.ndarray:
@@ -74,6 +83,7 @@ class Learner:
         self.sight, self._device, self._kept = sight, device, kept
         self._kind, self._precision = listed(sight.task).labels, resolve_precision("auto", device)
         self.vectors: dict[str, np.ndarray] = {}  # (C,) of each prepared image, to compare images by
+        self.trained_on = set(Memory(**sight.start.spec.seen.model_dump()).trained["checksum"].tolist())
         self._unfitted: dict[tuple[str, ...], nn.Module] = {}  # for the latest classes
         self._extractor = self._new_fit(["first", "second"], ClassMapping([0, 1], {}, False))[1]
         for_inference(self._extractor.network, self._precision)
@@ -143,20 +153,38 @@ class Learner:
         mapping = labels.mapping._replace(classes=places, mask_codes=codes)
         task, fit = self._new_fit(own, mapping)
         calibrated = Task(task.spec.model_copy(update={"calibration": start.spec.calibration}))
-        return Head(calibrated, fit, mapping, self._features, 0)
+        return Head(calibrated, fit, mapping, self._features)
 
-    def fit(self, labels: Snapshot, samples: list[Sample]) -> Head | None:
-        """A head fitted afresh on `samples`, so that a label that was taken back leaves no trace."""
-        taught, pace = {label for sample in samples for label in sample.labels()}, pace_for(self._kind)
+    def fit(self, labels: Snapshot, samples: list[Sample], earlier: Head | None = None) -> Head | None:
+        """One round on `samples`. It starts afresh, so that a label that was taken back leaves no trace.
+
+        Only a detector needs more updates than a round holds, and so goes on from the `earlier` head.
+        """
+        taught, amounts = {label for sample in samples for label in sample.labels()}, amounts_for(self._kind)
         least_images = 2 if self._kind in WHOLE_IMAGE else 1
         if len(taught) < (2 if self._kind in ("classes", "masks") else 1) or len(samples) < least_images:
             return None
-        if len(samples) > pace.most_fitted:
-            older, newest = samples[: -pace.newest], samples[-pace.newest :]
-            samples = random.Random(0).sample(older, pace.most_fitted - pace.newest) + newest
+        if len(samples) > amounts.most_fitted:
+            older, newest = samples[: -amounts.newest], samples[-amounts.newest :]
+            samples = random.Random(0).sample(older, amounts.most_fitted - amounts.newest) + newest
         task, fit = self._new_fit(labels.classes, labels.mapping)
+        head = Head(task, fit, labels.mapping, self._features)
+        if earlier and self._kind == "boxes":
+            fit.network.load_state_dict(earlier.classless_weights(), strict=False)
+            head.updates = earlier.updates
         for sample in samples:
             fit.keep(self._features(sample), fit.target(sample))
-        fit.fit(_updates(fit.usual_steps()), self._precision)
+        usual, head.labels = fit.usual_steps(), len(samples)
+        fit.fit(_updates(head, usual), self._precision)
         fit.kept.clear()
-        return Head(task, fit, labels.mapping, self._features, len(samples))
+        if self._kind == "boxes" and head.updates < _ENOUGH_UPDATES:
+            head.is_finished = head.updates >= usual and _finds_objects(head, samples[-_IMAGES_TRIED:])
+        return head
+
+    def fit_fully(self, labels: Snapshot, samples: list[Sample]) -> Generator[None, None, Head | None]:
+        """It yields after each round."""
+        head = None
+        while (head := self.fit(labels, samples, head)) and not head.is_finished:
+            yield
+        yield
+        return head

@@ -34,7 +34,7 @@ def list_photos(source: Path) -> list[str]:
     return [file for file in found if suffix_of(file) in SUFFIXES | VIDEO_SUFFIXES]
 
 
-class Photos:
+class PhotoFolder:
     """They come in a random order that `seed` fixes, whatever files are added. `known` are those opened so far."""
 
     def __init__(self, root: Path, files: list[str], frames: Path, seed: str) -> None:

@@ -17,7 +17,7 @@ from transom.data.splits.memory import Memory
 from transom.errors import FileError, InputError
 from transom.files import write_atomically
 from transom.registry import LabelKind
-from transom.web.label.saving.labels import Label, Photo, digest
+from transom.web.label.saving.labels import ImageLabel, Photo, digest
 from transom.web.label.saving.record import HIDDEN
 from transom.web.label.saving.store import Store
 
@@ -51,12 +51,12 @@ def own_labels(source: Path, kind: LabelKind | None, classes: Collection[str], m
     return data
 
 
-def _label_of(sample: Sample, data: DataSet, names: list[str]) -> Label:
+def _label_of(sample: Sample, data: DataSet, names: list[str]) -> ImageLabel:
     if data.kind == "masks":
-        return Label.of_mask(read_mask(sample, data.mask_codes, data.colour_masks), names)
+        return ImageLabel.of_mask(read_mask(sample, data.mask_codes, data.colour_masks), names)
     if data.kind == "boxes":
-        return Label.of_objects(sample.objects, names)
-    return Label(classes=[names[index] for index in sample.labels()])
+        return ImageLabel.of_objects(sample.objects, names)
+    return ImageLabel(classes=[names[index] for index in sample.labels()])
 
 
 def take_in(data: DataSet, store: Store) -> None:

@@ -50,7 +50,7 @@ class Box(Strict):
     crowd: bool = False
 
 
-class Label(Strict):
+class ImageLabel(Strict):
     classes: list[str] = Field(default=[], description="The image's class, its tags, or the classes in `runs`.")
     boxes: list[Box] = Field(default=[])
     runs: list[NonNegativeInt] = Field(
@@ -58,7 +58,7 @@ class Label(Strict):
     )
 
     @classmethod
-    def of_mask(cls, ids: np.ndarray, classes: Sequence[str]) -> "Label":
+    def of_mask(cls, ids: np.ndarray, classes: Sequence[str]) -> "ImageLabel":
         """From class ids (H, W), where `IGNORE` is unknown."""
         flat = ids.ravel()
         starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
@@ -68,11 +68,11 @@ class Label(Strict):
         return cls(classes=[classes[index] for index in used], runs=runs.ravel().tolist())
 
     @classmethod
-    def of_objects(cls, objects: Sequence[Instance], classes: Sequence[str]) -> "Label":
+    def of_objects(cls, objects: Sequence[Instance], classes: Sequence[str]) -> "ImageLabel":
         return cls(boxes=[Box(name=classes[each.label], box=each.box, crowd=each.crowd) for each in objects])
 
     @classmethod
-    def of_answer(cls, answer: Prediction, classes: Sequence[str]) -> "Label":
+    def of_answer(cls, answer: Prediction, classes: Sequence[str]) -> "ImageLabel":
         if isinstance(answer, LabelMap):
             return cls.of_mask(answer.ids, classes)
         if answer.form == "boxes":
@@ -92,7 +92,7 @@ class Label(Strict):
                 counts[self.classes[place - 1]] += length
         return counts or Counter(set(self.classes))
 
-    def renamed(self, new: Callable[[str], str]) -> "Label":
+    def renamed(self, new: Callable[[str], str]) -> "ImageLabel":
         boxes = [each.model_copy(update={"name": new(each.name)}) for each in self.boxes]
         classes = list(map(new, self.classes))
         return self.model_copy(update={"boxes": boxes, "classes": classes if self.runs else sorted(set(classes))})

@@ -14,14 +14,14 @@ from transom.data.media.images import encoded
 from transom.files import read_json
 from transom.registry import LabelKind
 from transom.tasks.answers.palette import class_colour
-from transom.web.label.saving.labels import Box, Label, Photo
+from transom.web.label.saving.labels import Box, ImageLabel, Photo
 
 Palette = dict[str, str]  # the classes in order, each with its colour
 _UNKNOWN = "#e0e0c0"  # Pascal VOC's void
 _LABELME_VERSION = "5.4.0"
 
 
-class Layout(ABC):
+class LabelFormat(ABC):
     class_list: str
     images: str  # the folders in each split's
     labels: str
@@ -34,13 +34,13 @@ class Layout(ABC):
     def encode_classes(self, classes: Palette) -> bytes: ...
 
     @abstractmethod
-    def read(self, path: Path, classes: Palette) -> Label: ...
+    def read(self, path: Path, classes: Palette) -> ImageLabel: ...
 
     @abstractmethod
-    def encode(self, label: Label, photo: Photo, classes: Palette) -> bytes: ...
+    def encode(self, label: ImageLabel, photo: Photo, classes: Palette) -> bytes: ...
 
 
-class Labelme(Layout):
+class LabelmeFiles(LabelFormat):
     class_list, images, labels, suffix = "labels.txt", "", "", ".json"
 
     def __init__(self, kind: LabelKind) -> None:
@@ -53,16 +53,16 @@ class Labelme(Layout):
     def encode_classes(self, classes: Palette) -> bytes:
         return "".join(f"{name}\n" for name in ["__ignore__", *classes]).encode()
 
-    def read(self, path: Path, classes: Palette) -> Label:
+    def read(self, path: Path, classes: Palette) -> ImageLabel:
         document, boxes = read_json(path), []
         with parsing(str(path), "labelme"):
             for shape in document["shapes"]:
                 xs, ys = zip(*shape["points"], strict=True)
                 crowd = bool((shape.get("flags") or {}).get("iscrowd"))
                 boxes.append(Box(name=shape["label"], box=(min(xs), min(ys), max(xs), max(ys)), crowd=crowd))
-            return Label(classes=sorted(name for name, on in document["flags"].items() if on), boxes=boxes)
+            return ImageLabel(classes=sorted(name for name, on in document["flags"].items() if on), boxes=boxes)
 
-    def encode(self, label: Label, photo: Photo, classes: Palette) -> bytes:
+    def encode(self, label: ImageLabel, photo: Photo, classes: Palette) -> bytes:
         shapes = [
             {"label": each.name, "shape_type": "rectangle", "points": [each.box[:2], each.box[2:]], "group_id": None}
             | {"flags": {"iscrowd": True} if each.crowd else {}}
@@ -80,7 +80,7 @@ class Labelme(Layout):
         return json.dumps(document | ({"multilabel": True} if self.kind == "tags" else {})).encode()
 
 
-class VocMasks(Layout):
+class VocMasks(LabelFormat):
     """Palette PNGs and CVAT's `labelmap.txt`. The colour says the class, so no change of the list can garble a mask."""
 
     class_list, images, labels, suffix = "labelmap.txt", "JPEGImages", "SegmentationClass", ".png"
@@ -94,10 +94,12 @@ class VocMasks(Layout):
         lines = ["{}:{},{},{}::\n".format(name, *ImageColor.getrgb(colour)) for name, colour in classes.items()]
         return "".join(["# label:color_rgb:parts:actions\n", *lines]).encode()
 
-    def read(self, path: Path, classes: Palette) -> Label:
-        return Label.of_mask(read_mask(Sample("", mask=str(path)), colour_codes(classes), colour=True), list(classes))
+    def read(self, path: Path, classes: Palette) -> ImageLabel:
+        return ImageLabel.of_mask(
+            read_mask(Sample("", mask=str(path)), colour_codes(classes), colour=True), list(classes)
+        )
 
-    def encode(self, label: Label, photo: Photo, classes: Palette) -> bytes:
+    def encode(self, label: ImageLabel, photo: Photo, classes: Palette) -> bytes:
         mask = Image.fromarray(label.mask(photo.shape, list(classes)))
         colours = [*classes.values(), *["#000000"] * (IGNORE - len(classes)), _UNKNOWN]
         mask.putpalette(b"".join(bytes.fromhex(colour[1:]) for colour in colours))
@@ -111,5 +113,5 @@ def colour_codes(classes: Palette) -> dict[int, int]:
     }
 
 
-def layout_for(kind: LabelKind) -> Layout:
-    return VocMasks() if kind == "masks" else Labelme(kind)
+def layout_for(kind: LabelKind) -> LabelFormat:
+    return VocMasks() if kind == "masks" else LabelmeFiles(kind)

@@ -14,7 +14,7 @@ HIDDEN = ".transom-label"
 Event = Literal["labelled", "imported", "checked", "skipped", "open"]
 
 
-class Record(BaseModel):
+class ProjectRecord(BaseModel):
     format_version: Literal[1] = 1
     task: str
     identity: str = Field(default_factory=lambda: secrets.token_hex(8))  # it also seeds every random choice
@@ -22,7 +22,7 @@ class Record(BaseModel):
     sources: dict[str, bool] = {}  # each PHOTOS that was opened -> whether its own labels were taken in
 
     @classmethod
-    def read(cls, folder: Path) -> "Record | None":
+    def read(cls, folder: Path) -> "ProjectRecord | None":
         path = folder / HIDDEN / "record.json"
         try:
             return cls.model_validate(read_json(path)) if path.exists() else None

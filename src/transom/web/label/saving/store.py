@@ -17,27 +17,27 @@ from transom.files import write_atomically
 from transom.registry import listed
 from transom.tasks.answers.palette import class_colour
 from transom.tasks.parts import ClassMapping
-from transom.web.label.saving.labels import Box, Label, Photo, checked_name, digest
+from transom.web.label.saving.labels import Box, ImageLabel, Photo, checked_name, digest
 from transom.web.label.saving.layouts import Palette, colour_codes, layout_for
-from transom.web.label.saving.record import Event, Journal, Record
+from transom.web.label.saving.record import Event, Journal, ProjectRecord
 
 _LONGEST_STEM = 120  # in bytes
 _NAME_AND_ID = re.compile(r"(.*)-([0-9a-f]{16})")
 
 
-class Stored(NamedTuple):
-    label: Label | None
+class Versioned(NamedTuple):
+    label: ImageLabel | None
     version: str | None  # of the label's file
 
 
 class Conflict(Exception):
     """The label on disk is not the one that the writer last saw."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: Versioned) -> None:
         self.stored = stored
 
 
-class Entry(NamedTuple):
+class Labelled(NamedTuple):
     """A labelled image. Its `photo` is the copy in LABELS."""
 
     photo: Photo
@@ -70,7 +70,7 @@ def _write_lastingly(path: Path, content: bytes) -> None:
 class Store:
     """The caller holds the folder against other processes."""
 
-    def __init__(self, folder: Path, record: Record) -> None:
+    def __init__(self, folder: Path, record: ProjectRecord) -> None:
         self.folder, self.record, self.kind = folder, record, listed(record.task).labels
         self.layout, self.journal, self.lock = layout_for(self.kind), Journal(folder), threading.RLock()
         self.revision = self.lessons = 0  # as in `Snapshot`
@@ -86,7 +86,7 @@ class Store:
         for name in {name for entry in self.entries.values() for name in entry.counts} - self.classes.keys():
             self.add_class(name)  # another editor's
 
-    def _read_split(self, split: str) -> list[Entry]:
+    def _read_split(self, split: str) -> list[Labelled]:
         images, labels = (self.folder / split / each for each in (self.layout.images, self.layout.labels))
         found = []
         for file in entries(images) if images.is_dir() else ():
@@ -96,23 +96,23 @@ class Store:
                 name, image = named.groups() if named else (stem, digest(Path(file).read_bytes()))
                 photo = Photo(image, file.path, name + suffix_of(file.name), image_shape(file.path), split)
                 label = self.layout.read(label_file, self.classes)
-                found.append(Entry(photo, label_file, label.counts(), label.boxes))
+                found.append(Labelled(photo, label_file, label.counts(), label.boxes))
         return found
 
     def version(self, image: str) -> str | None:
         entry = self.entries.get(image)
         return digest(entry.label_file.read_bytes()) if entry and entry.label_file.exists() else None
 
-    def read(self, image: str) -> Stored:
+    def read(self, image: str) -> Versioned:
         with self.lock:
             if not (version := self.version(image)):
-                return Stored(None, None)
-            return Stored(self.layout.read(self.entries[image].label_file, self.classes), version)
+                return Versioned(None, None)
+            return Versioned(self.layout.read(self.entries[image].label_file, self.classes), version)
 
     def current_name(self, name: str) -> str:
         return self.record.renamed.get(name, name)
 
-    def save(self, photo: Photo, label: Label, base: str | None, event: Event | None = None) -> str:
+    def save(self, photo: Photo, label: ImageLabel, base: str | None, event: Event | None = None) -> str:
         """Write `label` over the version `base`, and give its own version. Sending it twice does no harm."""
         with self.lock:
             label.check(self.kind, photo.shape)
@@ -129,14 +129,14 @@ class Store:
             self.journal.add(photo.id, event or ("checked" if entry else "labelled"))
             return version
 
-    def _placed(self, photo: Photo, label: Label) -> Photo:
+    def _placed(self, photo: Photo, label: ImageLabel) -> Photo:
         """`train` refuses a validation image of a class that it cannot learn, so such a one is held out as a test."""
         if self.kind == "classes" and photo.split == "val":
             trained = any(entry.photo.split == "train" for entry in self._having(label.classes[0]))
             return photo if trained else photo._replace(split="test")
         return photo
 
-    def _take_in(self, photo: Photo) -> Entry:
+    def _take_in(self, photo: Photo) -> Labelled:
         """Copy the image, so that its label stays true whatever becomes of PHOTOS."""
         if digest(content := Sample(photo.file).content()) != photo.id:
             raise FileError(photo.name, "has changed since it was shown; skip it")
@@ -145,11 +145,11 @@ class Store:
         stem, split = os.fsdecode(stem.encode()), self.folder / photo.split
         copy = split / self.layout.images / (stem + (suffix_of(photo.name) or ".png"))
         _write_lastingly(copy, content)
-        return Entry(
+        return Labelled(
             photo._replace(file=str(copy)), split / self.layout.labels / (stem + self.layout.suffix), Counter(), []
         )
 
-    def _write(self, entry: Entry, label: Label) -> str:
+    def _write(self, entry: Labelled, label: ImageLabel) -> str:
         _write_lastingly(entry.label_file, content := self.layout.encode(label, entry.photo, self.classes))
         self.entries[entry.photo.id] = entry._replace(counts=label.counts(), boxes=label.boxes)
         self._count_change(entry.photo.split)
@@ -205,10 +205,10 @@ class Store:
                 raise InputError(f"{len(used)} images have the class {name!r}; merge it into another instead")
             self._list_classes({each: colour for each, colour in self.classes.items() if each != name})
 
-    def _having(self, name: str) -> list[Entry]:
+    def _having(self, name: str) -> list[Labelled]:
         return [entry for entry in self.entries.values() if name in entry.counts]
 
-    def rename_class(self, old: str, text: str) -> dict[str, Label]:
+    def rename_class(self, old: str, text: str) -> dict[str, ImageLabel]:
         """Where the new name is another class's, the two are merged. Gives the labels that this merge changed."""
         with self.lock:
             if old not in self.classes:

@@ -63,10 +63,10 @@ const inGrid = () => grid.tiles;
 const isTraining = () => project.status.training.state === "running";
 
 function saveText() {
-  if (session.showsGuess) return "Accept";
   if (session.image?.label && !session.touched) return "It is right";
   const { classes: names, boxes } = session.editor?.label ?? {};
-  return { boxes: !boxes?.length && "No objects", tags: !names?.length && "No tags" }[project.card.kind] || "Save";
+  const nothing = { boxes: !boxes?.length && "No objects", tags: !names?.length && "No tags" }[project.card.kind];
+  return nothing || (session.showsGuess ? "Accept" : "Save");
 }
 
 const ACTIONS = [
@@ -153,7 +153,7 @@ function render() {
   $("picture").ariaLabel = $("caption").title = $("caption").textContent;
   setText("saved", touched ? (stepsInHand ? "Saving…" : "Not saved yet") : savedText);
   classes.render((name) => (grid.tiles ? name === grid.name : Boolean(editor?.isChosen(name))), session.showsGuess && project.card.kind !== "boxes");
-  renderStanding(project.status);
+  renderStanding(project.status, project.card.kind);
   updateButtons();
   if (image) viewer.draw();
 }
@@ -162,7 +162,7 @@ async function keepUpToDate() {
   for (let seen; ; await sleep(document.hidden ? 5 : 0.7)) {
     try {
       await project.refresh();
-      const { model } = project.status, now = `${session.image?.id} ${model.learnt} ${model.labels} ${!session.image?.guess && model.prepared}`;
+      const { model } = project.status, now = `${session.image?.id} ${model.learnt} ${model.labels} ${model.updates} ${!session.image?.guess && model.prepared}`;
       if (!stepsInHand && !session.image) await session.next();
       else if (!stepsInHand && now !== seen) await session.updateGuess().then(() => (seen = now));
       render();

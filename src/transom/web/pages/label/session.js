@@ -133,7 +133,7 @@ export class Session {
   // The model has changed. A guess that can be accepted is never swapped for another under the visitor's hand.
   async updateGuess() {
     const { image, editor } = this;
-    if (!image || image.held_out || (image.guess && editor.constructor.startsFromGuess)) return;
+    if (!image || image.held_out || (editor.constructor.startsFromGuess && (image.guess?.classes.length || image.guess?.boxes.length))) return;
     const { guess, guess_score } = await this.project.ask(`images/${image.id}`);
     if (image !== this.image || !guess || this.viewer.isEditing) return;
     Object.assign(image, { guess, guess_score });

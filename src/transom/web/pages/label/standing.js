@@ -3,15 +3,17 @@
 import { $, counted, element, say, setText, show } from "../shared/dom.js";
 
 const METRICS = { top1: "accuracy", balanced_top1: "balanced accuracy", map: "mean AP", box_ap: "box AP", miou: "mIoU" };
+const WIDEST_SAID = 30; // points
 const whole = (value) => `${Math.round(value)}`;
 const signed = (value) => `${value < 0 ? "−" : "+"}${whole(Math.abs(value))}`;
 
 function trendText({ verdict, labels: [earlier, later], interval: [low, high] }) {
   const opening = { helps: "More labels still help.", level: "More labels have stopped helping.", unclear: "Too early to tell whether more labels help." }[verdict];
+  if (high - low > WIDEST_SAID) return opening;
   return `${opening} From ${earlier} to ${later} labels, the score moved by between ${signed(low)} and ${signed(high)}.`;
 }
 
-function renderScore({ score, trend, model, scored_from }) {
+function renderScore({ score, trend, model, scored_from }, kind) {
   const learnt = model.labels === null ? "no guesses yet" : model.labels ? `knows ${counted(model.labels, "image")}` : "as it was trained";
   setText("learning", model.error ? "stopped" : model.behind ? "learning…" : learnt);
   show("score-part", score);
@@ -23,7 +25,7 @@ function renderScore({ score, trend, model, scored_from }) {
   const [low, high] = score.interval;
   setText("score", whole(score.value));
   setText("metric", METRICS[score.metric] ?? score.metric);
-  setText("score-note", `Between ${whole(low)} and ${whole(high)}, with 95% confidence, on ${score.images} images that it never trains on.`);
+  setText("score-note", `Between ${whole(low)} and ${whole(high)}, with 95% confidence, on ${kind === "masks" ? "the painted pixels of " : ""}${score.images} images that it never trains on.`);
   for (const [name, value] of Object.entries({ low, high, value: score.value })) $("interval").style.setProperty(`--${name}`, `${value}%`);
   const weakestFirst = Object.entries(score.classes).filter(([, value]) => value !== null).sort((a, b) => a[1] - b[1]);
   $("by-class").replaceChildren(...weakestFirst.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, whole(value))]));
@@ -41,12 +43,12 @@ function renderTraining({ state, run, progress, score, lines = [] }) {
   else $("train-progress").removeAttribute("value");
 }
 
-export function renderStanding(status) {
+export function renderStanding(status, kind) {
   const { labelled, left, skipped, unreadable } = status, number = (count) => count.toLocaleString("en");
   setText("counts", [`${number(labelled)} labelled`, `${number(left)} to go`, skipped && `${number(skipped)} skipped`].filter(Boolean).join(" · "));
   show("faults", unreadable.count);
   setText("faults-count", `${counted(unreadable.count, "file")} could not be read`);
   $("fault-names").replaceChildren(...unreadable.first.map((line) => element("li", {}, line)));
-  renderScore(status);
+  renderScore(status, kind);
   renderTraining(status.training);
 }

@@ -9,13 +9,13 @@ from transom.data.media.scan import identities_of
 from transom.data.splits.copies import Copies, components
 from transom.data.splits.identity import IDENTITY
 from transom.errors import InputError
-from transom.web.label.offering.photos import Photos
+from transom.web.label.offering.photos import PhotoFolder
 from transom.web.label.saving.labels import Photo
 from transom.web.label.saving.store import Store
 
 
-class Pool:
-    def __init__(self, store: Store, photos: Photos) -> None:
+class Stock:
+    def __init__(self, store: Store, photos: PhotoFolder) -> None:
         self.store, self.photos = store, photos
         self.near_copies: dict[str, str] = {}  # an unlabelled image -> the one that stands for it
         self.offers_copies = False
@@ -54,6 +54,10 @@ class Pool:
         if photo.id not in self.faulty:
             self.faulty.add(photo.id)
             self.photos.report(photo.name, error)
+
+    def checksum(self, image: str) -> int:
+        """What a model remembers a compared image by."""
+        return int(self._compared[image][1]["checksum"])
 
     def compare(self, photos: Sequence[Photo]) -> None:
         """Find their near copies among the images compared so far. Of each group, only one image is offered."""

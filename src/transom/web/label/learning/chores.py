@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 Steps = Iterator[None]
 
 
-class Job:
+class Chore:
     """`work` is done again whenever `needs` gives something new other than `None`. Work that fails stays due."""
 
     def __init__(self, needs: Callable[[], object], work: Callable[[], Steps | None]) -> None:
@@ -32,12 +32,12 @@ class Job:
 
 
 class Worker:
-    """A thread that always takes a step of the first of `jobs` that has one. It rests until it is woken."""
+    """A thread that always takes a step of the first of `chores` that has one. It rests until it is woken."""
 
     def __init__(
-        self, jobs: Sequence[Callable[[], bool]], wake: threading.Event, on_error: Callable[[Exception], None]
+        self, chores: Sequence[Callable[[], bool]], wake: threading.Event, on_error: Callable[[Exception], None]
     ) -> None:
-        self._jobs, self._wake, self._on_error = jobs, wake, on_error
+        self._chores, self._wake, self._on_error = chores, wake, on_error
         self._resting = self._closing = False
         self._thread = threading.Thread(target=self._work, name="transom-label", daemon=True)
 
@@ -59,13 +59,13 @@ class Worker:
             self._wake.clear()
             if self._closing:
                 return
-            if not any(map(self._step, self._jobs)):
+            if not any(map(self._step, self._chores)):
                 self._resting = True
                 self._wake.wait()
 
-    def _step(self, job: Callable[[], bool]) -> bool:
+    def _step(self, chore: Callable[[], bool]) -> bool:
         try:
-            return job()
+            return chore()
         except Exception as error:  # labelling must go on without the model
             self._on_error(error)
             return False
