@@ -18,6 +18,7 @@ Links = list[tuple[int, int]]
 # Distances between looks. Different photos lie about 90 apart, a copy lies within 5, and a brightened one within 30.
 _NEAR, _VERY_NEAR, _SAVED_AGAIN = 36, 6, 3.2
 _GAP, _NOISE = 3, 4  # copies stand out: the nearest other photo is this many times further, and this much more
+_SMALL_GAP = 1.5  # one that stands out only this much may be the copy of a faint picture
 _MOST_COPIES, _ALIKE_TRIED = 32, 3
 _CROWD = 8  # among this many very near looks, a look alone cannot say which photo it is
 _CLOSE_UP = 48  # the side at which two images are compared pixel by pixel
@@ -71,7 +72,7 @@ def _pixels_agree(first: np.ndarray, second: np.ndarray, strictly: bool) -> bool
     first, second = first - first.mean(), second - second.mean()
     turns = np.stack([np.rot90(side, turn) for side in (second, second[::-1]) for turn in range(4)])
     best = turns[(turns.reshape(8, -1) @ first.ravel()).argmax()]
-    difference = first - best * (first.std() / best.std())
+    difference = first - best * (first.std() / (best.std() or 1))
     in_grey, in_colour = np.abs(difference @ LUMA).max(), np.abs(difference)
     if not strictly:
         return bool(in_grey < 70)
@@ -158,8 +159,8 @@ class Copies:
             self.same += [(row, other) for other in close if (other < present) != (row < present)]
         if standing_out or row >= present:
             return
-        for other, distance in zip(others[:_ALIKE_TRIED], distances, strict=False):
-            near = other < present and distance < _VERY_NEAR
+        for other, distance, beyond in zip(others[:_ALIKE_TRIED], distances, further, strict=False):
+            near = other < present and (distance < _VERY_NEAR or (distance < _NEAR and beyond > _SMALL_GAP * distance))
             if near and _labels_agree(self.samples[row], self.samples[other]) and self._agree(row, other, crowded=True):
                 self.alike.append((row, other))
 
