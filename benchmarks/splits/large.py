@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import psutil
-from PIL import Image
+from PIL import Image, ImageStat
 
 from benchmarks.common import Targets, command
 from transom.data.loading import load_for_training
@@ -47,10 +47,13 @@ def seconds_to_start(data, source=None):
 
 
 def parted_copies(data):
-    """How many pairs have an image in validation, and how many of those have the other in training."""
+    """The pairs with an image in validation, and the contrast of each that has its other image in training."""
     splits = load_for_training(data).splits
-    train, val = ({Path(each.file).stem.rpartition("-")[2] for each in splits[name]} for name in ("train", "val"))
-    return sum(int(number) % _COPY_EVERY == 0 for number in val), len(train & val)
+    train, val = (
+        {int(Path(s.file).stem.rpartition("-")[2]): s.file for s in splits[name]} for name in ("train", "val")
+    )
+    pairs = [number for number in val if number % _COPY_EVERY == 0]
+    return pairs, [ImageStat.Stat(Image.open(val[n]).convert("L")).stddev[0] for n in pairs if n in train]
 
 
 if __name__ == "__main__":
@@ -65,8 +68,9 @@ if __name__ == "__main__":
         data = options.keep or Path(scratch, "data")
         if not data.exists():
             write_crops(data, options.photos, options.images, options.side)
-        held, parted = parted_copies(data)
-        targets.check(f"pairs of copies that were parted, of {held} with an image in validation", parted, "<=", 0)
+        pairs, contrasts = parted_copies(data)
+        print(f"pairs of copies in validation: {len(pairs)}. The contrast of those that were parted: {contrasts}")
+        targets.check("pairs that were parted", len(contrasts), "<=", 0)
         (now, cpu), (before, cpu_before) = seconds_to_start(data), seconds_to_start(data, options.against)
         print(f"CPU seconds: {cpu:.1f}, and {cpu_before:.1f} for the other version")
         targets.check(f"{now:.1f} s over the other version's {before:.1f} s", now / before, "<=", 1.5)

@@ -68,6 +68,13 @@ def test_a_given_validation_split_loses_the_photos_that_the_starting_model_train
     assert later.left_out == {"trained": 3} and "3 images that were trained on" in capsys.readouterr().err
 
 
+def test_a_new_augmented_copy_of_a_trained_photo_is_not_scored(tmp_path):
+    first = load_for_training(add(tmp_path, range(20)))
+    for number in range(20):
+        save(tmp_path / "ab"[number % 2] / f"photo-{number}_aug1.jpg", photo(number).rotate(25))
+    assert len(scored(tmp_path, first)) == 8 == len(next_round(tmp_path, first).splits["val"])
+
+
 def test_two_models_are_compared_on_photos_that_neither_trained_on(tmp_path):
     one, other = (load_for_training(add(tmp_path, range(count)), seed=count) for count in (40, 100))
     assert numbers(scored(tmp_path, one, other)) == sides(other)[1] - sides(one)[0] != sides(other)[1]
@@ -118,9 +125,10 @@ def test_a_released_model_keeps_its_validation_photos_and_its_child_lets_them_gr
     assert val < grown and not grown & set(range(40)) - val
 
 
-def test_a_released_models_digests_outlast_a_round_on_other_data(tmp_path):
+def test_a_released_models_digests_outlast_a_round_on_other_data(tmp_path, capsys):
     first = load_for_training(add(tmp_path / "one", range(30)))
     second = load_for_training(add(tmp_path / "two", range(30, 50)), memory=released_memory(first))
+    assert "only by their bytes" in capsys.readouterr().err
     assert numbers(scored(tmp_path / "one", second)) == sides(first)[1]
 
 

@@ -13,6 +13,7 @@ from transom.api.unseen import data_to_score
 from transom.data.dataset import DataSet
 from transom.data.discover.names import some
 from transom.data.listing import text_name
+from transom.data.splits.notices import WHY_LEFT_OUT
 from transom.engine.evaluation import measure_samples
 from transom.errors import InputError
 from transom.files import OwnFiles
@@ -24,12 +25,6 @@ from transom.tasks.parts.mapping import Shared
 
 Data = str | Path | Sequence[str | Path]
 
-_LEFT_OUT = {
-    "trained": "a model trained on them",
-    "pretrained": "the pretrained weights were fitted on them",
-    "guessed": "their labels are guesses that nobody has checked",
-}
-
 
 def scores_as_result(scores: Scores, images: int) -> dict[str, Any]:
     appraisal = {"metric": scores.metric, "interval": scores.interval, "warnings": scores.warnings}
@@ -38,7 +33,7 @@ def scores_as_result(scores: Scores, images: int) -> dict[str, Any]:
 
 def omissions(data: DataSet, shared: Shared) -> list[str]:
     """What was not scored, in sentences."""
-    said = [f"{count} of the images are not scored, since {_LEFT_OUT[why]}." for why, count in data.left_out.items()]
+    said = [f"Not scored: {count} images that {WHY_LEFT_OUT[why]}." for why, count in data.left_out.items()]
     if shared.unscored:
         who = "The model lacks" if len(shared.mappings) == 1 else "Not every model has"
         said.append(f"{who} these classes, which are not scored: {some(shared.unscored, 20)}.")

@@ -18,20 +18,16 @@ from transom.data.reading import Place, read_data
 from transom.data.splits.copies import Copies
 from transom.data.splits.groups import group_by_names, group_by_pattern
 from transom.data.splits.memory import Memory, distinct
+from transom.data.splits.notices import WHY_LEFT_OUT, say_split
 from transom.data.splits.split import Split
 from transom.data.splits.unseen import choose_scored
-from transom.data.splits.validation import ALL_GUESSED, make_validation
+from transom.data.splits.validation import ALL_GUESSED, make_validation, without_needless_guesses
 from transom.errors import FileError, InputError
 from transom.registry import LabelKind
 
 Paths = str | Path | Sequence[str | Path]
 
 DECODE_UP_TO = 20_000  # training images, where the data has its own validation split. More are known by their bytes.
-_WHY_LEFT_OUT = {
-    "trained": "were trained on, or belong with images that were",
-    "pretrained": "are photos that the shipped weights were fitted on",
-    "guessed": "have a model's guesses for labels",
-}
 _PROBLEMS_SHOWN = 50
 
 
@@ -79,41 +75,6 @@ def _assign_groups(data: DataSet, paths: Paths, group: str | None, earlier_group
             return True
     group_by_names(data, paths_of(paths))
     return False
-
-
-def _say_left_out(data: DataSet) -> None:
-    for reason, count in data.left_out.items():
-        log.info("left out of the score: %d images that %s", count, _WHY_LEFT_OUT[reason])
-
-
-def _say_split(data: DataSet, split: Split, seed: int, has_val: bool, resumed: bool) -> None:
-    if data.set_aside:
-        how = f"with seed {seed}"
-        if kept := len(set(map(id, data.splits["val"])) & set(map(id, split.pick(split.known().held)))):
-            how += f"; {kept} of them validated the model before"
-        if groups := len({sample.group for sample in data.splits["val"]} - {None}):
-            how += f"; groups, copies and videos stay together ({groups} in val)"
-        part = "part of val" if has_val else "val"
-        data.split_source = "; ".join(filter(None, [data.split_source, f"{part} is set aside from train, {how}"]))
-        lack = "to add to the validation split" if has_val else "no validation split"
-        log.info("%s: set aside %d images for it, %s", lack, data.set_aside, how)
-    if split.holds_digests() and not resumed:
-        log.info(
-            "the starting model lists only its validation images, so new ones can join them from the next round on"
-        )
-    elif split.memories[0].held_out and not resumed and data.set_aside:
-        log.warning(
-            "warning: the starting model knows its validation images only by their bytes, and they are not here. If "
-            "these are its photos saved again, the score flatters: give it the old files, or leave out --model"
-        )
-    if guesses := int(split.guessed.sum()):
-        log.info(
-            "%d images have a model's guesses for labels. %d of them train, and none validates until a person corrects "
-            "it or accepts it with `transom confirm`",
-            guesses,
-            sum(sample.guessed for sample in data.splits["train"]),
-        )
-    _say_left_out(data)
 
 
 def _check_classes(data: DataSet) -> None:
@@ -190,12 +151,12 @@ def load_for_training(
     identities = {"train": scan(data, "train", decoded, known)}
     if has_val:
         identities["val"] = scan(data, "val", known=known)
-    split = Split(data, identities, [memory])
+    split = Split(data, without_needless_guesses(data, identities), [memory])
     if thorough and split.guessed.all():  # fresh pre-labels: they can be described, though not yet trained on
         data.problems.append(Problem(str(data.root), ALL_GUESSED))
         return data
     make_validation(split, seed, named_groups, resumed)
-    _say_split(data, split, seed, has_val, resumed)
+    say_split(split, seed, resumed)
     data.splits = {name: data.splits[name] for name in SPLITS if name in data.splits}
     if has_val:
         data.problems += findings.shared_photos(data, split.copies, split.names.tolist())
@@ -243,14 +204,13 @@ def load_for_scoring(
     named_groups = _assign_groups(data, paths, group, earlier_group)
     name = _split_to_score(data, wanted, memories or [Memory()])
     if not data.splits[name]:
-        reasons = "; ".join(f"{count} {_WHY_LEFT_OUT[reason]}" for reason, count in data.left_out.items())
+        reasons = "; ".join(f"{count} {WHY_LEFT_OUT[reason]}" for reason, count in data.left_out.items())
         mend = "Give other labelled images"
         if "guessed" in data.left_out:
             mend = "Correct the guesses, or accept them with `transom confirm`"
         elif name == "train" or "val" not in data.splits:
             mend += ", or --split train for a score that flatters"
         raise FileError(data.root, f"none of its images can be scored: {reasons}. {mend}")
-    _say_left_out(data)
     if named_groups and name != "train":
         data.problems += findings.shared_groups(data, name)
     data.problems += findings.unscored_classes(data, name)

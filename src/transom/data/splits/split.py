@@ -81,6 +81,11 @@ class Split:
         photos = self.copies.photos()
         return np.isin(self.present(photos), photos[self._padded(rows)])
 
+    def with_augmented(self, rows: np.ndarray) -> np.ndarray:
+        """The images that are the same photos as `rows`, or that their names show to be made from them."""
+        kin = self.present(components(len(self.copies.identities), self.copies.same + self.copies.named))
+        return np.isin(kin, kin[rows])
+
     def with_groups(self, rows: np.ndarray, share: float = 0) -> np.ndarray:
         """`rows`, and all of each group that has more than that `share` among them."""
         found, sizes = (Counter(sample.group for sample in each) for each in (self.pick(rows), self.samples))

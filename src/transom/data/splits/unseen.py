@@ -25,6 +25,7 @@ def seen_by_any(split: Split) -> tuple[np.ndarray, np.ndarray]:
     trained, models = listed, list(map(split.known, range(len(split.memories))))
     for known, own_list in zip(models, split.listed, strict=True):
         groups = split.with_groups(split.present(own_list.trained)) | split.with_groups(known.trained, _MISTAKEN)
+        groups |= split.with_augmented(known.trained)
         # Where the user has split the data, that split decides which groups lie on both sides.
         trained = trained | (np.where(split.names == "train", groups, known.trained) & ~known.own)
     return trained, np.any([known.pretrained for known in models], 0)
