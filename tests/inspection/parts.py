@@ -24,7 +24,7 @@ def spot_of(number):
 
 def draw(folder, count, seed, bad=False, masks=None, shape=(96, 128)):
     for number in range(count):
-        pixels, mask = part([seed, number], shape, spot_of(number + 5 * seed) if bad else None)
+        pixels, mask = part([seed, number], shape, spot_of(number + 7 * seed) if bad else None)
         save(folder / f"{number:03}.png", pixels)
         if masks:
             save(masks / f"{number:03}_mask.png", mask)
