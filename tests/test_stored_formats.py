@@ -3,9 +3,12 @@
 Their weights repeat a short random pattern, so that they compress to almost nothing.
 """
 
+import csv
+import hashlib
 import json
 import shutil
 import tarfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -145,6 +148,17 @@ def test_a_stopped_version_2_run_finishes_as_it_would_have(name, version_2, monk
 def test_a_version_2_model_is_scored_on_the_images_that_it_set_aside(version_2):
     held_out = read_json(version_2 / "finished-unsplit/model/config.json")["held_out"]
     assert transom.evaluate(version_2 / "finished-unsplit", version_2 / "unsplit")["images"] == len(held_out) == 6
+
+
+def test_training_on_from_a_version_2_model_keeps_its_validation_images(version_2, tmp_path):
+    data = shutil.copytree(version_2 / "unsplit", tmp_path / "data")
+    class_folders(data.with_name("more"), [("", 0), ("", 0), ("", 4)])
+    model, both = version_2 / "finished-unsplit", [data, data.with_name("more")]
+    assert transom.train(both, tmp_path / "run", model=model, seed=9, set={"steps": 1})["images"] == 6
+    transom.evaluate(tmp_path / "run", both, out=tmp_path / "review")
+    with (tmp_path / "review/images.csv").open(encoding="utf-8-sig") as file:
+        scored = {hashlib.sha1(Path(row["image"]).read_bytes()).hexdigest()[:16] for row in csv.DictReader(file)}
+    assert scored == set(read_json(model / "model/config.json")["held_out"])
 
 
 def test_version_2_grafts_are_recognised_and_resume(version_2):

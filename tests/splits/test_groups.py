@@ -67,6 +67,20 @@ def test_a_tables_column_groups_several_data_sets_on_the_command_line(tmp_path, 
     assert [split["images"] for split in json.loads(capsys.readouterr().out)["splits"].values()] == [32, 8]
 
 
+def test_a_pattern_may_be_found_in_the_name_of_each_data_set(tmp_path):
+    for number in range(40):
+        save(tmp_path / f"w{number // 8}" / "ab"[number % 2] / f"{number}.jpg", photo(number))
+    _, val = sides(load_for_training(sorted(tmp_path.iterdir()), group=r"/w(\d)/"))
+    assert len(val) == 8 and len({number // 8 for number in val}) == 1
+
+
+def test_a_class_of_one_patient_trains_and_is_said_to_be_unscored(tmp_path):
+    patients(patients(tmp_path, "{label}/P{who}/{n}.jpg"), "rare/P{who}/{n}.jpg", 10, 1)
+    found = transom.check(tmp_path)
+    assert found["splits"]["train"]["per_class"]["rare"] == 4
+    assert "says nothing of the classes rare" in found["problems"][0]["cause"]
+
+
 def test_a_named_group_that_a_given_split_shares_is_not_scored(tmp_path):
     patients(tmp_path / "train", "{label}/{n}-x{who}.jpg", 0, 6)
     patients(tmp_path / "val", "{label}/{n}-x{who}.jpg", 6, 4)

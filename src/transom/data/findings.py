@@ -18,6 +18,15 @@ def unscored_classes(data: DataSet, split: str) -> Iterator[Problem]:
         yield Problem(str(data.root), f"the {split} split has no scored pixel of the classes {some(absent, 10)}")
 
 
+def unvalidated_classes(data: DataSet) -> Iterator[Problem]:
+    """Classes that a split of our making could not cover."""
+    if not (data.set_aside and data.one_class_each):
+        return
+    if absent := [data.classes[label] for label in sorted(data.used_classes("train") - data.used_classes("val"))]:
+        cause = f"the score says nothing of the classes {some(absent, 10)}, since none of their images can validate"
+        yield Problem(str(data.root), f"{cause}; label new images of them, from another group if they have groups")
+
+
 def _labels_of(data: DataSet, sample: Sample) -> str:
     return ", ".join(sorted(data.classes[label] for label in (sample.label, *sample.tags) if label >= 0))
 

@@ -84,7 +84,7 @@ def _check_classes(data: DataSet) -> None:
     for split in list(data.splits)[1:]:
         if new := some(sorted(data.classes[index] for index in data.used_classes(split) - trained), 20):
             cause = f"{split} has classes that train lacks: {new}. Add training images of them, or leave them out"
-            if split == "val" and data.one_class_each and not data.listed_classes:
+            if split == "val" and data.one_class_each:
                 raise FileError(root, cause)
             data.problems.append(Problem(str(root), cause))
     samples, names = data.splits["train"], [data.classes[index] for index in trained]
@@ -164,7 +164,7 @@ def load_for_training(
     if thorough and "test" in data.splits:
         _check_test_split(data, split)
     _check_classes(data)
-    data.problems += findings.unscored_classes(data, "val")
+    data.problems += [*findings.unscored_classes(data, "val"), *findings.unvalidated_classes(data)]
     if thorough:
         data.problems += findings.odd_objects(data)
     return data

@@ -47,6 +47,8 @@ def group_by_pattern(data: DataSet, paths: Sequence[Path], group: str) -> None:
         raise InputError(f"--group {group} is neither a table's column nor a regular expression ({error})") from None
     # The slash lets a pattern such as `/(p\d+)/` find the first folder too.
     found = [pattern.search(name) or pattern.search(f"/{name}") for name in names] if pattern.groups else []
+    if pattern.groups and not any(found):  # it may be in DATA's own name, as where each patient is one DATA
+        found = [pattern.search(text_name(Path(each.name).absolute().as_posix())) for each in data.samples()]
     if not any(found):
         raise InputError(
             f"--group {group} is no table's column, and no pattern whose first (group) is found in a path such as "

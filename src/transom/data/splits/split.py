@@ -15,7 +15,7 @@ from transom.data.splits.memory import Memory, among, distinct
 _FEW_GROUPS, _STRETCHES = 10, 5  # with fewer groups, an interval resamples this many stretches of each video
 
 
-class Listed(NamedTuple):
+class Remembered(NamedTuple):
     """The very files that a model's memory lists."""
 
     trained: np.ndarray
@@ -55,7 +55,7 @@ class Split:
         everything = np.concatenate([self.identities, remembered[~among(remembered, self.identities)]])
         self.copies = Copies(self.samples, everything, data.bands)
         self.listed = [
-            Listed(
+            Remembered(
                 *(among(everything, rows) for rows in (memory.trained, memory.pretrained, memory.validation)),
                 self._padded(memory.held_by_digest(self.samples)),
             )
