@@ -129,6 +129,13 @@ def test_an_image_left_out_scores_like_a_new_one(size, noise):
     assert float(left_out.mean()) == pytest.approx(float(bank(maps[30:]).amax((1, 2)).mean()), rel=0.15)
 
 
+def test_an_odd_image_gains_nothing_from_its_own_patches():
+    maps, bank, others = torch.randn(20, 4, 4, 16), PatchBank(16, 1024), PatchBank(16, 1024)
+    maps[0] += 3 * torch.randn(16)
+    others.fill(list(maps[1:]), range(19))
+    assert float(bank.fill(list(maps), range(20))[0]) == pytest.approx(float(others(maps[:1]).max()), rel=0.3)
+
+
 @pytest.mark.parametrize("count", [5, 19, 80])
 def test_the_limit_gives_the_false_alarms_that_were_asked_for(count):
     draws = np.exp(np.random.default_rng(0).normal(0, 0.3, (1500, count + 20)))

@@ -28,8 +28,11 @@ def normalised(features: Tensor) -> Tensor:
 
 
 def patches_of(features: Tensor) -> Tensor:
-    """A map (B, h, w, C) -> each place with its surroundings, of the same shape."""
-    return F.avg_pool2d(normalised(features).permute(0, 3, 1, 2), 3, 1, 1, count_include_pad=False).permute(0, 2, 3, 1)
+    """A map (B, h, w, C) -> each place with its surroundings, under a 5x5 tent, in the same shape."""
+    x = normalised(features).permute(0, 3, 1, 2)
+    for _ in range(2):
+        x = F.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
+    return x.permute(0, 2, 3, 1)
 
 
 def last_means(backbone: Backbone, images: Tensor) -> Tensor:
@@ -132,20 +135,20 @@ class PatchBank(nn.Module):
         self.mean, self.spread = points.mean(0), spread + _LEAST_SPREAD * spread.mean() + _TINY
         points = self._standardised(points)
         chosen = _spread_out(points, len(self.patches))
-        patches, others, lengths = points[chosen], _understudies(chosen, points, owned), points.square().sum(1)
-        slack, none, largest = patches.new_zeros(len(chosen)), patches.new_zeros(len(chosen)), torch.zeros(len(maps))
+        others, lengths = _understudies(chosen, points, owned), points.square().sum(1)
+        used, slack, largest = torch.cat([chosen, others]).unique(), torch.zeros_like(lengths), torch.zeros(len(maps))
 
-        def without(owner: int) -> tuple[Tensor, Tensor]:
+        def without(owner: int, slack: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             rows = torch.where(owned[chosen] == owner, others, chosen)
-            return points[rows], lengths[rows]
+            return points[rows], lengths[rows], slack[rows]
 
         for owner in set(owners):
-            own = owned[chosen] == owner
-            slack[own] = _distances(patches[own], *without(owner), none)
+            own = used[owned[used] == owner]
+            slack[own] = _distances(points[own], *without(owner, torch.zeros_like(slack)))
         for index, (x, owner) in enumerate(zip(maps, owners, strict=True)):
             places = self._standardised(patches_of(x[None].to(points.device)))
-            largest[index] = _distances(places, *without(owner), slack).max()
+            largest[index] = _distances(places, *without(owner, slack)).max()
         unused = len(self.patches) - len(chosen)
-        self.patches, self.slack = F.pad(patches, (0, 0, 0, unused)), F.pad(slack, (0, unused))
+        self.patches, self.slack = F.pad(points[chosen], (0, 0, 0, unused)), F.pad(slack[chosen], (0, unused))
         self.lengths = F.pad(lengths[chosen], (0, unused), value=_FAR)
         return largest
