@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 import transom
-from tests.helpers import COLOURS, class_folders, noise, save, write
+from tests.helpers import COLOURS, class_folders, noise, save, scene, write
 from tests.label.working import REGIONS, box_label, colour_label, coloured_photos, scene_of, scene_photos, stroke_label
 from tests.serve.running import wait_until
 from transom.web.label.learning.choosing import varied, varied_and_doubtful
@@ -73,6 +73,19 @@ def test_a_few_strokes_teach_whole_masks(session, photos):
         person.settled()
         image = person.next()
     assert (ImageLabel(**image["guess"]).mask((64, 80), REGIONS) == scene_of(image)[1]).mean() > 0.85
+
+
+def test_a_large_photo_gets_a_mask_of_its_own_size_from_its_newest_strokes(session, photos, monkeypatch):
+    monkeypatch.setattr("transom.web.label.learning.sight._USUAL_SIDES", {"segment": 64})
+    pixels, truth = (np.kron(each, np.ones((5, 5, 1)[: each.ndim], np.uint8)) for each in scene(0)[:2])
+    save(photos / "large.png", pixels)
+    with session("segment", classes=REGIONS) as person:
+        image = person.next()
+        for wanted in (truth, 2 - truth):
+            image = person.save(image, ImageLabel.of_mask(wanted, REGIONS).model_dump())
+            person.settled()
+            guess = ImageLabel(**person.get(f"/images/{image['id']}")["guess"])
+            assert (guess.mask(truth.shape, REGIONS) == wanted).mean() > 0.9
 
 
 def test_a_trained_model_guesses_as_predict_does_and_then_learns_a_new_class(session, photos, trained):

@@ -9,12 +9,13 @@ from fastapi import FastAPI
 
 from transom.api.sources import find_folder, spec_for
 from transom.console import log
+from transom.data.media.video import is_video_file
 from transom.data.splits.memory import Memory
 from transom.engine.devices import pick_device
 from transom.engine.training.start import Start, default_model
 from transom.errors import FileError, InputError, check_choice
 from transom.files import lock_folder
-from transom.registry import labels_for, listed, task_for
+from transom.registry import labels_for, task_for
 from transom.web.label.app import create_app
 from transom.web.label.desk import Desk
 from transom.web.label.learning.coach import Coach
@@ -24,7 +25,7 @@ from transom.web.label.learning.sight import Sight
 from transom.web.label.offering.photos import PhotoFolder, list_photos
 from transom.web.label.offering.stock import Stock
 from transom.web.label.saving.importing import own_labels, take_in
-from transom.web.label.saving.labels import KINDS, checked_name
+from transom.web.label.saving.labels import KINDS, Photo, checked_name
 from transom.web.label.saving.record import HIDDEN, ProjectRecord
 from transom.web.label.saving.store import Store
 from transom.web.label.training import FullTraining
@@ -98,11 +99,18 @@ def open_project(source: Path, out: Path, options: Options, token: str | None = 
         raise FileError(source, "holds no images or videos")
     with lock_folder(out, HIDDEN):
         store = _open_store(source, out, options, start)
-        if listed(store.record.task).labels == "masks" and store.record.sources[str(source)]:
-            files = []  # its other images are its masks
+        if store.record.sources[
+            str(source)
+        ]:  # its videos are labelled, and in a set of masks its other images are masks
+            files = [] if store.kind == "masks" else [file for file in files if not is_video_file(file)]
         stock = Stock(store, PhotoFolder(source, files, out / HIDDEN / "frames", store.record.identity))
         kept = KeptFeatures(out / HIDDEN / "features", options.cache_gigabytes)
-        coach = Coach(stock, lambda examples: Learner(Sight.of(start, store.record.task, examples), device, kept))
         flags = ["--device", options.device, *(["--model", start.lasting_name] if options.model else [])]
+        training = FullTraining(store, flags)
+
+        def make_learner(examples: list[Photo]) -> Learner:
+            return Learner(Sight.of(start, store.record.task, examples), device, kept)
+
+        coach = Coach(stock, make_learner, training.is_running)
         log.info("task %s: %d labelled images in %s", store.record.task, len(store.entries), out)
-        yield create_app(Desk(coach), kept, FullTraining(store, flags), token)
+        yield create_app(Desk(coach), kept, training, token)

@@ -43,15 +43,18 @@ class FullTraining:
         self._state: dict[str, Any] = {"state": "none"}
         self._started, self._minutes = 0.0, 0.0
 
+    def is_running(self) -> bool:
+        return self._state["state"] == "running"
+
     def status(self) -> dict[str, Any]:
         """A timed run's progress is by the clock, and another's by its steps."""
-        if self._state["state"] == "running" and self._minutes:
+        if self.is_running() and self._minutes:
             return self._state | {"progress": min(1, (time.monotonic() - self._started) / 60 / self._minutes)}
         return self._state
 
     def start(self, minutes: float | None) -> None:
         with self._lock:
-            if self._state["state"] == "running":
+            if self.is_running():
                 raise InputError("a run is already going")
             if len(self._store.entries) < 2:
                 raise InputError("label a few images first")

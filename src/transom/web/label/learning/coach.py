@@ -35,7 +35,11 @@ class Coach:
 
     learner: Learner  # once `has_started`
 
-    def __init__(self, stock: Stock, make_learner: Callable[[list[Photo]], Learner]) -> None:
+    def __init__(
+        self, stock: Stock, make_learner: Callable[[list[Photo]], Learner], must_spare: Callable[[], bool]
+    ) -> None:
+        """While it `must_spare` the processor, it does only what the next images need."""
+        self._must_spare = must_spare
         self.stock, self.store, self._make_learner = stock, stock.store, make_learner
         self.amounts, self.has_started = amounts_for(self.store.kind), False
         self.head: Head | None = None
@@ -140,7 +144,7 @@ class Coach:
         return self._prepare([*self._shown, *newest]) or self._prepare(self._choices(_READY_FIRST))
 
     def _prepare_more(self) -> bool:
-        if not self.has_started:
+        if not self.has_started or self._must_spare():
             return False
         if self._prepare(self.stock.labelled()) or self._prepare(self._choices(self.amounts.choices)):
             return True

@@ -1,15 +1,17 @@
 """A fitted head, answering from kept features."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
+from PIL import Image
 
 from transom.backbones.protocol import backbone_of
 from transom.data.dataset import Sample
 from transom.registry import listed
 from transom.tasks.answers.base import Prediction
+from transom.tasks.answers.label_map import LabelMap
 from transom.tasks.parts import ClassMapping, Outputs
 from transom.tasks.parts.fitting import Features, HeadFit
 from transom.tasks.scale import working_shape
@@ -46,7 +48,12 @@ class Head:
     def _predict(self, sample: Sample) -> Prediction:
         if self.kind in WHOLE_IMAGE:  # `HeadFit.guess` would crop a blank image, which takes longer than the head
             return self._predictor.predict(lambda _: self._outputs(sample), [torch.zeros(1)])[0]
-        return self._fit.guess(self._features(sample), sample)
+        height, width = (2 * side for side in working_shape(sample.shape, self._fit.preprocessing))
+        if self.kind == "boxes" or height >= sample.shape[0]:
+            return self._fit.guess(self._features(sample), sample)
+        # Logits at a camera's size would take seconds, and hold no more detail.
+        coarse = cast(LabelMap, self._fit.guess(self._features(sample), Sample("", shape=(height, width))))
+        return LabelMap(np.asarray(Image.fromarray(coarse.ids).resize(sample.shape[::-1], Image.Resampling.NEAREST)))
 
     def measure(self, sample: Sample) -> Any:
         return self.evaluator.measure(sample, self._predict(sample))

@@ -1,9 +1,9 @@
 """A frozen backbone's features, and heads that are fitted on them by the same code as the start of `train`."""
 
 import copy
-import random
 import time
 from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,8 @@ from transom.web.label.saving.labels import WHOLE_IMAGE, digest, id_of
 from transom.web.label.saving.store import Snapshot
 
 FIT_SECONDS = 6.0  # so that a label that just misses one fit is in the next within 15 s
-_ENOUGH_UPDATES, _IMAGES_TRIED = 150, 3
+_ENOUGH_UPDATES, _IMAGES_TRIED = 150, 3  # of a detector
+_MASKS_KEPT = 200
 
 
 class Amounts(NamedTuple):
@@ -84,6 +85,7 @@ class Learner:
         self._kind, self._precision = listed(sight.task).labels, resolve_precision("auto", device)
         self.vectors: dict[str, np.ndarray] = {}  # (C,) of each prepared image, to compare images by
         self.trained_on = set(Memory(**sight.start.spec.seen.model_dump()).trained["checksum"].tolist())
+        self._masks: dict[tuple[object, ...], Tensor] = {}  # the least lately used first
         self._unfitted: dict[tuple[str, ...], nn.Module] = {}  # for the latest classes
         self._extractor = self._new_fit(["first", "second"], ClassMapping([0, 1], {}, False))[1]
         for_inference(self._extractor.network, self._precision)
@@ -155,6 +157,16 @@ class Learner:
         calibrated = Task(task.spec.model_copy(update={"calibration": start.spec.calibration}))
         return Head(calibrated, fit, mapping, self._features)
 
+    def _target(self, fit: HeadFit[Any], sample: Sample, classes: list[str]) -> Any:
+        """Reading every mask of a camera's size again would take longer than the fit."""
+        if not sample.mask:
+            return fit.target(sample)
+        key = sample.mask, Path(sample.mask).stat().st_mtime_ns, sample.pixels, *classes
+        self._masks[key] = self._masks.pop(key) if key in self._masks else fit.target(sample)
+        if len(self._masks) > _MASKS_KEPT:
+            del self._masks[next(iter(self._masks))]
+        return self._masks[key]
+
     def fit(self, labels: Snapshot, samples: list[Sample], earlier: Head | None = None) -> Head | None:
         """One round on `samples`. It starts afresh, so that a label that was taken back leaves no trace.
 
@@ -166,14 +178,15 @@ class Learner:
             return None
         if len(samples) > amounts.most_fitted:
             older, newest = samples[: -amounts.newest], samples[-amounts.newest :]
-            samples = random.Random(0).sample(older, amounts.most_fitted - amounts.newest) + newest
+            # Ids are in no order, so this is a random share that hardly changes, and whose features stay kept.
+            samples = sorted(older, key=id_of)[: amounts.most_fitted - amounts.newest] + newest
         task, fit = self._new_fit(labels.classes, labels.mapping)
         head = Head(task, fit, labels.mapping, self._features)
         if earlier and self._kind == "boxes":
             fit.network.load_state_dict(earlier.classless_weights(), strict=False)
             head.updates = earlier.updates
         for sample in samples:
-            fit.keep(self._features(sample), fit.target(sample))
+            fit.keep(self._features(sample), self._target(fit, sample, labels.classes))
         usual, head.labels = fit.usual_steps(), len(samples)
         fit.fit(_updates(head, usual), self._precision)
         fit.kept.clear()

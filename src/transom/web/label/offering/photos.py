@@ -22,6 +22,7 @@ from transom.web.label.offering.frames import varied_frames
 from transom.web.label.saving.labels import Photo, digest
 
 HELD_OUT_SHARE = 0.2
+_ALWAYS_TRAIN = 2  # the first photos, so that even the smallest folder teaches something
 MOST_FRAMES = 1000  # of all videos together
 _FRAMES_A_VIDEO = (10, 300)
 _FEW_VIDEOS = 10  # with fewer, the end of each is held out, and not whole videos
@@ -72,7 +73,8 @@ class PhotoFolder:
         try:
             content = Sample(file).content()
             if (image := digest(content)) not in self.known:
-                self.add(Photo(image, file, name, image_shape(content, file), split or self._split(image)))
+                split = split or ("train" if len(self.known) < _ALWAYS_TRAIN else self._split(image))
+                self.add(Photo(image, file, name, image_shape(content, file), split))
         except FileError as error:
             self.report(name, error)
 

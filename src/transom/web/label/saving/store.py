@@ -143,7 +143,8 @@ class Store:
         name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", Path(photo.name).stem).lstrip(".~")
         stem = f"{name.encode(errors='replace')[:_LONGEST_STEM].decode(errors='ignore')}-{photo.id}"
         stem, split = os.fsdecode(stem.encode()), self.folder / photo.split
-        copy = split / self.layout.images / (stem + (suffix_of(photo.name) or ".png"))
+        suffix = suffix_of(photo.name)  # a video's frame or a table's row has none, and readers go by the content
+        copy = split / self.layout.images / (stem + (suffix if suffix in SUFFIXES else ".jpg"))
         _write_lastingly(copy, content)
         return Labelled(
             photo._replace(file=str(copy)), split / self.layout.labels / (stem + self.layout.suffix), Counter(), []

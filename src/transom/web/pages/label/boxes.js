@@ -3,10 +3,13 @@
 import { counted } from "../shared/dom.js";
 import { drawBoxes, overlap, shortName, thingAt } from "../shared/drawing.js";
 
-const REACH = 7, TOUCH_REACH = 18, LEAST_DRAG = 4; // in the screen's pixels
+const REACH = 7,
+  TOUCH_REACH = 18,
+  LEAST_DRAG = 4; // in the screen's pixels
 const SAME_OBJECT = 0.5; // IoU
 const within = (value, most) => Math.max(0, Math.min(value, most));
-const tidy = ([x0, y0, x1, y1]) => [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)].map((side) => Math.round(side * 100) / 100);
+const tidy = ([x0, y0, x1, y1]) =>
+  [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)].map((side) => Math.round(side * 100) / 100);
 
 export class BoxEditor {
   static startsFromGuess = true;
@@ -40,7 +43,10 @@ export class BoxEditor {
   headline() {
     const guessed = this.boxes.filter((each) => each.guessed).length;
     if (!this.boxes.length) return "Drag a box around each object";
-    return counted(this.boxes.length, "box", "boxes") + (guessed ? `, ${guessed === this.boxes.length ? "" : `${guessed} of them `}guessed` : "");
+    return (
+      counted(this.boxes.length, "box", "boxes") +
+      (guessed ? `, ${guessed === this.boxes.length ? "" : `${guessed} of them `}guessed` : "")
+    );
   }
 
   pick(name) {
@@ -60,7 +66,9 @@ export class BoxEditor {
 
   // The boxes that are there stay as they are.
   takeGuess({ boxes }) {
-    this.boxes.push(...structuredClone(boxes).filter(({ box }) => this.boxes.every((own) => overlap(own.box, box) < SAME_OBJECT)));
+    this.boxes.push(
+      ...structuredClone(boxes).filter(({ box }) => this.boxes.every((own) => overlap(own.box, box) < SAME_OBJECT)),
+    );
     this.context.edited();
   }
 
@@ -83,8 +91,10 @@ export class BoxEditor {
 
   // `sides` are places in the box. With none, all of it moves, and stays inside the image.
   #shifted(box, sides, across, down) {
-    const limits = [this.image.width, this.image.height], shifts = [across, down];
-    if (sides.length) return tidy(box.map((side, at) => (sides.includes(at) ? within(side + shifts[at % 2], limits[at % 2]) : side)));
+    const limits = [this.image.width, this.image.height],
+      shifts = [across, down];
+    if (sides.length)
+      return tidy(box.map((side, at) => (sides.includes(at) ? within(side + shifts[at % 2], limits[at % 2]) : side)));
     const allowed = shifts.map((shift, axis) => Math.max(-box[axis], Math.min(shift, limits[axis] - box[axis + 2])));
     return tidy(box.map((side, at) => side + allowed[at % 2]));
   }
@@ -95,7 +105,8 @@ export class BoxEditor {
     for (const thing of touch ? [this.picked] : [this.picked, ...this.boxes]) {
       if (!thing || !thingAt([thing], x, y, reach)) continue;
       const sides = [x, y].flatMap((value, axis) => {
-        const [low, high] = [thing.box[axis], thing.box[axis + 2]], inner = Math.min(reach, (high - low) / 3);
+        const [low, high] = [thing.box[axis], thing.box[axis + 2]],
+          inner = Math.min(reach, (high - low) / 3);
         return value < low + inner ? [axis] : value > high - inner ? [axis + 2] : [];
       });
       if (sides.length || thing === this.picked) return { thing, sides };
@@ -104,7 +115,10 @@ export class BoxEditor {
 
   hover(point) {
     const grip = point && this.#grip(point);
-    const compass = grip?.sides.toReversed().map((side) => "wnes"[side]).join("");
+    const compass = grip?.sides
+      .toReversed()
+      .map((side) => "wnes"[side])
+      .join("");
     this.cursor = compass ? `${compass}-resize` : grip ? "move" : "crosshair";
     this.#pointer = grip ? undefined : point;
   }
@@ -122,7 +136,12 @@ export class BoxEditor {
     if (!drag.thing) {
       if (!this.context.active()) return;
       const corner = [within(drag.start.x, this.image.width), within(drag.start.y, this.image.height)];
-      Object.assign(drag, { thing: { name: this.context.active() }, sides: [2, 3], box: [...corner, drag.start.x, drag.start.y], isNew: true });
+      Object.assign(drag, {
+        thing: { name: this.context.active() },
+        sides: [2, 3],
+        box: [...corner, drag.start.x, drag.start.y],
+        isNew: true,
+      });
       this.boxes.push(drag.thing);
     }
     drag.moved = true;
@@ -136,7 +155,9 @@ export class BoxEditor {
     this.#drag = undefined;
     if (isNew) this.picked = undefined; // so that the next class key is for the next box
     if (moved) return this.#change(thing, {});
-    if (start) this.picked = thing?.box && thing !== this.picked ? thing : thingAt(this.boxes, start.x, start.y, REACH * start.pixel);
+    if (start)
+      this.picked =
+        thing?.box && thing !== this.picked ? thing : thingAt(this.boxes, start.x, start.y, REACH * start.pixel);
     this.context.looked();
   }
 
@@ -162,8 +183,20 @@ export class BoxEditor {
     }));
     drawBoxes(pen, things, view, 1);
     const { box, colour } = things.find((each) => each.picked) ?? {};
-    for (const [x, y] of box ? [[0, 1], [2, 1], [0, 3], [2, 3]] : []) {
-      Object.assign(pen, { fillStyle: "#fff", strokeStyle: colour, lineWidth: 2 }).fillRect(box[x] - 4, box[y] - 4, 8, 8);
+    for (const [x, y] of box
+      ? [
+          [0, 1],
+          [2, 1],
+          [0, 3],
+          [2, 3],
+        ]
+      : []) {
+      Object.assign(pen, { fillStyle: "#fff", strokeStyle: colour, lineWidth: 2 }).fillRect(
+        box[x] - 4,
+        box[y] - 4,
+        8,
+        8,
+      );
       pen.strokeRect(box[x] - 4, box[y] - 4, 8, 8);
     }
   }

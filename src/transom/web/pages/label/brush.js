@@ -10,7 +10,8 @@ class Mask {
   constructor({ width, height }, label) {
     Object.assign(this, { width, height, names: [...(label?.classes ?? [])], places: new Uint8Array(width * height) });
     const runs = label?.runs ?? [];
-    for (let at = 0, start = 0; at < runs.length; start += runs[at + 1], at += 2) this.places.fill(runs[at], start, start + runs[at + 1]);
+    for (let at = 0, start = 0; at < runs.length; start += runs[at + 1], at += 2)
+      this.places.fill(runs[at], start, start + runs[at + 1]);
   }
 
   placeOf(name) {
@@ -18,7 +19,9 @@ class Mask {
   }
 
   toLabel() {
-    const { places } = this, runs = [], used = new Map([[0, 0]]);
+    const { places } = this,
+      runs = [],
+      used = new Map([[0, 0]]);
     for (let start = 0, end = 1; start < places.length; start = end++) {
       while (end < places.length && places[end] === places[start]) end++;
       if (!used.has(places[start])) used.set(places[start], used.size);
@@ -29,13 +32,20 @@ class Mask {
 
   // Every pixel whose centre is within `radius` of the line.
   stroke(from, to, radius, place) {
-    const [across, down] = [to.x - from.x, to.y - from.y], squared = across ** 2 + down ** 2 || 1;
-    const span = (a, b, most) => [Math.max(0, Math.floor(Math.min(a, b) - radius)), Math.min(most, Math.ceil(Math.max(a, b) + radius))];
+    const [across, down] = [to.x - from.x, to.y - from.y],
+      squared = across ** 2 + down ** 2 || 1;
+    const span = (a, b, most) => [
+      Math.max(0, Math.floor(Math.min(a, b) - radius)),
+      Math.min(most, Math.ceil(Math.max(a, b) + radius)),
+    ];
     const [[left, right], [top, bottom]] = [span(from.x, to.x, this.width), span(from.y, to.y, this.height)];
     for (let y = top; y < bottom; y++) {
       for (let x = left; x < right; x++) {
-        const dx = x + 0.5 - from.x, dy = y + 0.5 - from.y, along = Math.max(0, Math.min(1, (dx * across + dy * down) / squared));
-        if ((dx - along * across) ** 2 + (dy - along * down) ** 2 <= radius ** 2) this.places[y * this.width + x] = place;
+        const dx = x + 0.5 - from.x,
+          dy = y + 0.5 - from.y,
+          along = Math.max(0, Math.min(1, (dx * across + dy * down) / squared));
+        if ((dx - along * across) ** 2 + (dy - along * down) ** 2 <= radius ** 2)
+          this.places[y * this.width + x] = place;
       }
     }
     this.drawn = undefined;
@@ -45,12 +55,17 @@ class Mask {
   draw(pen, view, colourOf, opacity) {
     const colours = this.names.map(colourOf);
     if (this.drawn?.view !== view || this.drawn.colours !== colours.join()) {
-      const { width, height } = view, owners = new Uint8Array(width * height), layer = blankCanvas(width, height);
-      const lookUp = (count, offset) => Int32Array.from({ length: count }, (_, at) => Math.floor((at + 0.5 - offset) / view.scale));
+      const { width, height } = view,
+        owners = new Uint8Array(width * height),
+        layer = blankCanvas(width, height);
+      const lookUp = (count, offset) =>
+        Int32Array.from({ length: count }, (_, at) => Math.floor((at + 0.5 - offset) / view.scale));
       const columns = lookUp(width, view.left);
       lookUp(height, view.top).forEach((row, y) => {
         if (row < 0 || row >= this.height) return;
-        for (let x = 0; x < width; x++) if (columns[x] >= 0 && columns[x] < this.width) owners[y * width + x] = this.places[row * this.width + columns[x]];
+        for (let x = 0; x < width; x++)
+          if (columns[x] >= 0 && columns[x] < this.width)
+            owners[y * width + x] = this.places[row * this.width + columns[x]];
       });
       layer.getContext("2d").putImageData(tinted(owners, width, height, colours.map(channels), 1, opacity), 0, 0);
       this.drawn = { view, layer, colours: colours.join() };
@@ -88,8 +103,11 @@ export class BrushEditor {
   }
 
   headline() {
-    if (!this.isSavable) return this.image.guess ? "Paint where the guess is wrong" : "Paint a few strokes on each class";
-    const painted = this.#label.runs.reduce((sum, value, at, runs) => sum + (at % 2 && runs[at - 1] ? value : 0), 0) / this.#mask.places.length;
+    if (!this.isSavable)
+      return this.image.guess ? "Paint where the guess is wrong" : "Paint a few strokes on each class";
+    const painted =
+      this.#label.runs.reduce((sum, value, at, runs) => sum + (at % 2 && runs[at - 1] ? value : 0), 0) /
+      this.#mask.places.length;
     return `${counted(this.#label.classes.length, "class", "classes")}, on ${painted < 0.01 ? "under 1" : Math.round(100 * painted)}% of the pixels`;
   }
 
@@ -98,13 +116,16 @@ export class BrushEditor {
   }
 
   #guessed() {
-    if (this.#guess.label !== this.image.guess) this.#guess = { label: this.image.guess, mask: this.image.guess && new Mask(this.image, this.image.guess) };
+    if (this.#guess.label !== this.image.guess)
+      this.#guess = { label: this.image.guess, mask: this.image.guess && new Mask(this.image, this.image.guess) };
     return this.#guess.mask;
   }
 
   // Strokes stay as they are.
   takeGuess() {
-    const guess = this.#guessed(), { places } = this.#mask, own = [0, ...guess.names.map((name) => this.#mask.placeOf(name))];
+    const guess = this.#guessed(),
+      { places } = this.#mask,
+      own = [0, ...guess.names.map((name) => this.#mask.placeOf(name))];
     for (let at = 0; at < places.length; at++) places[at] ||= own[guess.places[at]];
     this.#mask.drawn = undefined;
     this.up();
@@ -137,13 +158,23 @@ export class BrushEditor {
   }
 
   draw(pen, view) {
-    pen.globalAlpha = 0.6;
+    pen.globalAlpha = 0.75;
     this.#guessed()?.draw(pen, view, this.context.colour, 130);
     pen.globalAlpha = 1;
     this.#mask.draw(pen, view, this.context.colour, 185);
     if (!this.#pointer || this.#pointer.touch) return;
     pen.beginPath();
-    pen.arc(this.#pointer.x * view.scale + view.left, this.#pointer.y * view.scale + view.top, brush.radius, 0, 2 * Math.PI);
-    for (const [strokeStyle, lineWidth] of [["#000", 3], ["#fff", 1.5]]) Object.assign(pen, { strokeStyle, lineWidth }).stroke();
+    pen.arc(
+      this.#pointer.x * view.scale + view.left,
+      this.#pointer.y * view.scale + view.top,
+      brush.radius,
+      0,
+      2 * Math.PI,
+    );
+    for (const [strokeStyle, lineWidth] of [
+      ["#000", 3],
+      ["#fff", 1.5],
+    ])
+      Object.assign(pen, { strokeStyle, lineWidth }).stroke();
   }
 }

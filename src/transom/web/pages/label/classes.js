@@ -9,11 +9,15 @@ export class Classes {
   // `run` carries out a step that asks the server. `pick` is given a class that the visitor chose.
   constructor(project, session, run, pick) {
     Object.assign(this, { project, session, run });
-    $("classes").addEventListener("click", ({ target }) => target.closest("button") && pick(target.closest("button").value));
+    $("classes").addEventListener(
+      "click",
+      ({ target }) => target.closest("button") && pick(target.closest("button").value),
+    );
     $("class-name").addEventListener("input", session.changed);
     $("find").addEventListener("submit", async (event) => {
       event.preventDefault();
-      const text = $("class-name").value, known = this.all.find(({ name }) => same(name, text));
+      const text = $("class-name").value,
+        known = this.all.find(({ name }) => same(name, text));
       if (!text.trim()) return $("class-name").blur();
       $("class-name").value = "";
       if (!known) return run(() => this.#add(text));
@@ -29,13 +33,19 @@ export class Classes {
   // While a name is typed, the keys stay with their classes.
   render(isChosen, isGuess) {
     const text = $("class-name").value.trim().toLowerCase();
-    const shown = this.all.map((each, at) => ({ ...each, key: CLASS_KEYS[at] ?? "" })).filter(({ name }) => name.toLowerCase().includes(text));
+    const shown = this.all
+      .map((each, at) => ({ ...each, key: CLASS_KEYS[at] ?? "" }))
+      .filter(({ name }) => name.toLowerCase().includes(text));
     resizeList($("classes"), shown.length, "class-row");
     shown.forEach(({ name, colour, images, key }, at) => {
       const button = $("classes").children[at].firstChild;
       Object.assign(button, { value: name, ariaPressed: isChosen(name), className: isGuess ? "guessed" : "" });
       button.style.setProperty("--colour", colour);
-      for (const [part, words] of [[".name", name], [".count", `${images || ""}`], ["kbd", key]]) {
+      for (const [part, words] of [
+        [".name", name],
+        [".count", `${images || ""}`],
+        ["kbd", key],
+      ]) {
         if (button.querySelector(part).textContent !== words) button.querySelector(part).textContent = words;
       }
     });
@@ -54,10 +64,12 @@ export class Classes {
   }
 
   async #rename(old, text) {
-    const { project, session } = this, into = this.all.find(({ name }) => name !== old && same(name, text));
+    const { project, session } = this,
+      into = this.all.find(({ name }) => name !== old && same(name, text));
     const images = counted(this.all.find(({ name }) => name === old).images, "image");
     if (into && !confirm(`Merge “${old}”, which is in ${images}, into “${into.name}”?`)) return;
-    const count = this.all.length, { name, before = [], versions = {} } = await this.#change(old, text.trim() || null);
+    const count = this.all.length,
+      { name, before = [], versions = {} } = await this.#change(old, text.trim() || null);
     const merged = this.all.length < count;
     session.follow(versions);
     session.remember(async () => {
@@ -69,16 +81,20 @@ export class Classes {
   }
 
   #listNames() {
-    $("class-names").replaceChildren(...this.all.map(({ name, colour }) => {
-      const input = element("input", { type: "text", value: name, ariaLabel: `The name of ${name}`, maxLength: 200 });
-      input.style.setProperty("--colour", colour);
-      input.addEventListener("change", () => this.run(async () => {
-        say("class-fault", "");
-        await this.#rename(name, input.value).catch((error) => say("class-fault", error.message));
-        this.#listNames();
-      }));
-      return input;
-    }));
+    $("class-names").replaceChildren(
+      ...this.all.map(({ name, colour }) => {
+        const input = element("input", { type: "text", value: name, ariaLabel: `The name of ${name}`, maxLength: 200 });
+        input.style.setProperty("--colour", colour);
+        input.addEventListener("change", () =>
+          this.run(async () => {
+            say("class-fault", "");
+            await this.#rename(name, input.value).catch((error) => say("class-fault", error.message));
+            this.#listNames();
+          }),
+        );
+        return input;
+      }),
+    );
   }
 
   edit() {

@@ -15,13 +15,16 @@ export class Grid {
 
   // It opens only once every picture is there, so that none is confirmed unseen.
   async open() {
-    const { image, editor } = this.session, alike = await this.project.ask(`images/${image.id}/alike`);
+    const { image, editor } = this.session,
+      alike = await this.project.ask(`images/${image.id}/alike`);
     if (!alike.length) return notify("The model has not yet looked at enough images. Try again in a moment.");
     const tiles = [image, ...alike].map((each) => ({ ...each, element: fromTemplate("tile") }));
-    await Promise.all(tiles.map(async ({ id, name, element }) => {
-      drawThumbnail(element.querySelector("canvas"), await this.project.picture(id, TILE_SIDE));
-      element.querySelector("input").ariaLabel = element.title = name;
-    }));
+    await Promise.all(
+      tiles.map(async ({ id, name, element }) => {
+        drawThumbnail(element.querySelector("canvas"), await this.project.picture(id, TILE_SIDE));
+        element.querySelector("input").ariaLabel = element.title = name;
+      }),
+    );
     $("tiles").replaceChildren(...tiles.map((tile) => tile.element));
     this.tiles = tiles;
     this.name = editor.label.classes[0];
@@ -46,30 +49,40 @@ export class Grid {
   }
 
   moveFocus(across, down) {
-    const boxes = [...$("tiles").querySelectorAll("input")], at = boxes.indexOf(document.activeElement);
+    const boxes = [...$("tiles").querySelectorAll("input")],
+      at = boxes.indexOf(document.activeElement);
     const columns = getComputedStyle($("tiles")).gridTemplateColumns.split(" ").length;
     boxes[at < 0 ? 0 : at + across + down * columns]?.focus();
   }
 
   get headline() {
-    return this.name ? `Untick those that are not ${this.name}` : "Choose a class, and untick the images that are not of it";
+    return this.name
+      ? `Untick those that are not ${this.name}`
+      : "Choose a class, and untick the images that are not of it";
   }
 
   async confirm() {
-    const { project, session, ticked } = this, first = session.image.id, saved = [];
+    const { project, session, ticked } = this,
+      first = session.image.id,
+      saved = [];
     session.remember(async () => {
       for (const id of saved) await project.save(id, null);
       await session.visit(first);
     });
     for (const { id } of ticked) {
       project.saw(id, null);
-      await project.save(id, { classes: [this.name] }).then(() => saved.push(id), (error) => {
-        if (error.status !== 409) throw new Error(`Only ${saved.length} of ${ticked.length} were saved: ${error.message}`);
-      });
+      await project.save(id, { classes: [this.name] }).then(
+        () => saved.push(id),
+        (error) => {
+          if (error.status !== 409)
+            throw new Error(`Only ${saved.length} of ${ticked.length} were saved: ${error.message}`);
+        },
+      );
     }
     session.passThrough(saved);
     this.close();
     await session.next();
-    if (saved.length < ticked.length) notify(`${counted(ticked.length - saved.length, "image")} had been labelled elsewhere, and kept that label.`);
+    if (saved.length < ticked.length)
+      notify(`${counted(ticked.length - saved.length, "image")} had been labelled elsewhere, and kept that label.`);
   }
 }

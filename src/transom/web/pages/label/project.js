@@ -10,11 +10,15 @@ export class Project {
 
   // `onOpen` is called at first, and again if the server comes back with other labels.
   constructor(onOpen) {
-    this.server = new Server("project", "Your work is kept in this tab, and goes on when the server is back.", (card) => {
-      if (this.card) return location.reload();
-      this.card = card;
-      onOpen();
-    });
+    this.server = new Server(
+      "project",
+      "Your work is kept in this tab, and goes on when the server is back.",
+      (card) => {
+        if (this.card) return location.reload();
+        this.card = card;
+        onOpen();
+      },
+    );
     this.server.connect();
   }
 
@@ -29,15 +33,23 @@ export class Project {
   }
 
   async refresh() {
-    const asked = ++this.#asked, status = await this.ask("status");
+    const asked = ++this.#asked,
+      status = await this.ask("status");
     if (asked > this.#answered) [this.status, this.#answered] = [status, asked];
   }
 
   // A class may have been renamed since a label was drafted.
   renamed(label) {
-    const { renamed } = this.status, now = (name) => (Object.hasOwn(renamed, name) ? renamed[name] : name);
+    const { renamed } = this.status,
+      now = (name) => (Object.hasOwn(renamed, name) ? renamed[name] : name);
     const classes = label?.classes?.map(now) ?? [];
-    return label && { ...label, classes: label.runs?.length ? classes : [...new Set(classes)], boxes: label.boxes?.map((each) => ({ ...each, name: now(each.name) })) };
+    return (
+      label && {
+        ...label,
+        classes: label.runs?.length ? classes : [...new Set(classes)],
+        boxes: label.boxes?.map((each) => ({ ...each, name: now(each.name) })),
+      }
+    );
   }
 
   saw(id, version) {
@@ -51,7 +63,10 @@ export class Project {
   // It ends once the label is on disk. An error's status is 409 if another has changed it since this tab saw it.
   async save(id, label) {
     const plain = label && { ...label, boxes: label.boxes?.map(({ guessed, ...box }) => box) };
-    this.saw(id, (await this.ask(`images/${id}/label`, "PUT", { label: plain ?? null, base: this.version(id) })).version);
+    this.saw(
+      id,
+      (await this.ask(`images/${id}/label`, "PUT", { label: plain ?? null, base: this.version(id) })).version,
+    );
   }
 
   // Drafts are each tab's own, and outlast a reload.
@@ -66,6 +81,8 @@ export class Project {
 
   draftedImages() {
     const start = `${this.card.etag} draft `;
-    return Object.keys(sessionStorage).filter((key) => key.startsWith(start)).map((key) => key.slice(start.length));
+    return Object.keys(sessionStorage)
+      .filter((key) => key.startsWith(start))
+      .map((key) => key.slice(start.length));
   }
 }

@@ -42,7 +42,8 @@ export class Session {
   }
 
   async start() {
-    const { project } = this, last = project.recall("shown");
+    const { project } = this,
+      last = project.recall("shown");
     this.#trail = await project.ask("labelled");
     this.#place = this.#trail.length - 1;
     this.order = project.recall("order") ?? (project.status.to_review ? "review" : "chosen");
@@ -75,8 +76,15 @@ export class Session {
       notify(error.message);
       return blankCanvas(1, 1);
     });
-    const draft = this.project.recall(`draft ${image.id}`), Editor = EDITORS[this.project.card.kind];
-    Object.assign(this, { image, editor: new Editor(image, this.context), touched: Boolean(draft), refused: undefined, waiting: false });
+    const draft = this.project.recall(`draft ${image.id}`),
+      Editor = EDITORS[this.project.card.kind];
+    Object.assign(this, {
+      image,
+      editor: new Editor(image, this.context),
+      touched: Boolean(draft),
+      refused: undefined,
+      waiting: false,
+    });
     this.project.saw(image.id, draft ? draft.base : image.version);
     this.project.keep("shown", image.id);
     this.#setLabel(draft?.label ?? image.label ?? (Editor.startsFromGuess ? this.#guessAsLabel() : undefined));
@@ -100,7 +108,10 @@ export class Session {
     const ahead = this.order === "chosen" && this.#trail[this.#place + 1];
     const drafted = this.project.draftedImages().find((id) => id !== this.image?.id && !this.#passed.includes(id));
     if (ahead || drafted) return this.visit(ahead || drafted).catch((error) => this.#passGone(ahead || drafted, error));
-    const avoid = this.#passed.slice(-200).map((id) => `&avoid=${id}`).join("");
+    const avoid = this.#passed
+      .slice(-200)
+      .map((id) => `&avoid=${id}`)
+      .join("");
     const { image, following, waiting } = await this.project.ask(`next?order=${this.order}${avoid}`);
     if (!image) {
       Object.assign(this, { image: undefined, editor: undefined, touched: false, refused: undefined, waiting });
@@ -108,7 +119,11 @@ export class Session {
     }
     await this.#show(image);
     this.#addToTrail(image.id);
-    if (following) this.project.picture(following).then((picture) => picture.close(), () => {}); // into the browser's cache
+    if (following)
+      this.project.picture(following).then(
+        (picture) => picture.close(),
+        () => {},
+      ); // into the browser's cache
   }
 
   #passGone(id, error) {
@@ -133,7 +148,12 @@ export class Session {
   // The model has changed. A guess that can be accepted is never swapped for another under the visitor's hand.
   async updateGuess() {
     const { image, editor } = this;
-    if (!image || image.held_out || (editor.constructor.startsFromGuess && (image.guess?.classes.length || image.guess?.boxes.length))) return;
+    if (
+      !image ||
+      image.held_out ||
+      (editor.constructor.startsFromGuess && (image.guess?.classes.length || image.guess?.boxes.length))
+    )
+      return;
     const { guess, guess_score } = await this.project.ask(`images/${image.id}`);
     if (image !== this.image || !guess || this.viewer.isEditing) return;
     Object.assign(image, { guess, guess_score });
@@ -165,20 +185,27 @@ export class Session {
   #draft(touched) {
     this.touched = touched;
     try {
-      this.project.keep(`draft ${this.image.id}`, touched && { label: this.editor.label, base: this.project.version(this.image.id) });
+      this.project.keep(
+        `draft ${this.image.id}`,
+        touched && { label: this.editor.label, base: this.project.version(this.image.id) },
+      );
     } catch {
       notify("This label is too large for the tab to keep. Save it before you reload or leave the image.");
     }
   }
 
   #edited() {
-    const { id } = this.image, [before, after, wasTouched] = [this.#before, this.editor.label, this.touched];
+    const { id } = this.image,
+      [before, after, wasTouched] = [this.#before, this.editor.label, this.touched];
     const restore = async (label, touched) => {
       if (this.image?.id !== id) await this.visit(id);
       this.#setLabel(label);
       this.#draft(touched);
     };
-    this.remember(() => restore(before, wasTouched), () => restore(after, true));
+    this.remember(
+      () => restore(before, wasTouched),
+      () => restore(after, true),
+    );
     this.#before = after;
     this.#draft(true);
     this.changed();
@@ -213,7 +240,9 @@ export class Session {
   // Whether it was saved. If another has labelled the image meanwhile, that label is shown, and this one waits.
   async save() {
     if (this.showsGuess && performance.now() - this.#guessedAt < GLANCE_MS) return false;
-    const { image, project } = this, { id, label: earlier } = image, label = this.editor.label;
+    const { image, project } = this,
+      { id, label: earlier } = image,
+      label = this.editor.label;
     const draft = this.touched && project.card.kind !== "classes" && label;
     try {
       await project.save(id, label);
@@ -244,7 +273,9 @@ export class Session {
 
   // An image with no label is put aside. One with a label keeps it. Edits are dropped, and undo brings them back.
   async skip() {
-    const { project } = this, { id, label } = this.image, draft = project.recall(`draft ${id}`);
+    const { project } = this,
+      { id, label } = this.image,
+      draft = project.recall(`draft ${id}`);
     const mark = (skipped) => label || project.ask(`images/${id}/skip`, "PUT", { skipped });
     await mark(true);
     if (this.order === "review") this.#passed.push(id);

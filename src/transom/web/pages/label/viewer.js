@@ -1,6 +1,7 @@
 // The picture, with zoom and pan. One pointer edits; two fingers, Space or another mouse button move the view.
 
-const LEAST_ZOOM = 0.5, LARGEST_PIXEL = 40;
+const LEAST_ZOOM = 0.5,
+  LARGEST_PIXEL = 40;
 
 export class Viewer {
   showsLabels = true;
@@ -17,11 +18,16 @@ export class Viewer {
     for (const type of ["pointerup", "pointercancel"]) canvas.addEventListener(type, (event) => this.#up(event));
     canvas.addEventListener("pointerleave", () => this.#hover(undefined));
     canvas.addEventListener("contextmenu", (event) => event.preventDefault());
-    canvas.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      this.zoom(Math.exp(-event.deltaY * (event.deltaMode ? 0.05 : 0.002)), this.#place(event));
-    }, { passive: false });
-    for (const type of ["keydown", "keyup"]) addEventListener(type, ({ key }) => key === " " && (this.#spaceHeld = type === "keydown"));
+    canvas.addEventListener(
+      "wheel",
+      (event) => {
+        event.preventDefault();
+        this.zoom(Math.exp(-event.deltaY * (event.deltaMode ? 0.05 : 0.002)), this.#place(event));
+      },
+      { passive: false },
+    );
+    for (const type of ["keydown", "keyup"])
+      addEventListener(type, ({ key }) => key === " " && (this.#spaceHeld = type === "keydown"));
     addEventListener("blur", () => (this.#spaceHeld = false));
   }
 
@@ -38,10 +44,17 @@ export class Viewer {
   }
 
   fit() {
-    const { clientWidth: width, clientHeight: height } = this.canvas, image = this.editor?.image;
+    const { clientWidth: width, clientHeight: height } = this.canvas,
+      image = this.editor?.image;
     if (!image || !width) return;
     const scale = (this.fitted = Math.min((width - 16) / image.width, (height - 16) / image.height));
-    this.view = { scale, left: (width - image.width * scale) / 2, top: (height - image.height * scale) / 2, width, height };
+    this.view = {
+      scale,
+      left: (width - image.width * scale) / 2,
+      top: (height - image.height * scale) / 2,
+      width,
+      height,
+    };
     this.draw();
   }
 
@@ -54,9 +67,14 @@ export class Viewer {
 
   // Some of the image always stays in the middle.
   pan(across, down) {
-    const { scale, left, top, width, height } = this.view, { image } = this.editor;
+    const { scale, left, top, width, height } = this.view,
+      { image } = this.editor;
     const kept = (offset, room, side) => Math.max(room / 2 - side * scale, Math.min(offset, room / 2));
-    this.view = { ...this.view, left: kept(left + across, width, image.width), top: kept(top + down, height, image.height) };
+    this.view = {
+      ...this.view,
+      left: kept(left + across, width, image.width),
+      top: kept(top + down, height, image.height),
+    };
     this.draw();
   }
 
@@ -68,7 +86,9 @@ export class Viewer {
     cancelAnimationFrame(this.#frame);
     this.#frame = undefined;
     if (!this.view) return;
-    const { canvas, view, editor } = this, pen = canvas.getContext("2d"), density = Math.min(2, devicePixelRatio);
+    const { canvas, view, editor } = this,
+      pen = canvas.getContext("2d"),
+      density = Math.min(2, devicePixelRatio);
     Object.assign(canvas, { width: Math.round(view.width * density), height: Math.round(view.height * density) });
     pen.scale(density, density);
     Object.assign(pen, { imageSmoothingEnabled: view.scale < 6, imageSmoothingQuality: "high" });
@@ -84,7 +104,8 @@ export class Viewer {
 
   // In the image's pixels. `pixel` is the size of one of the screen's.
   #point(event) {
-    const { x, y } = this.#place(event), { scale, left, top } = this.view;
+    const { x, y } = this.#place(event),
+      { scale, left, top } = this.view;
     return { x: (x - left) / scale, y: (y - top) / scale, pixel: 1 / scale, touch: event.pointerType === "touch" };
   }
 
@@ -98,7 +119,11 @@ export class Viewer {
     this.canvas.setPointerCapture(event.pointerId);
     this.#pointers.set(event.pointerId, this.#place(event));
     if (this.isEditing) this.editor.cancel();
-    const edits = this.#pointers.size === 1 && event.button === 0 && !this.#spaceHeld && this.editor.down?.(this.#point(event), event);
+    const edits =
+      this.#pointers.size === 1 &&
+      event.button === 0 &&
+      !this.#spaceHeld &&
+      this.editor.down?.(this.#point(event), event);
     this.#gesture = edits ? "edit" : "move";
     this.showsLabels ||= edits;
     this.draw();

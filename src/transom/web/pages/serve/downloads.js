@@ -11,7 +11,8 @@ function download(blob, name) {
 }
 
 export function savePicture(item, picture, heat) {
-  const canvas = blankCanvas(1, 1), name = item.file.name.replace(/\.[^.]*$/, "");
+  const canvas = blankCanvas(1, 1),
+    name = item.file.name.replace(/\.[^.]*$/, "");
   const longest = Math.max(picture.width, picture.height, 640); // a tiny image has no room for labels
   const scale = longest / Math.max(item.answer.width, item.answer.height);
   paint(canvas, item, picture, { heat, scale, unit: Math.max(1, longest / 900), withLegend: true });
@@ -27,14 +28,19 @@ function cell(value) {
 function rowsOf({ name, answer, error, reading }) {
   if (!answer) return [{ image: name, note: error }];
   const own = { image: name, model: reading.card.name, ...Object.fromEntries(reading.facts(answer)) };
-  const numbers = (found) => Object.fromEntries(Object.entries(reading.columns).map(([column, read]) => [column, read(found)]));
+  const numbers = (found) =>
+    Object.fromEntries(Object.entries(reading.columns).map(([column, read]) => [column, read(found)]));
   const rows = reading.shown(answer).map((found) => ({ label: found.label, ...own, ...numbers(found) }));
   return rows.length ? rows : [{ ...own, note: reading.headline(answer) }];
 }
 
 export function saveTable(items) {
-  const answered = items.filter((item) => item.answer), readings = new Set(answered.map((item) => item.reading));
-  const own = answered.flatMap(({ reading, answer }) => [...reading.facts(answer).map(([name]) => name), ...Object.keys(reading.columns)]);
+  const answered = items.filter((item) => item.answer),
+    readings = new Set(answered.map((item) => item.reading));
+  const own = answered.flatMap(({ reading, answer }) => [
+    ...reading.facts(answer).map(([name]) => name),
+    ...Object.keys(reading.columns),
+  ]);
   const columns = [...new Set(["image", ...(readings.size > 1 ? ["model"] : []), "label", ...own, "note"])];
   const rows = items.flatMap(rowsOf).map((row) => columns.map((column) => row[column]));
   const lines = [columns, ...rows].map((row) => `${row.map(cell).join()}\r\n`);

@@ -9,7 +9,8 @@ import { paint } from "./painting.js";
 import { readingFor } from "./reading.js";
 import { takeImages } from "./sources.js";
 
-const UPLOADS_AT_ONCE = 4, TAP_REACH = 12;
+const UPLOADS_AT_ONCE = 4,
+  TAP_REACH = 12;
 const OWN_HEAT = "How unlike the good images each place is";
 
 let served; // the reading of the model that the server has now
@@ -19,19 +20,29 @@ let current; // the item in view
 // ---- The server
 
 const server = new Server("model", "The answers so far are kept, and the rest are sent when it is back.", (card) => {
-  if (served && items.length) notify(`The server now has another model, ${card.name}. Earlier answers are still those of the model that gave them.`);
+  if (served && items.length)
+    notify(
+      `The server now has another model, ${card.name}. Earlier answers are still those of the model that gave them.`,
+    );
   served = readingFor(card);
   document.title = `${card.name} – transom`;
   const names = card.classes.join(", ");
   setText("model-name", card.name);
-  setText("model-purpose", `${served.purpose}: ${names.length <= 60 ? names : counted(card.classes.length, "class", "classes")}`);
-  setText("limits", `JPEG, PNG, HEIC, TIFF and more, up to ${card.limits.max_megabytes} MB each. The server keeps no copy.`);
+  setText(
+    "model-purpose",
+    `${served.purpose}: ${names.length <= 60 ? names : counted(card.classes.length, "class", "classes")}`,
+  );
+  setText(
+    "limits",
+    `JPEG, PNG, HEIC, TIFF and more, up to ${card.limits.max_megabytes} MB each. The server keeps no copy.`,
+  );
   render();
 });
 
 async function post({ card }, path, file) {
   if (file.type.startsWith("video/")) throw new Error("This is a video, and the server takes images.");
-  if (file.size > card.limits.max_megabytes * 1e6) throw new Error(`The file is larger than ${card.limits.max_megabytes} MB.`);
+  if (file.size > card.limits.max_megabytes * 1e6)
+    throw new Error(`The file is larger than ${card.limits.max_megabytes} MB.`);
   const body = new FormData();
   body.append("image", file);
   return (await server.ask(card, path, { method: "POST", body })).json();
@@ -39,7 +50,12 @@ async function post({ card }, path, file) {
 
 function add(files) {
   if (!served || !files.length) return;
-  const added = [...files].map((file) => ({ file, name: file.path ?? file.name, thumbnail: fromTemplate("thumbnail"), heats: new Map() }));
+  const added = [...files].map((file) => ({
+    file,
+    name: file.path ?? file.name,
+    thumbnail: fromTemplate("thumbnail"),
+    heats: new Map(),
+  }));
   for (const item of added) {
     const radio = item.thumbnail.querySelector("input");
     radio.ariaLabel = item.thumbnail.title = item.name;
@@ -56,7 +72,7 @@ function add(files) {
 
 let uploads = 0;
 function sendWaiting() {
-  for (let item; uploads < UPLOADS_AT_ONCE && (item = [current, ...items].find((each) => each && !each.sent)); ) {
+  for (let item; uploads < UPLOADS_AT_ONCE && (item = [current, ...items].find((each) => each && !each.sent));) {
     item.sent = true;
     uploads++;
     predict(item).finally(() => {
@@ -71,7 +87,11 @@ function sendWaiting() {
 async function predict(item) {
   const reading = served;
   try {
-    const answer = await post(reading, `predict?${reading.asksOwnThreshold ? "" : "threshold=0&"}masks=true&picture=true`, item.file);
+    const answer = await post(
+      reading,
+      `predict?${reading.asksOwnThreshold ? "" : "threshold=0&"}masks=true&picture=true`,
+      item.file,
+    );
     drawThumbnail(item.thumbnail.querySelector("canvas"), await decoded(answer.picture));
     Object.assign(item, { answer, reading });
   } catch (error) {
@@ -83,7 +103,10 @@ async function predict(item) {
 
 function decoded(url) {
   return new Promise((resolve, reject) => {
-    const image = Object.assign(new Image(), { onload: () => resolve(image), onerror: () => reject(new Error("The picture cannot be shown.")) });
+    const image = Object.assign(new Image(), {
+      onload: () => resolve(image),
+      onerror: () => reject(new Error("The picture cannot be shown.")),
+    });
     image.src = url;
   });
 }
@@ -104,16 +127,23 @@ function render() {
   show("work", current);
   show("add-more", current);
   if (!current) return;
-  const { answer, error, name } = current, reading = shownReading(), rows = answer ? reading.rows(answer) : [];
+  const { answer, error, name } = current,
+    reading = shownReading(),
+    rows = answer ? reading.rows(answer) : [];
   const earlier = reading === served ? "" : ` · by the earlier model ${reading.card.name}`;
   if (answer && !reading.shown(answer).includes(current.picked)) current.picked = undefined;
   setText("headline", answer ? reading.headline(answer) : error ? "No answer" : "Looking…");
-  setText("caption", answer ? `${name} · ${answer.width} × ${answer.height}${earlier}` : error ?? name);
+  setText("caption", answer ? `${name} · ${answer.width} × ${answer.height}${earlier}` : (error ?? name));
   $("caption").classList.toggle("fault", Boolean(error));
   say("picked", current.picked?.label && `${current.picked.label}, ${percent(current.picked.score)}`);
   say("warning", answer?.warning && `Warning: ${answer.warning}.`);
   $("picture").ariaLabel = `${name}: ${$("headline").textContent}`;
-  $("facts").replaceChildren(...(answer ? reading.facts(answer) : []).flatMap(([key, value]) => [element("dt", {}, key), element("dd", {}, value)]));
+  $("facts").replaceChildren(
+    ...(answer ? reading.facts(answer) : []).flatMap(([key, value]) => [
+      element("dt", {}, key),
+      element("dd", {}, value),
+    ]),
+  );
   show("spinner", !answer && !error);
   show("broken", error);
   show("strip", items.length > 1);
@@ -126,9 +156,15 @@ function render() {
 }
 
 function renderProgress() {
-  const failed = items.filter((item) => item.error), waiting = items.filter((item) => !item.answer).length - failed.length;
+  const failed = items.filter((item) => item.error),
+    waiting = items.filter((item) => !item.answer).length - failed.length;
   $("save-csv").disabled = waiting === items.length;
-  setText("progress", waiting ? `${items.length - waiting} of ${items.length} images are done.` : `The CSV covers all ${items.length} images.`);
+  setText(
+    "progress",
+    waiting
+      ? `${items.length - waiting} of ${items.length} images are done.`
+      : `The CSV covers all ${items.length} images.`,
+  );
   $("progress").ariaBusy = waiting > 0;
   show("progress", items.length > 1);
   show("faults", failed.length && items.length > 1);
@@ -153,7 +189,12 @@ function renderRows({ card, hidden, onePerImage }, rows) {
   resizeList($("rows"), rows.length, "row");
   rows.forEach(({ index, text, fill, faint }, at) => {
     const row = $("rows").children[at];
-    Object.assign(row.querySelector("input"), { value: index, checked: !hidden.has(index), hidden: fixed, disabled: fixed });
+    Object.assign(row.querySelector("input"), {
+      value: index,
+      checked: !hidden.has(index),
+      hidden: fixed,
+      disabled: fixed,
+    });
     row.querySelector(".name").textContent = card.classes[index];
     row.querySelector(".value").textContent = hidden.has(index) ? `${text} hidden`.trim() : text;
     row.classList.toggle("faint", faint);
@@ -171,23 +212,32 @@ function currentHeat() {
 }
 
 function renderHeat(reading, rows) {
-  const item = current, classes = rows.filter((row) => row.fill).map((row) => row.index), menu = $("heat-class");
+  const item = current,
+    classes = rows.filter((row) => row.fill).map((row) => row.index),
+    menu = $("heat-class");
   const explains = reading.card.explains && reading === served && !reading.asksOwnThreshold;
   if (!classes.includes(item.heatClass)) item.heatClass = classes[0];
   const options = classes.map((index) => new Option(reading.card.classes[index], index));
-  if (options.map(({ text }) => text).join() !== [...menu.options].map(({ text }) => text).join()) menu.replaceChildren(...options);
+  if (options.map(({ text }) => text).join() !== [...menu.options].map(({ text }) => text).join())
+    menu.replaceChildren(...options);
   menu.value = item.heatClass;
   if (explains && $("heat").checked && classes.length && !currentHeat()) {
     const wanted = {};
     item.heats.set(item.heatClass, wanted);
     post(reading, `explain?index=${item.heatClass}`, item.file)
-      .then(({ heat, caption }) => Object.assign(wanted, { heat: heatLayer(heat), caption }), (error) => (wanted.error = error.message))
+      .then(
+        ({ heat, caption }) => Object.assign(wanted, { heat: heatLayer(heat), caption }),
+        (error) => (wanted.error = error.message),
+      )
       .then(render);
   }
   const { heat, caption, error } = currentHeat() ?? {};
   const hasOwn = item.reading?.heat(item.answer);
   const idle = hasOwn ? OWN_HEAT : item.answer && !classes.length ? "Grad-CAM: nothing found" : "Grad-CAM";
-  setText("heat-hint", error ?? (heat ? `${caption}; brighter is stronger` : currentHeat() ? "Grad-CAM: working…" : idle));
+  setText(
+    "heat-hint",
+    error ?? (heat ? `${caption}; brighter is stronger` : currentHeat() ? "Grad-CAM: working…" : idle),
+  );
   show("heat-part", explains || hasOwn || heat);
   show("heat-class", explains && $("heat").checked && classes.length > 1);
 }
@@ -196,7 +246,9 @@ function renderHeat(reading, rows) {
 
 let inView = {}; // only this picture is kept decoded
 function repaint() {
-  const answer = current?.answer, stage = $("stage"), canvas = $("picture");
+  const answer = current?.answer,
+    stage = $("stage"),
+    canvas = $("picture");
   if (answer !== inView.answer) {
     const next = (inView = { answer });
     if (answer) decoded(answer.picture).then((picture) => repaint((next.picture = picture)));
@@ -228,7 +280,8 @@ on("rows", "change", (box) => shownReading().hidden[box.checked ? "delete" : "ad
 on("heat", "change", () => currentHeat()?.error && current.heats.clear());
 on("heat-class", "change", (menu) => (current.heatClass = Number(menu.value)));
 on("picture", "click", (canvas, { offsetX, offsetY }) => {
-  const scale = current.answer.width / canvas.clientWidth, boxed = current.reading.shown(current.answer).filter((found) => found.box);
+  const scale = current.answer.width / canvas.clientWidth,
+    boxed = current.reading.shown(current.answer).filter((found) => found.box);
   current.picked = thingAt(boxed, offsetX * scale, offsetY * scale, TAP_REACH * scale);
 });
 $("clear").addEventListener("click", () => {

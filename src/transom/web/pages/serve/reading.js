@@ -3,7 +3,8 @@
 import { counted, percent } from "../shared/dom.js";
 import { tintLayer } from "./layers.js";
 
-const MOST_TAG_ROWS = 12, MOST_EMPTY_ROWS = 8;
+const MOST_TAG_ROWS = 12,
+  MOST_EMPTY_ROWS = 8;
 const SCORE = { score: (found) => found.score };
 const CORNERS = Object.fromEntries(["x0", "y0", "x1", "y1"].map((name, at) => [name, (found) => found.box?.[at]]));
 
@@ -18,7 +19,8 @@ class Reading {
   }
 
   passes(found) {
-    const { threshold } = this.card, own = Array.isArray(threshold) ? threshold[found.index] : threshold ?? 0;
+    const { threshold } = this.card,
+      own = Array.isArray(threshold) ? threshold[found.index] : (threshold ?? 0);
     return found.score === undefined || found.score >= (this.chosenThreshold ?? own);
   }
 
@@ -38,7 +40,8 @@ class Reading {
 
   // The side panel's list. A hidden class is in it even where this image has none.
   rows(answer) {
-    const rows = this.ownRows(answer), absent = [...this.hidden].filter((index) => !rows.some((row) => row.index === index));
+    const rows = this.ownRows(answer),
+      absent = [...this.hidden].filter((index) => !rows.some((row) => row.index === index));
     return [...rows, ...absent.map((index) => ({ index, text: "", fill: 0, faint: true }))];
   }
 
@@ -72,7 +75,12 @@ class Objects extends Reading {
     const most = Math.max(1, ...counts.values());
     return [...counts]
       .filter(([, count]) => count > 0 || counts.size <= MOST_EMPTY_ROWS)
-      .map(([index, count]) => ({ index, text: `${count}`, fill: count / most, faint: !count || this.hidden.has(index) }));
+      .map(([index, count]) => ({
+        index,
+        text: `${count}`,
+        fill: count / most,
+        faint: !count || this.hidden.has(index),
+      }));
   }
 }
 
@@ -90,7 +98,10 @@ class Tags extends Reading {
   thresholdHint = "Lower it to get more tags.";
   candidates = (answer) => answer.tags;
   summary = (shown) => (shown.length ? counted(shown.length, "tag") : "No tags");
-  ownRows = (answer) => answer.tags.filter((found, rank) => rank < MOST_TAG_ROWS || this.passes(found)).map((found) => this.scoreRow(found));
+  ownRows = (answer) =>
+    answer.tags
+      .filter((found, rank) => rank < MOST_TAG_ROWS || this.passes(found))
+      .map((found) => this.scoreRow(found));
 }
 
 class LabelMap extends Reading {
@@ -108,7 +119,10 @@ class Anomaly extends Reading {
   columns = { region_score: SCORE.score, ...CORNERS };
   asksOwnThreshold = true;
   candidates = (answer) => answer.regions;
-  facts = (answer) => [["score", answer.score.toFixed(3)], ["anomalous", this.passes(answer) ? "yes" : "no"]];
+  facts = (answer) => [
+    ["score", answer.score.toFixed(3)],
+    ["anomalous", this.passes(answer) ? "yes" : "no"],
+  ];
   heat = (answer) => answer.heat;
 
   summary(shown, answer) {
@@ -121,6 +135,13 @@ class Anomaly extends Reading {
   }
 }
 
-const READINGS = { classify: Ranking, tag: Tags, segment: LabelMap, detect: Objects, instances: Objects, anomaly: Anomaly };
+const READINGS = {
+  classify: Ranking,
+  tag: Tags,
+  segment: LabelMap,
+  detect: Objects,
+  instances: Objects,
+  anomaly: Anomaly,
+};
 
 export const readingFor = (card) => new READINGS[card.task](card);

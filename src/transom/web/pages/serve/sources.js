@@ -5,9 +5,14 @@ import { blankCanvas } from "../shared/drawing.js";
 
 async function filesUnder(entry) {
   if (entry.name.startsWith(".")) return [];
-  if (entry.isFile) return [Object.assign(await new Promise((got, failed) => entry.file(got, failed)), { path: entry.fullPath.slice(1) })];
-  const reader = entry.createReader(), children = [];
-  for (let more; (more = await new Promise((got, failed) => reader.readEntries(got, failed))).length; ) children.push(...more);
+  if (entry.isFile)
+    return [
+      Object.assign(await new Promise((got, failed) => entry.file(got, failed)), { path: entry.fullPath.slice(1) }),
+    ];
+  const reader = entry.createReader(),
+    children = [];
+  for (let more; (more = await new Promise((got, failed) => reader.readEntries(got, failed))).length;)
+    children.push(...more);
   children.sort((a, b) => a.name.localeCompare(b.name, undefined, { numeric: true }));
   return (await Promise.all(children.map(filesUnder))).flat();
 }
@@ -24,7 +29,9 @@ export function takeImages(add, count) {
     document.body.classList.remove("dropping");
     const dropped = [...event.dataTransfer.items].filter((each) => each.kind === "file");
     if (!dropped.length) return notify("That was a link or text. Save the image, then drop its file here.");
-    const lists = dropped.map((each) => (each.webkitGetAsEntry()?.isDirectory ? filesUnder(each.webkitGetAsEntry()) : each.getAsFile()));
+    const lists = dropped.map((each) =>
+      each.webkitGetAsEntry()?.isDirectory ? filesUnder(each.webkitGetAsEntry()) : each.getAsFile(),
+    );
     add((await Promise.all(lists)).flat());
   });
   addEventListener("paste", (event) => add(event.clipboardData.files));

@@ -6,8 +6,18 @@ const MOST_FAILURES = 3; // of one request, on a server that answers others
 const MOST_WAITS = 120; // for a busy server, of a second each
 
 const token = element("input", { id: "token", type: "password", required: true, autocomplete: "off" });
-const prompt = element("label", { htmlFor: "token" }, "Enter this server’s token. Whoever started the server can give it to you.");
-const lock = element("form", { id: "lock", hidden: true }, prompt, token, element("button", { className: "main" }, "Open"));
+const prompt = element(
+  "label",
+  { htmlFor: "token" },
+  "Enter this server’s token. Whoever started the server can give it to you.",
+);
+const lock = element(
+  "form",
+  { id: "lock", hidden: true },
+  prompt,
+  token,
+  element("button", { className: "main" }, "Open"),
+);
 $("notice").after(element("p", { id: "offline", className: "fault", role: "status", hidden: true }), lock);
 
 function askForToken() {
@@ -26,12 +36,17 @@ function askForToken() {
 // The response, or nothing if the server gave none.
 function send(path, { headers, ...request } = {}) {
   const given = sessionStorage.getItem("token");
-  return fetch(path, { ...request, headers: { ...headers, ...(given && { Authorization: `Bearer ${given}` }) } }).catch(() => undefined);
+  return fetch(path, { ...request, headers: { ...headers, ...(given && { Authorization: `Bearer ${given}` }) } }).catch(
+    () => undefined,
+  );
 }
 
 async function refusal(response) {
   const body = await response.json().catch(() => ({}));
-  return Object.assign(new Error(body.detail ?? `The server failed (${response.status}).`), { status: response.status, body });
+  return Object.assign(new Error(body.detail ?? `The server failed (${response.status}).`), {
+    status: response.status,
+    body,
+  });
 }
 
 const isAway = (response) => !response || response.status === 502 || response.status === 504; // those two are a proxy's
@@ -49,7 +64,7 @@ export class Server {
   }
 
   async #findServer() {
-    for (let typed = false; ; ) {
+    for (let typed = false; ;) {
       const response = await send(this.path);
       say("offline", isAway(response) ? `The server does not answer. ${this.whileAway}` : "");
       if (response?.ok) {
@@ -72,7 +87,7 @@ export class Server {
 
   // The response from the server that `card` describes. If another has taken its place, the error's status is 412.
   async ask(card, path, request = {}) {
-    for (let failures = 0, waits = 0; ; ) {
+    for (let failures = 0, waits = 0; ;) {
       const response = await send(path, { ...request, headers: { ...request.headers, "If-Match": card.etag } });
       if (response?.ok) return response;
       if (isAway(response) || response.status === 401) {
