@@ -26,7 +26,7 @@ DEFAULT = {
     "camvid": (14, {"miou": 65.4}),
     "cells": (11, {"box_ap": 60.4}),
     "pedestrians": (11.5, {"box_ap": 71.5, "mask_ap": 59.6}),
-    "trash": (5, {"top1": 89.3}),
+    "trash": (9, {"top1": 89.3}),
 }
 
 
