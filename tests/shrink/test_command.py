@@ -8,11 +8,13 @@ import timm
 
 import transom
 from tests.engine.helpers import interrupt
-from tests.helpers import class_folders, noise, save, snapshot, weights
+from tests.helpers import TINY, class_folders, noise, save, snapshot, weights
+from transom.api.sources import blank_network
 from transom.cli import main
 from transom.data.splits.memory import Memory
 from transom.files import read_json
-from transom.models.folder import read_spec
+from transom.models.folder import read_spec, write_folder
+from transom.models.spec import ModelSpec
 from transom.report.shrinking import verdict
 
 QUICK = {"steps": 3, "views": 18, "speedup": 1.5, "weights_share": 0.6, "device": "cpu"}
@@ -132,6 +134,13 @@ def test_a_bad_request_is_refused_before_anything_is_written(flags, cause, train
     with pytest.raises(transom.InputError, match=cause):
         transom.shrink(trained("classify")[1], class_folders(tmp_path / "data"), tmp_path / "run", **flags)
     assert not (tmp_path / "run").exists()
+
+
+def test_an_anomaly_model_is_refused(tmp_path):
+    spec = ModelSpec(architecture="win_tiny", options=TINY, task="anomaly", classes=["good", "anomalous"])
+    write_folder(tmp_path / "parent", spec, blank_network(spec)[1].state_dict())
+    with pytest.raises(transom.InputError, match="anomaly cannot be shrunk"):
+        transom.shrink(tmp_path / "parent", tmp_path, tmp_path / "run")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The attention and MLP layers that every block is made of."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -72,5 +72,5 @@ class Offset(nn.Module):
         return self.bias.expand_as(x)
 
 
-def norm_before(branch: nn.Module, size: BlockSize) -> nn.Module:
+def norm_before(branch: nn.Module, size: BlockSize) -> Any:
     return nn.Identity() if isinstance(branch, Offset) else nn.LayerNorm(size.channels)

@@ -58,7 +58,7 @@ class LocalGlobalAttention(WindowAttention):
 
 
 class LGViTBlock(nn.Module):
-    def __init__(self, size: BlockSize, attn: nn.Module, drop_path: float) -> None:
+    def __init__(self, size: BlockSize, attn: LocalGlobalAttention | Offset, drop_path: float) -> None:
         super().__init__()
         mlp = Mlp(size) if size.mlp_width else Offset(size)
         self.norm1 = norm_before(attn, size)

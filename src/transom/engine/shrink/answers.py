@@ -56,8 +56,8 @@ def agreement(ours: Any, theirs: Any) -> float:
 def _matching_threshold(threshold: float, ours: np.ndarray, theirs: np.ndarray) -> float:
     """The one that as many of our scores pass."""
     count = 1 + max(len(ours), len(theirs))
-    ranked = [np.append(np.pad(np.sort(scores), (count - len(scores), 0)), 1) for scores in (theirs, ours)]
-    return float(np.interp(threshold, *ranked)) if len(ours) and 0 < threshold < 1 else threshold
+    old, new = [np.append(np.pad(np.sort(scores), (count - len(scores), 0)), 1) for scores in (theirs, ours)]
+    return float(np.interp(threshold, old, new)) if len(ours) and 0 < threshold < 1 else threshold
 
 
 def _sharpened(scores: np.ndarray, power: float) -> np.ndarray:

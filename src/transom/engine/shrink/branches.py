@@ -1,7 +1,8 @@
 """A pyramid as a row of steps, in which each attention and each MLP is a branch that adds to the stream."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,8 @@ CHUNK = 8  # images at a time
 Step = Callable[[Tensor], Tensor]
 
 
-class Branch(NamedTuple):
+@dataclass(frozen=True)
+class Branch:
     norm: nn.Module
     body: Any  # an attention, an MLP or an offset
 

@@ -169,6 +169,6 @@ def imitation_for(network: nn.Module, task: str) -> Imitation:
         if isinstance(network, kinds):
             return imitation()
     raise InputError(
-        f"a model for the task {task} has no trained head, and so nothing that says which of its features may go. "
-        "For a faster one, train it again with a smaller --model or --image-size"
+        f"a model for the task {task} cannot be shrunk: it has no trained head, and needs the very features that its "
+        "training images do not show. For a faster one, train it again with a smaller --model or --image-size"
     )

@@ -47,7 +47,10 @@ def _read_labelled(paths: list[Path], spec: ModelSpec, flags: dict[str, Any], se
     """A flag that is not given is as in the parent's training, unless this data is laid out otherwise."""
 
     def read(chosen: dict[str, Any]) -> DataSet:
-        earlier = {"memory": Memory(**spec.seen.model_dump()), "earlier_group": spec.data_flags.get("group")}
+        earlier: dict[str, Any] = {
+            "memory": Memory(**spec.seen.model_dump()),
+            "earlier_group": spec.data_flags.get("group"),
+        }
         return load_for_training(paths, labels_for(spec.task), seed, bands=spec.preprocessing.bands, **earlier | chosen)
 
     if stored := {key: value for key, value in spec.data_flags.items() if key in _PLACES and key not in flags}:

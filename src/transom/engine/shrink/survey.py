@@ -75,7 +75,7 @@ def _errors(hidden: Tensor, slopes: Tensor, subsets: list[Subset]) -> list[float
 
 def _ladder(branch: Branch, stream: Tensor, slopes: Tensor) -> Ladder:
     """Also take the `stream` through the branch. Its first views are those of the `slopes`."""
-    probed, rows, tested = len(slopes), [], []
+    probed, rows, tested = len(slopes), [], list[Tensor]()
     for number, chunk in enumerate([*stream[:probed].split(CHUNK), *stream[probed:].split(CHUNK)]):
         hidden = branch.hidden(chunk)
         chunk += branch.last(hidden)
