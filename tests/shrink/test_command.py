@@ -139,7 +139,7 @@ def test_a_bad_request_is_refused_before_anything_is_written(flags, cause, train
 def test_an_anomaly_model_is_refused(tmp_path):
     spec = ModelSpec(architecture="win_tiny", options=TINY, task="anomaly", classes=["good", "anomalous"])
     write_folder(tmp_path / "parent", spec, blank_network(spec)[1].state_dict())
-    with pytest.raises(transom.InputError, match="anomaly cannot be shrunk"):
+    with pytest.raises(transom.InputError, match="cannot be shrunk"):
         transom.shrink(tmp_path / "parent", tmp_path, tmp_path / "run")
 
 

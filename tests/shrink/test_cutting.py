@@ -10,12 +10,12 @@ from torch import nn
 
 from tests.helpers import tiny
 from transom.engine.shrink.answers import agreement, matching_calibration
-from transom.engine.shrink.branches import branches_of, copy_cut
-from transom.engine.shrink.choice import Option, choose
-from transom.engine.shrink.imitation import Output, Said, WholeImage, divergence, probe
-from transom.engine.shrink.refit import recorded, refit_backbone, solving
-from transom.engine.shrink.regression import eliminate
-from transom.engine.shrink.survey import survey
+from transom.engine.shrink.cut.branches import branches_of, copy_cut
+from transom.engine.shrink.cut.choice import Option, choose
+from transom.engine.shrink.cut.refit import recorded, refit_backbone, solving
+from transom.engine.shrink.cut.regression import eliminate
+from transom.engine.shrink.cut.survey import survey
+from transom.engine.shrink.imitation import LogitImitation, Output, Said, divergence, probe
 from transom.models.spec import Calibration, ModelSpec
 from transom.tasks.answers.classes import Ranking, Tags
 from transom.tasks.answers.label_map import LabelMap
@@ -67,7 +67,7 @@ def test_the_survey_foretells_what_a_cut_does_and_refitting_mends_some():
     parent, views = tiny("win_tiny", num_classes=5), torch.randn(96, 3, 32, 32)
     for branch in branches_of(parent):
         branch.last.weight *= 0.3
-    imitation, cut = WholeImage(), {"mlp_widths": [32, 128, 256, 512, 1024]}
+    imitation, cut = LogitImitation(), {"mlp_widths": [32, 128, 256, 512, 1024]}
     ladders, maps = survey(parent, imitation, views, 64)
     torch.testing.assert_close(maps, parent.forward_stages(views), atol=1e-4, rtol=1e-4)
     student, rung = tiny("win_tiny", num_classes=5, **cut), ladders[1][-2]

@@ -18,7 +18,7 @@ _PASSES_A_VIEW, _PASSES_A_SCORE, _TIMING_PASSES = 4.5, 1.9, 11
 _FIXED_VIEWS, _ENDING_SECONDS = 18, 3  # solving takes as long as so many more views
 
 
-class Budget(NamedTuple):
+class Allowance(NamedTuple):
     views: int
     scored_images: int
     ending: float = 0  # the seconds that follow the last step
@@ -47,14 +47,14 @@ def _pass_seconds(plan: ShrinkPlan, samples: Sequence[Sample]) -> float:
     return (time.monotonic() - started) * _pixels(plan) / pixels
 
 
-def plan_budget(plan: ShrinkPlan, samples: Sequence[Sample]) -> Budget:
+def plan_budget(plan: ShrinkPlan, samples: Sequence[Sample]) -> Allowance:
     """`samples` are readable training images."""
     training, side = plan.recipe.training, plan.views.side
     views = plan.settings.views or max(_LEAST_VIEWS, min(_USUAL_VIEWS, _USUAL_VIEWS * _VIEW_PIXELS // side**2))
     if training.paced:
-        return Budget(training.paced.views, training.paced.scored_images)
+        return Allowance(training.paced.views, training.paced.scored_images)
     if not training.is_timed:
-        return Budget(views, len(plan.scored))
+        return Allowance(views, len(plan.scored))
     an_image, whole = _pass_seconds(plan, samples), 60 * (training.minutes or 0)
     ends_at = min(plan.request.asked_at, command_started.get(math.inf)) + whole
     left, a_view = ends_at - time.monotonic(), an_image * side**2 / _pixels(plan)
@@ -66,4 +66,4 @@ def plan_budget(plan: ShrinkPlan, samples: Sequence[Sample]) -> Budget:
     if (least := ending + (views + _FIXED_VIEWS) * _PASSES_A_VIEW * a_view) > left:
         needed = rough_duration(whole - left + least)
         log.warning("warning: no cut fits in %g minutes here, so this run will take about %s", training.minutes, needed)
-    return Budget(views, scored, ending, ends_at)
+    return Allowance(views, scored, ending, ends_at)

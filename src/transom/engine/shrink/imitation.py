@@ -86,7 +86,7 @@ class Imitation(ABC):
         return targets
 
 
-class WholeImage(Imitation):
+class LogitImitation(Imitation):
     """A model is sure of its training images, so its logits tell more than its scores (Kim et al., 2021)."""
 
     can_thin = False
@@ -96,7 +96,7 @@ class WholeImage(Imitation):
         return Said([Output(logits, torch.full_like(logits[:, 0], 2 / logits.shape[1]), are_logits=False)])
 
 
-class Pixels(Imitation):
+class PixelImitation(Imitation):
     def said(self, network: Any, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
         logits = network.heads(backbone.forward_stages(images))[0].float()
         if teacher and logits.shape[2:] != teacher.outputs[0].weights.shape[1:]:
@@ -114,7 +114,7 @@ def _yes_or_no(logits: Tensor) -> Tensor:
     return F.pad(logits.float()[..., None], (0, 1))
 
 
-class Cells(Imitation):
+class CellImitation(Imitation):
     """Each cell's score and box, and the closer looks at some boxes that the teacher found."""
 
     shares_scale = True
@@ -145,7 +145,7 @@ class Cells(Imitation):
         return Said(outputs, boxes)
 
 
-class Levels(Imitation):
+class NeckImitation(Imitation):
     """The neck's maps, for the papers' detectors."""
 
     shares_scale, can_thin = True, False
@@ -157,18 +157,19 @@ class Levels(Imitation):
 
 
 _BY_NETWORK: dict[tuple[type[nn.Module], ...], type[Imitation]] = {
-    (Backbone,): WholeImage,
-    (PointNet, UPerNet): Pixels,
-    (AnchorFree,): Cells,
-    (RetinaNet, MaskRCNN): Levels,
+    (Backbone,): LogitImitation,
+    (PointNet, UPerNet): PixelImitation,
+    (AnchorFree,): CellImitation,
+    (RetinaNet, MaskRCNN): NeckImitation,
 }
 
 
-def imitation_for(network: nn.Module, task: str) -> Imitation:
+def imitation_for(network: nn.Module) -> Imitation:
+    """The networks that have none are those with a bank of features."""
     for kinds, imitation in _BY_NETWORK.items():
         if isinstance(network, kinds):
             return imitation()
     raise InputError(
-        f"a model for the task {task} cannot be shrunk: it has no trained head, and needs the very features that its "
-        "training images do not show. For a faster one, train it again with a smaller --model or --image-size"
+        "this model cannot be shrunk: it finds what is unlike its good images, and needs the very features that those "
+        "do not show. For a faster one, train it again with a smaller --model or --image-size"
     )

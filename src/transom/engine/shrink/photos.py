@@ -19,7 +19,7 @@ from transom.registry import labels_for
 _PLACES = ("images", "labels", "column")
 
 
-class Photos(NamedTuple):
+class ShrinkData(NamedTuple):
     root: Path
     training: list[Sample]  # those with no labels count as guessed
     validation: list[Sample]
@@ -59,14 +59,14 @@ def _read_labelled(paths: list[Path], spec: ModelSpec, flags: dict[str, Any], se
     return read(flags)
 
 
-def read_photos(paths: list[Path], spec: ModelSpec, flags: dict[str, str], seed: int) -> Photos:
+def read_photos(paths: list[Path], spec: ModelSpec, flags: dict[str, str], seed: int) -> ShrinkData:
     """No training image is a copy of a validation image, and the parent has trained on no labelled one of those."""
     places = {key: value for key, value in (spec.data_flags | flags).items() if key in _PLACES}
     plain = [path for path in paths if not _has_labels(path, spec, places)]
-    photos = Photos(paths[0], [], [], None, spec.seen.model_dump())
+    photos = ShrinkData(paths[0], [], [], None, spec.seen.model_dump())
     if labelled := [path for path in paths if path not in plain]:
         announce_problems(data := _read_labelled(labelled, spec, flags, seed))
-        photos = Photos(data.root, data.splits["train"], data.splits["val"], data, data.seen)
+        photos = ShrinkData(data.root, data.splits["train"], data.splits["val"], data, data.seen)
     if not plain:
         return photos
     bands = spec.preprocessing.bands

@@ -20,7 +20,7 @@ from transom.engine.runs.folder import RunFolder
 from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_settings
 from transom.engine.runs.machine import suit_to_machine
 from transom.engine.shrink.imitation import Imitation, imitation_for
-from transom.engine.shrink.photos import Photos, read_photos
+from transom.engine.shrink.photos import ShrinkData, read_photos
 from transom.engine.shrink.views import Views, usual_shape
 from transom.engine.training.start import Start
 from transom.errors import InputError, check_choice
@@ -50,7 +50,7 @@ class ShrinkSettings(Settings):
 
     @property
     def weights_allowed(self) -> float:
-        return self.weights_share or max(1 / 3, 0.85 / self.speedup)
+        return self.weights_share or max(0.34, 0.85 / self.speedup)
 
 
 class Member(NamedTuple):
@@ -90,7 +90,7 @@ class ShrinkPlan(Plan):
     imitation: Imitation
     settings: ShrinkSettings
     recipe: Recipe
-    photos: Photos
+    photos: ShrinkData
     samples: PackedSamples  # the training images. Those with no labels count as guessed
     views: Views
     mapping: ClassMapping
@@ -126,7 +126,7 @@ def check_request(request: ShrinkRequest, parent: Member) -> None:
     spec, values = parent.task.spec, request.values
     for key in values:
         check_choice("setting", key, [*ShrinkSettings.model_fields, *_TRAINING_KEYS, *_RUNNING_KEYS])
-    imitation_for(parent.network, spec.task)
+    imitation_for(parent.network)
     settings_from(ShrinkSettings, values, "setting")
     _training(spec.task, values)
     if spec.architecture not in ARCHITECTURES and not request.to:
@@ -199,7 +199,7 @@ def plan_shrink(request: ShrinkRequest, parent: Member, folder: RunFolder, devic
         running=running.model_copy(update={"device_batch": running.device_batch or min(batch_size, 16)}),
         request=request,
         parent=Member(task, parent.network.to(device).requires_grad_(False)),
-        imitation=imitation_for(parent.network, task.name),
+        imitation=imitation_for(parent.network),
         settings=settings,
         recipe=recipe,
         photos=photos,

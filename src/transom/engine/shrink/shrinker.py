@@ -20,8 +20,8 @@ from transom.engine.runs.loader import HEAD_FIT, MicroBatches
 from transom.engine.runs.machine import hardware_name
 from transom.engine.runs.ranks import Ranks
 from transom.engine.shrink.answers import matching_calibration
-from transom.engine.shrink.budget import Budget, calibrated_images, plan_budget, tried_images
-from transom.engine.shrink.cutting import Cutter, blank
+from transom.engine.shrink.budget import Allowance, calibrated_images, plan_budget, tried_images
+from transom.engine.shrink.cut.cutter import Cutter, blank
 from transom.engine.shrink.distillation import Distillation
 from transom.engine.shrink.plan import Member, ShrinkPlan
 from transom.engine.training.deadline import Pacer
@@ -108,7 +108,7 @@ class Shrinker(Job):
         self._take_up(student)
 
     def resume(self, state: dict[str, Any]) -> None:
-        self.spec, self.budget = ModelSpec(**state["spec"]), Budget(*state["budget"])
+        self.spec, self.budget = ModelSpec(**state["spec"]), Allowance(*state["budget"])
         self._take_up(blank(self.spec, self.ranks.device))
         self.stepper.load_state_dict(state)
         self.progress = Progress(**state["progress"])

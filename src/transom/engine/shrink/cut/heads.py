@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from transom.backbones.protocol import backbone_of
+from transom.engine.shrink.cut.refit import recorded, solving
 from transom.engine.shrink.imitation import Imitation, Once, Said
-from transom.engine.shrink.refit import recorded, solving
 from transom.tasks.features import StageNorms
 
 _GROUPS = 8  # of a head's GroupNorm

@@ -13,14 +13,14 @@ from transom.backbones.pyramid import Pyramid
 from transom.console import log, progress
 from transom.data.dataset import Sample
 from transom.engine.shrink.answers import agreement
-from transom.engine.shrink.branches import branches_of, copy_cut, in_chunks
-from transom.engine.shrink.choice import Option, choose
-from transom.engine.shrink.costs import Costs, head_cost
-from transom.engine.shrink.heads import HeadLesson, Thinning, copy_head, said_of_maps, thinner_widths
-from transom.engine.shrink.imitation import WholeImage, divergence
+from transom.engine.shrink.cut.branches import branches_of, copy_cut, in_chunks
+from transom.engine.shrink.cut.choice import Option, choose
+from transom.engine.shrink.cut.costs import Costs, head_cost
+from transom.engine.shrink.cut.heads import HeadLesson, Thinning, copy_head, said_of_maps, thinner_widths
+from transom.engine.shrink.cut.refit import refit_backbone
+from transom.engine.shrink.cut.survey import Rung, survey
+from transom.engine.shrink.imitation import LogitImitation, divergence
 from transom.engine.shrink.plan import Member, ShrinkPlan
-from transom.engine.shrink.refit import refit_backbone
-from transom.engine.shrink.survey import Rung, survey
 from transom.engine.shrink.views import input_shape, renormalised, resized, zoom_between, zoomed
 from transom.engine.training.head_fit import in_precision
 from transom.engine.training.start import random_network
@@ -33,7 +33,7 @@ from transom.tasks.task import Task
 
 _ZOOMS = (1, 7 / 8, 3 / 4, 5 / 8, 1 / 2)
 _SURVEY_ZOOM = 3 / 4
-_MARGIN = 1.04  # on the speedup, for what the costs leave out
+_MARGIN = 1.1  # on the speedup, for what the costs leave out
 _LEAST_LEFT = 0.1  # of the branches' fair share of the time: no speedup is worth cutting further
 _HEAD_VIEWS, _HEAD_WIDTH = 96, 128  # a head takes its views in one batch, so a wider one gets fewer
 _COSTED_VIEWS = 4
@@ -45,7 +45,7 @@ def blank(spec: ModelSpec, device: torch.device) -> Member:
 
 
 def _weights(module: nn.Module) -> int:
-    return sum(each.numel() for each in module.parameters())
+    return sum(each.numel() for each in module.state_dict().values())
 
 
 class _Head(NamedTuple):
@@ -184,7 +184,7 @@ class Cutter:
         own, theirs = student.task.spec.preprocessing, self.spec.preprocessing
         views = resized(self.views, zoom_between(theirs, own))
         maps = refit_backbone(cast(Pyramid, backbone_of(student.network)), self.backbone, views)
-        if isinstance(self.plan.imitation, WholeImage):
+        if isinstance(self.plan.imitation, LogitImitation):
             self._refit_classifier(student, views)
         else:
             ours, wanted = ([x[: self.head_views] for x in each] for each in maps)
@@ -214,7 +214,7 @@ class Cutter:
         )
         student = Member(task, task.predictor.build(backbone).to(self.device).eval())
         views = resized(self.views, zoom_between(theirs, own))
-        if isinstance(self.plan.imitation, WholeImage):
+        if isinstance(self.plan.imitation, LogitImitation):
             self._refit_classifier(student, renormalised(views, theirs, own))
             return student
         copy_head(student.network, self.parent.network)

@@ -11,9 +11,9 @@ from transom.backbones.limits import MLP_STEP
 from transom.backbones.protocol import backbone_of
 from transom.backbones.pyramid import Pyramid
 from transom.console import progress
-from transom.engine.shrink.branches import CHUNK, Branch, branches_of, in_chunks, sampled, steps_of
+from transom.engine.shrink.cut.branches import CHUNK, Branch, branches_of, in_chunks, sampled, steps_of
+from transom.engine.shrink.cut.regression import Subset, eliminate
 from transom.engine.shrink.imitation import Imitation, probe
-from transom.engine.shrink.regression import Subset, eliminate
 
 _NARROWING = 0.8  # from one width of an MLP to the next
 _DOUBT = 0.2  # the share by which the measured sensitivities are drawn towards their diagonal

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from transom.backbones.pyramid import Pyramid
 from transom.console import progress
-from transom.engine.shrink.branches import CHUNK, Branch, branches_of, in_chunks, sampled, steps_of
-from transom.engine.shrink.regression import MOST_ROWS, correction, some_rows
+from transom.engine.shrink.cut.branches import CHUNK, Branch, branches_of, in_chunks, sampled, steps_of
+from transom.engine.shrink.cut.regression import MOST_ROWS, correction, some_rows
 
 _MOST_INPUTS = 4608  # of a layer. The fit's time grows with their cube
 Channels = Callable[[int, int], Tensor]  # which of so many channels of the teacher's a student has, if it has so many

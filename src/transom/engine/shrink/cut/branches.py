@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transom.backbones.layers import Mlp, Offset, WindowAttention
 from transom.backbones.pyramid import Pyramid
 from transom.backbones.win import WinBlock
-from transom.engine.shrink.regression import MOST_ROWS, some_rows
+from transom.engine.shrink.cut.regression import MOST_ROWS, some_rows
 from transom.ops.attention import HEAD_DIM
 
 CHUNK = 8  # images at a time
