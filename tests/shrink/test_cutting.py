@@ -123,7 +123,7 @@ def predictor(task, **calibration):
     return Task(spec).predictor
 
 
-def test_a_less_sure_student_gets_thresholds_and_a_temperature_that_give_its_parents_answers():
+def test_a_less_sure_student_gets_thresholds_that_give_its_parents_answers():
     scores = np.random.default_rng(0).uniform(0.05, 0.95, 300)
     ours, theirs = [objects((scores / 2).tolist())], [objects(scores.tolist())]
     assert matching_calibration(predictor("detect", threshold=0.6), ours, theirs).threshold == pytest.approx(0.3)
@@ -132,7 +132,6 @@ def test_a_less_sure_student_gets_thresholds_and_a_temperature_that_give_its_par
     fitted = matching_calibration(predictor("tag", class_thresholds=[0.6, 0.4]), ours, theirs)
     assert fitted.class_thresholds == pytest.approx([0.3, 0.4])
 
-    logits = torch.randn(300, 2)
-    ours, theirs = ([Ranking([0, 1], row) for row in (logits * gain).softmax(1).tolist()] for gain in (0.5, 1))
+    ours, theirs = ([Ranking([1, 0], [each * share, 1 - each * share]) for each in scores] for share in (0.5, 1))
     fitted = matching_calibration(predictor("classify", temperature=0.8, class_thresholds=[0, 0.2]), ours, theirs)
-    assert [fitted.temperature, *fitted.class_thresholds] == pytest.approx([0.4, 0, 0.2], abs=1e-3)
+    assert [fitted.temperature, *fitted.class_thresholds] == pytest.approx([0.8, 0, 0.1])

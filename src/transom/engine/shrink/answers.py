@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import brentq
 from torchvision.ops import box_iou
 
 from transom.models.spec import Calibration
-from transom.tasks.answers.classes import Ranking, Tags
 from transom.tasks.answers.label_map import LabelMap
 from transom.tasks.answers.objects import Objects
 from transom.tasks.parts import Predictor
-
-_SHARPENINGS = 0.25, 4
 
 
 def _score_table(predictions: Sequence[Any], classes: int) -> np.ndarray:
@@ -60,25 +56,20 @@ def _matching_threshold(threshold: float, ours: np.ndarray, theirs: np.ndarray) 
     return float(np.interp(threshold, old, new)) if len(ours) and 0 < threshold < 1 else threshold
 
 
-def _sharpened(scores: np.ndarray, power: float) -> np.ndarray:
-    return scores**power / (scores**power).sum(1, keepdims=True)
+def has_thresholds(predictor: Predictor[Any]) -> bool:
+    return predictor.threshold is not None or any(predictor.spec.calibration.class_thresholds)
 
 
 def matching_calibration(parent: Predictor[Any], ours: Sequence[Any], theirs: Sequence[Any]) -> Calibration:
-    """With it, a student is as sure as its parent and reports as much. It made `ours` with the parent's calibration."""
-    calibration, fitted = parent.spec.calibration, dict[str, Any]()
+    """With it, a student reports as much as its parent.
+
+    The temperature stays. The student has learnt the scale of the parent's logits, and to be as sure as the parent is
+    of its own training images would be too sure.
+    """
+    calibration = parent.spec.calibration
+    thresholds: Any = calibration.class_thresholds or parent.threshold
     if isinstance(ours[0], Objects):
         scores = [np.concatenate([each.scores for each in side]) for side in (ours, theirs)]
-        fitted["threshold"] = _matching_threshold(parent.threshold, *scores)  # type: ignore[arg-type]
-    elif isinstance(ours[0], Ranking | Tags):
-        own, other = (_score_table(side, len(parent.spec.classes)) for side in (ours, theirs))
-
-        def surer_by(power: float) -> float:
-            return _sharpened(own, power).max(1).mean() - _sharpened(other, 1).max(1).mean()
-
-        if not isinstance(ours[0], Tags) and surer_by(_SHARPENINGS[0]) < 0 < surer_by(_SHARPENINGS[1]):
-            power = brentq(surer_by, *_SHARPENINGS)
-            own, fitted["temperature"] = _sharpened(own, power), calibration.temperature / power
-        thresholds: Any = parent.threshold or calibration.class_thresholds
-        fitted["class_thresholds"] = list(map(_matching_threshold, thresholds, own.T, other.T))
-    return calibration.model_copy(update=fitted)
+        return calibration.model_copy(update={"threshold": _matching_threshold(thresholds, *scores)})
+    own, other = (_score_table(side, len(parent.spec.classes)).T for side in (ours, theirs))
+    return calibration.model_copy(update={"class_thresholds": list(map(_matching_threshold, thresholds, own, other))})

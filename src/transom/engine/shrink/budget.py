@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from transom.console import command_started, log, rough_duration
 from transom.data.dataset import Sample
+from transom.engine.shrink.answers import has_thresholds
 from transom.engine.shrink.plan import ShrinkPlan
 from transom.engine.shrink.views import input_shape
 
@@ -62,7 +63,8 @@ def plan_budget(plan: ShrinkPlan, samples: Sequence[Sample]) -> Allowance:
     views = plan.settings.views or max(_LEAST_VIEWS, min(views, fitting))
     scored = min(len(plan.scored), max(_LEAST_SCORED, int(_SCORING_SHARE * left / (_PASSES_A_SCORE * an_image))))
     passes = _PASSES_A_SCORE * scored + _TIMING_PASSES * min(scored, plan.parent.task.predictor.batch_size)
-    ending = _ENDING_SECONDS + an_image * (passes + calibrated_images(plan, views))
+    passes += calibrated_images(plan, views) if has_thresholds(plan.parent.task.predictor) else 0
+    ending = _ENDING_SECONDS + an_image * passes
     if (least := ending + (views + _FIXED_VIEWS) * _PASSES_A_VIEW * a_view) > left:
         needed = rough_duration(whole - left + least)
         log.warning("warning: no cut fits in %g minutes here, so this run will take about %s", training.minutes, needed)

@@ -19,7 +19,7 @@ from transom.engine.runs.lifecycle import Job
 from transom.engine.runs.loader import HEAD_FIT, MicroBatches
 from transom.engine.runs.machine import hardware_name
 from transom.engine.runs.ranks import Ranks
-from transom.engine.shrink.answers import matching_calibration
+from transom.engine.shrink.answers import has_thresholds, matching_calibration
 from transom.engine.shrink.budget import Allowance, calibrated_images, plan_budget, tried_images
 from transom.engine.shrink.cut.cutter import Cutter, blank
 from transom.engine.shrink.distillation import Distillation
@@ -155,7 +155,7 @@ class Shrinker(Job):
 
     def _calibrated(self, samples: Sequence[Sample]) -> ModelSpec:
         parent = self.plan.parent
-        if not parent.task.export.calibration_keys:
+        if not has_thresholds(parent.task.predictor):
             return self.spec
         with in_precision(parent.network, self.running.probe_precision):
             theirs = parent.answers(samples)
