@@ -369,6 +369,15 @@ def test_data_is_read_as_eval_reads_it(trained, exported, tmp_path):
     assert "pink" in report["warnings"][0]
 
 
+def test_a_file_is_scored_on_its_runs_validation_images_in_data_with_no_split(trained, exported, tmp_path):
+    data, _, result = trained("classify")
+    for file in data.glob("*/*/*.png"):
+        (tmp_path / file.parent.name).mkdir(exist_ok=True)
+        shutil.copy(file, tmp_path / file.parent.name / f"{file.parent.parent.name[0]}x{file.name}")
+    scores = transom.evaluate(exported("classify"), tmp_path)
+    assert (scores["images"], scores["left_out"]) == (result["images"], {"trained": 18})
+
+
 def test_a_taggers_file_gives_its_tags(trained, tmp_path):
     data, folder, _ = trained("tag")
     transom.export(folder, path := tmp_path / "whole.onnx", end_to_end=True, size=32)

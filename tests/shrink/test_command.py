@@ -8,7 +8,8 @@ import timm
 
 import transom
 from tests.engine.helpers import interrupt
-from tests.helpers import TINY, class_folders, noise, save, snapshot, weights
+from tests.helpers import TINY, class_folders, noise, save, snapshot, tiny, weights
+from tests.serve.running import post, serving
 from transom.api.sources import blank_network
 from transom.cli import main
 from transom.data.splits.memory import Memory
@@ -48,11 +49,18 @@ def test_the_result_is_an_ordinary_model(shrunk, tmp_path):
     assert str(parent.parent) not in (out / "model" / "README.md").read_text("utf-8")
     photo = next((data / "val" / "red").iterdir())
     assert transom.explain(out, photo, out=tmp_path / "why")["explanations"][0]["answer"]["top"][0]["label"] == "red"
+    with serving(transom.load(out)) as served:
+        assert post(served, photo.read_bytes()).json()["top"][0]["label"] == "red"
     transom.train(data, tmp_path / "more", model=out, epochs=1)
     shrink(out, data, tmp_path / "smaller", steps=0)
     specs = [read_spec(each / "model") for each in (out, tmp_path / "more", tmp_path / "smaller")]
     first, more, smaller = (sum(spec.options["mlp_widths"]) for spec in specs)
     assert more == first > smaller and specs[0].preprocessing == specs[1].preprocessing
+
+
+def test_blocks_that_are_cut_or_gone_export(tmp_path):
+    transom.save_model(tiny("win_tiny", heads=[0, 1, 0, 3, 0], mlp_widths=[0, 32, 96, 0, 32]), tmp_path / "model")
+    assert transom.export(tmp_path / "model", tmp_path / "cut.onnx", size=32)["max_difference"] < 1e-3
 
 
 def test_a_stopped_run_resumes_exactly_and_another_is_refused(shrunk, tmp_path, monkeypatch):
@@ -136,8 +144,9 @@ def test_a_bad_request_is_refused_before_anything_is_written(flags, cause, train
     assert not (tmp_path / "run").exists()
 
 
-def test_an_anomaly_model_is_refused(tmp_path):
-    spec = ModelSpec(architecture="win_tiny", options=TINY, task="anomaly", classes=["good", "anomalous"])
+@pytest.mark.parametrize("kind", [{"task": "anomaly"}, {"head": {"rare_class": 1}}])
+def test_a_model_with_a_bank_of_features_is_refused(kind, tmp_path):
+    spec = ModelSpec(architecture="win_tiny", options=TINY, classes=["good", "anomalous"], **kind)
     write_folder(tmp_path / "parent", spec, blank_network(spec)[1].state_dict())
     with pytest.raises(transom.InputError, match="cannot be shrunk"):
         transom.shrink(tmp_path / "parent", tmp_path, tmp_path / "run")

@@ -27,7 +27,9 @@ class WinAttention(WindowAttention):
 
 
 class WinBlock(nn.Module):
-    def __init__(self, size: BlockSize, attn: WinAttention | Offset, conv: str, kernel_size: int, drop_path: float) -> None:
+    def __init__(
+        self, size: BlockSize, attn: WinAttention | Offset, conv: str, kernel_size: int, drop_path: float
+    ) -> None:
         super().__init__()
         channels = size.channels
         self.form = conv

@@ -35,7 +35,7 @@ def tried_images(plan: ShrinkPlan, views: int) -> int:
 
 
 def calibrated_images(plan: ShrinkPlan, views: int) -> int:
-    return max(_LEAST_IMAGES, round(_CALIBRATED * views * plan.views.side**2 / _pixels(plan)))
+    return max(2 * _LEAST_IMAGES, round(_CALIBRATED * views * plan.views.side**2 / _pixels(plan)))
 
 
 def _pass_seconds(plan: ShrinkPlan, samples: Sequence[Sample]) -> float:

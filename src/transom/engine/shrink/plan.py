@@ -16,7 +16,7 @@ from transom.data.dataset import DataSet, Sample
 from transom.data.packed import PackedSamples
 from transom.engine.recipe import LENGTHS, Recipe, Running, Training, overlay, settings_from, with_defaults
 from transom.engine.runs.fingerprints import Fingerprints
-from transom.engine.runs.folder import RunFolder
+from transom.engine.runs.folder import BEST, LAST, RunFolder
 from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_settings
 from transom.engine.runs.machine import suit_to_machine
 from transom.engine.shrink.imitation import Imitation, imitation_for
@@ -149,7 +149,7 @@ def _check_same_request(folder: RunFolder, before: dict[str, Any], request: Shri
 def _task_settings(request: ShrinkRequest, parent: Task, flip: float | None, data: DataSet | None) -> Settings:
     """The parent's, as far as they are known. A mirror may change a class, so only its own run can allow one."""
     objective, folder = parent.parts.objective, request.start.folder
-    trained = RunFolder(folder.parent).read_record().get("recipe", {}) if folder else {}
+    trained = RunFolder(folder.parent).read_record().get("recipe", {}) if folder and folder.name in (BEST, LAST) else {}
     values = with_defaults(parent.name, {"flip": 0} | trained, False) | parent.predictor.head.model_dump()
     values |= objective.settings_for(parent.spec.preprocessing) | ({} if flip is None else {"flip": flip})
     values |= {"class_weights": None, "class_offsets": None}  # they follow from this data

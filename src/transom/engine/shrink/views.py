@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from transom.data.dataset import Sample
+from transom.data.dataset import Instance, Sample
 from transom.models.spec import Preprocessing
 from transom.tasks.classify.whole_image import WholeImagePredictor
 from transom.tasks.parts import Predictor
@@ -15,6 +15,7 @@ from transom.tasks.pixels import Shape, normalise, pad_to, resize, scaled, shape
 from transom.tasks.scale import working_scale, working_shape
 
 _LEAST_SIDE, _LARGEST_VIEW = 32, 256
+_ON_OBJECTS = 0.75
 _LEAST_SHARE, _SCALES = 0.8, (0.85, 1.15)  # of each side of a classifier's image; of another task's scale
 
 
@@ -70,8 +71,16 @@ def usual_shape(samples: Sequence[Sample]) -> Shape:
     return sorted(shapes, key=lambda shape: shape[0] * shape[1])[len(shapes) // 2]
 
 
-def _window(image: Tensor, shape: Shape) -> Tensor:
-    top, left = (random.randint(0, max(0, side - own)) for side, own in zip(shape_of(image), shape, strict=True))
+def _window(image: Tensor, shape: Shape, objects: Sequence[Instance] = ()) -> Tensor:
+    """Mostly around one of the `objects`, since a large image may have few."""
+    spare = [max(0, side - own) for side, own in zip(shape_of(image), shape, strict=True)]
+    top, left = (random.randint(0, most) for most in spare)
+    if objects and random.random() < _ON_OBJECTS:
+        x0, y0, x1, y1 = random.choice(objects).box
+        top, left = (
+            min(most, max(0, round(centre - own * random.uniform(0.2, 0.8))))
+            for centre, own, most in zip(((y0 + y1) / 2, (x0 + x1) / 2), shape, spare, strict=True)
+        )
     return image[:, top : top + shape[0], left : left + shape[1]]
 
 
@@ -96,6 +105,6 @@ class Views:
             pixels = self.predictor.network_input(_window(image, (height, width)))
         else:
             scale = float(working_scale(shape_of(image), preprocessing)) * random.uniform(*_SCALES)
-            part = _window(image, scaled((self.side, self.side), 1 / scale))
+            part = _window(image, scaled((self.side, self.side), 1 / scale), sample.objects)
             pixels = normalise(resize(part, scaled(shape_of(part), scale), preprocessing), preprocessing)
         return pad_to(pixels.flip(2) if random.random() < self.flip else pixels, (self.side, self.side))
