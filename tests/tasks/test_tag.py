@@ -1,4 +1,5 @@
 import csv
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -75,7 +76,9 @@ def test_a_new_head_starts_knowing_the_tags(spread):
     targets = (torch.rand(400, 4) < torch.tensor([0.05, 0.5, 0, 1])).float()
     features = 3 + spread * (targets @ torch.randn(4, 32) + torch.randn(400, 32))
     fit = fit_linear(features[:200], targets[:200], torch.ones(200), torch.zeros(4, 32))
-    weight, bias = TagObjective(tagger().predictor, None, None).head_from(fit, targets[:200], torch.ones(200))
+    weight, bias = TagObjective(tagger().predictor, SimpleNamespace(fine_tune=None), None).head_from(
+        fit, targets[:200], torch.ones(200)
+    )
     scores = (features[200:] @ weight.T + bias).sigmoid()
     assert average_precision_score(targets[200:, :2], scores[:, :2]) > 0.9
     assert scores.mean(0).tolist() == pytest.approx([0.05, 0.5, 0, 1], abs=0.07)
@@ -98,3 +101,10 @@ def test_a_tagger_trains_predicts_and_reports(trained, tmp_path):
 
     explained = transom.explain(run, images[4], out=tmp_path / "why")["explanations"][0]
     assert explained["label"] == "red" and np.max(explained["heat"]) == 1
+
+
+@pytest.mark.parametrize("flags, steps", [({}, 0), ({"epochs": 1}, 3)])
+def test_with_few_images_of_each_tag_only_the_head_is_fitted_unless_asked(flags, steps, small_backbone, tmp_path):
+    data = striped_set(tmp_path / "data")
+    result = transom.train(data, tmp_path / "run", model=small_backbone, task="tag", image_size=32, **flags)
+    assert result["steps"] == steps and result["map"] > 90

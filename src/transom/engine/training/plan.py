@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from transom.data.dataset import DataSet, Sample
 from transom.data.packed import PackedSamples
@@ -113,11 +113,14 @@ def _over_kept(kept: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
 
 
 def _must_tune(request: Request) -> bool:
-    start = request.start
-    if start.from_scratch or any(request.values.get(key) for key in ("epochs", "steps")):
+    start, values = request.start, request.values
+    if start.from_scratch or values.get("epochs") or values.get("steps") or values.get("probe_images") == 0:
         return True
+    if not is_timm(start.spec.architecture):
+        return False
     with torch.device("meta"):
-        return is_timm(start.spec.architecture) and not build_backbone(start.spec.architecture).widths
+        backbone = build_backbone(start.spec.architecture)
+    return not (backbone.widths and isinstance(backbone.get_classifier(), nn.Linear))
 
 
 def _final_options(start: ModelSpec, recipe: Recipe) -> dict[str, Any]:

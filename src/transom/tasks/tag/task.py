@@ -1,8 +1,10 @@
 """The tagging task."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
+from statistics import median
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -10,12 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from transom.backbones.protocol import Stages
-from transom.data.dataset import Sample
+from transom.console import log
+from transom.data.dataset import DataSet, Sample
 from transom.errors import InputError
 from transom.models.spec import ModelSpec
 from transom.tasks.answers.classes import Tags
+from transom.tasks.classify.transforms import ClassifySettings
 from transom.tasks.classify.whole_image import WholeImageExport, WholeImageObjective, WholeImagePredictor
-from transom.tasks.parts import Batch, Outputs, Runner
+from transom.tasks.parts import Batch, ClassMapping, Outputs, Predictor, Resolved, Runner
 from transom.tasks.pixels import Shape
 from transom.tasks.ridge import Ridge
 from transom.tasks.tag.evaluator import TagEvaluator
@@ -23,9 +27,33 @@ from transom.tasks.tag.metric import DEFAULT_THRESHOLD
 from transom.tasks.task import Parts
 
 _LOGIT_SPREAD = 1.5
+_ENOUGH_IMAGES = 20  # of the median tag. With fewer, the backbone learns those images by heart and loses what it knew
+
+
+class TagSettings(ClassifySettings):
+    fine_tune: bool | None = None  # none follows from the tags' numbers of images
 
 
 class TagObjective(WholeImageObjective):
+    settings_type = TagSettings
+
+    def __init__(self, predictor: Predictor[Any], settings: TagSettings, mapping: ClassMapping) -> None:
+        super().__init__(predictor, settings, mapping)
+        self.tunes = settings.fine_tune is not False
+
+    @classmethod
+    def settings_for_tuning(cls) -> dict[str, Any]:
+        return {"fine_tune": True}
+
+    @classmethod
+    def resolve(cls, settings: ClassifySettings, data: DataSet) -> Resolved:
+        if cast(TagSettings, settings).fine_tune is None:
+            usual = median(Counter(tag for sample in data.splits["train"] for tag in sample.tags).values())
+            settings = settings.model_copy(update={"fine_tune": usual >= _ENOUGH_IMAGES})
+            if usual < _ENOUGH_IMAGES:
+                log.info("the median tag has %d images, too few to fine-tune on, so only the head is fitted", usual)
+        return super().resolve(settings, data)
+
     def target(self, sample: Sample) -> Tensor:
         target = torch.zeros(len(self.spec.classes))
         target[self.mapping.tags(sample)] = 1
