@@ -56,7 +56,9 @@ if __name__ == "__main__":
         for name, folder in (SETS | {"street": frames_of(root / "street/street.mp4", Path(scratch, "street"))}).items():
             files = sorted(file for file in (root / folder).rglob("*") if file.suffix in (".jpg", ".png"))
             files = random.Random(0).sample(files, min(120, len(files)))
-            old, new = files[::2], files[1::2]
+            if name == "street":  # a frame next to a trained one is no new photo
+                files.sort(key=lambda file: int(file.stem))
+            old, new = files[: len(files) // 2], files[len(files) // 2 :]
             trained = identities_of([Sample(str(file)) for file in old])
             memory = Memory(**Memory().after(trained, trained[:0]))
             targets.check(f"{name}: % of {len(new)} new photos taken for trained", known(new, memory), "<=", 10)

@@ -23,7 +23,7 @@ def in_turn(folder, seed):
 
 def prelabel_and_correct(model, files, out):
     """As a person would: wrong guesses move to their class, and the rest are confirmed."""
-    transom.predict(model, *files, out=out, format="folders")
+    transom.predict(model, *files, out=out, format="folders", precision="int8")
     truth = {file.stem: file.parent.name for file in files}
     for copy in sorted(out.rglob("*.jpg")):
         (out / truth[copy.stem]).mkdir(exist_ok=True)
@@ -34,7 +34,6 @@ def prelabel_and_correct(model, files, out):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="class folders in train and val")
-    parser.add_argument("--minutes", type=float, default=0.75)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     files, model, truths = in_turn(options.data / "train", options.seed), None, []
@@ -47,9 +46,9 @@ if __name__ == "__main__":
             if model:
                 prelabel_and_correct(model, files[LABELS[number - 1] : count], folders[number])
             run = Path(scratch, f"run-{count}")
-            said = transom.train(folders[: number + 1], run, model=model, minutes=options.minutes, seed=options.seed)
+            said = transom.train(folders[: number + 1], run, model=model, seed=options.seed, set={"steps": 0})
             model, (low, high) = run, said["interval"]
-            truths.append(transom.evaluate(run, options.data)[said["metric"]])
+            truths.append(transom.evaluate(run, options.data, precision="int8")[said["metric"]])
             print(f"{count} labels: {said[said['metric']]:.1f} on {said['images']} images, {low:.1f} to {high:.1f}")
             targets.check("  on val, over the interval's low end", truths[-1], ">=", low)
             targets.check("  on val, under its high end", truths[-1], "<=", high)
