@@ -34,6 +34,7 @@ def prelabel_and_correct(model, files, out):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="class folders in train and val")
+    parser.add_argument("--image-size", type=int, default=128)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     files, model, truths = in_turn(options.data / "train", options.seed), None, []
@@ -46,7 +47,8 @@ if __name__ == "__main__":
             if model:
                 prelabel_and_correct(model, files[LABELS[number - 1] : count], folders[number])
             run = Path(scratch, f"run-{count}")
-            said = transom.train(folders[: number + 1], run, model=model, seed=options.seed, set={"steps": 0})
+            head_only = {"steps": 0, "probe_images": count, "image_size": options.image_size, "seed": options.seed}
+            said = transom.train(folders[: number + 1], run, model=model, set=head_only)
             model, (low, high) = run, said["interval"]
             truths.append(transom.evaluate(run, options.data, precision="int8")[said["metric"]])
             print(f"{count} labels: {said[said['metric']]:.1f} on {said['images']} images, {low:.1f} to {high:.1f}")

@@ -25,6 +25,15 @@ def test_guesses_train_and_never_validate_and_both_are_said(loop, capsys):
     assert transom.check([own, guesses])["guessed"] == 30
 
 
+@pytest.mark.parametrize("with_own, training", [(True, 0), (False, 19)])
+def test_once_some_are_confirmed_the_others_train_only_if_few_images_are_checked(with_own, training, loop):
+    _, own, guesses = loop
+    transom.confirm(guesses, [f"{number}-x.png" for number in range(6)])
+    data = load_for_training(given := [own, guesses] if with_own else [guesses])
+    assert sum(sample.guessed for sample in data.splits["train"]) == training
+    assert transom.check(given)["guessed"] == 24
+
+
 def test_guesses_alone_are_described_but_neither_trained_on_nor_scored(loop, tmp_path):
     model, _, guesses = loop
     found = transom.check(guesses)

@@ -17,11 +17,12 @@ from transom.data.media.scan import scan
 from transom.data.reading import Place, read_data
 from transom.data.splits.copies import Copies
 from transom.data.splits.groups import group_by_names, group_by_pattern
+from transom.data.splits.guesses import without_needless_guesses
 from transom.data.splits.memory import Memory, distinct
 from transom.data.splits.notices import WHY_LEFT_OUT, say_split
 from transom.data.splits.split import Split
 from transom.data.splits.unseen import choose_scored
-from transom.data.splits.validation import ALL_GUESSED, make_validation, without_needless_guesses
+from transom.data.splits.validation import ALL_GUESSED, make_validation
 from transom.errors import FileError, InputError
 from transom.registry import LabelKind
 

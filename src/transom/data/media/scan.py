@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -88,7 +89,7 @@ def _look_at_all(samples: list[Sample], plan: _Plan, identities: np.ndarray) -> 
     size = 256 if len(samples) > _MANY else 8
     chunks = [slice(start, start + size) for start in range(0, len(samples), size)]
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, progress("checking images", len(samples)) as advance:
-        results = pool.map(lambda chunk: _look_at_some(samples[chunk], plan), chunks)
+        results = pool.map(_look_at_some, (samples[chunk] for chunk in chunks), repeat(plan))
         for chunk, (found, rows) in zip(chunks, results, strict=True):
             identities[chunk] = rows
             advance(len(found))

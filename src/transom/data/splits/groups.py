@@ -32,7 +32,8 @@ def _folders_within(paths: Sequence[Path]) -> Callable[[str], tuple[str, ...]]:
     def parts(folder: str) -> tuple[str, ...]:
         whole = Path(os.path.abspath(folder))  # noqa: PTH100
         inside = [whole.relative_to(root).parts for root in roots if whole.is_relative_to(root)]
-        return tuple(map(text_name, min(inside, key=len, default=whole.parts[1:])))
+        shortest = min(inside, key=len) if inside else whole.parts[1:]
+        return tuple(map(text_name, shortest))
 
     return parts
 

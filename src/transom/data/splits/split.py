@@ -56,7 +56,9 @@ class Split:
         self.copies = Copies(self.samples, everything, data.bands)
         self.listed = [
             Remembered(
-                *(among(everything, rows) for rows in (memory.trained, memory.pretrained, memory.validation)),
+                among(everything, memory.trained),
+                among(everything, memory.pretrained),
+                among(everything, memory.validation),
                 self._padded(memory.held_by_digest(self.samples)),
             )
             for memory in memories
@@ -124,7 +126,7 @@ class Split:
                     sample.image_id = None
         for reason, rows in (("guessed", self.guessed), ("trained", trained), ("pretrained", pretrained)):
             if (left & rows).any():
-                data.left_out[reason] = int((left & rows).sum())
+                data.left_out[reason] = data.left_out.get(reason, 0) + int((left & rows).sum())
             left &= ~rows
         if flattering := int((scored & (trained | pretrained)).sum()):
             cause = f"has no unseen image to score, so the score flatters: {flattering} scored images were trained on"

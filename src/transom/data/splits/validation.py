@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transom.console import log
-from transom.data.dataset import DataSet, Problem
+from transom.data.dataset import Problem
 from transom.data.splits.copies import components, links_by
 from transom.data.splits.holdout import Holdout, ranks_of
 from transom.data.splits.memory import among
@@ -24,21 +23,6 @@ class _Sides(NamedTuple):
     held: np.ndarray  # kept from training
     scored: np.ndarray  # those of them that validate
     seen: np.ndarray  # trained on, now or before, or belonging with an image that is
-
-
-def without_needless_guesses(data: DataSet, identities: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Take out each guess whose photo a person has labelled too, since it could only contradict them."""
-    guessed = np.array([sample.guessed for name in identities for sample in data.splits[name]])
-    if guessed.all() or not guessed.any():
-        return identities
-    split = Split(data, identities, [])  # with no memory, so that a resumed run finds the same ones
-    split.search(min(guessed, ~guessed, key=np.sum))
-    needless = guessed & split.with_copies(~guessed)
-    if needless.any():
-        log.info("not used: the guesses for %d photos that a person has labelled too", needless.sum())
-    kept = {name: (split.names == name) & ~needless for name in identities}
-    data.splits |= {name: split.pick(rows) for name, rows in kept.items()}
-    return {name: split.identities[rows] for name, rows in kept.items()}
 
 
 def _units(split: Split, pool: np.ndarray, cut: np.ndarray) -> tuple[np.ndarray, bool]:
