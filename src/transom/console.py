@@ -16,7 +16,7 @@ _LOG_LINE_SECONDS = 20
 # When the `transom` command began, by `time.monotonic`: importing PyTorch takes seconds of a run's minutes.
 command_started: ContextVar[float] = ContextVar("command_started")
 
-Advance = Callable[..., None]  # advance(amount=1, note="")
+Advance = Callable[..., None]  # advance(amount=1, note="", new_total=None)
 
 
 class _Stderr(logging.Handler):
@@ -47,15 +47,17 @@ def _bar(title: str, total: int | None, done: int) -> Iterator[Advance]:
     console = Console(stderr=True, soft_wrap=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task("", total=total, completed=done)
-        yield lambda amount=1, note="": bar.update(task, advance=amount, description=note)
+        yield lambda amount=1, note="", new_total=None: bar.update(
+            task, advance=amount, description=note, total=new_total
+        )
 
 
 def _lines(title: str, total: int | None, first: int) -> Advance:
     done, started, logged = first, time.monotonic(), time.monotonic()
 
-    def advance(amount: int = 1, note: str = "") -> None:
-        nonlocal done, logged
-        done, now = done + amount, time.monotonic()
+    def advance(amount: int = 1, note: str = "", new_total: int | None = None) -> None:
+        nonlocal done, logged, total
+        done, total, now = done + amount, new_total or total, time.monotonic()
         if now - logged < _LOG_LINE_SECONDS:
             return
         logged = now
@@ -70,7 +72,7 @@ def _lines(title: str, total: int | None, first: int) -> Advance:
 
 @contextmanager
 def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
-    """Yield `advance(amount=1, note="")`. A terminal gets a bar; a log file gets a line now and then."""
+    """Yield `advance(amount=1, note="", new_total=None)`. A terminal gets a bar; a log file gets a line now and then."""
     if sys.stderr.isatty() and is_main_rank() and log.isEnabledFor(logging.INFO):
         with _bar(title, total, done) as advance:
             yield advance

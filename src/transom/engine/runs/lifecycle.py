@@ -244,7 +244,7 @@ class _Run:
             while job.step < job.total:
                 started = time.monotonic()
                 loss = job.advance()
-                advance(note=f"loss {loss:.3f}")
+                advance(note=f"loss {loss:.3f}", new_total=job.total)
                 if len(seconds) < timed:
                     seconds.append(time.monotonic() - started)
                     if len(seconds) == timed:
