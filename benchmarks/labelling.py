@@ -156,7 +156,9 @@ def choosing(data, scratch, targets, seeds):
         chosen, at_random = (np.array(scores[number, order]) for order in ("chosen", "random"))
         targets.check(f"points ahead of random images at {number} labels", (chosen - at_random).mean(), ">=", least)
         error = (chosen - at_random).std() / max(1, seeds - 1) ** 0.5
-        print(f"  {chosen.mean():.1f} against {at_random.mean():.1f}; the lead's standard error is {error:.1f}")
+        print(
+            f"  {chosen.mean():.1f} against {at_random.mean():.1f}; the standard error of the difference is {error:.1f}"
+        )
 
 
 def strokes(truth, share, chance):
@@ -234,10 +236,10 @@ def kills(data, scratch, targets, _):
     chance, may_hold, saves, killed = random.Random(0), {}, 0, 0
     while saves < 200:
         with command(photos, out, "--task", "segment", "--classes", ",".join(names)) as (process, player):
-            image, confirmed = player.next_image(), 0
+            image, confirmed, doomed_at = player.next_image(), 0, chance.randint(10, 40)
             with suppress(httpx.TransportError):
                 while True:
-                    if confirmed == 10:
+                    if confirmed == doomed_at:
                         threading.Timer(chance.uniform(0, 0.5), process.kill).start()
                     cells = np.array([chance.choices([0, 1, 2, IGNORE], k=16) for _ in range(16)], np.uint8)
                     mask = np.array(Image.fromarray(cells).resize((image["width"], image["height"]), 0))
