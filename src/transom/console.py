@@ -72,7 +72,7 @@ def _lines(title: str, total: int | None, first: int) -> Advance:
 
 @contextmanager
 def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
-    """Yield `advance(amount=1, note="", new_total=None)`. A terminal gets a bar; a log file gets a line now and then."""
+    """Yield `advance(amount=1, note="", new_total=None)`. A terminal gets a bar, and a log file a few lines."""
     if sys.stderr.isatty() and is_main_rank() and log.isEnabledFor(logging.INFO):
         with _bar(title, total, done) as advance:
             yield advance

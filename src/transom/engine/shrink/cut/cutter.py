@@ -109,8 +109,12 @@ class Cutter:
 
     def _options(self, zoom: float) -> tuple[list[list[Option]], float]:
         """Those of each branch and of the head, and the time that nothing but the zoom can lower."""
-        predictor = Task(self._zoomed(zoom)).predictor
-        costs = Costs(input_shape(predictor, self.plan.views.usual), predictor.batch_size)
+        task = Task(self._zoomed(zoom))
+        shape = input_shape(task.predictor, self.plan.views.usual)
+        if tiles := task.export.tiles:  # as if they lay side by side, with what they share twice
+            starts, ends = tiles.windows(shape)
+            shape = shape[0], int((ends - starts).prod(1).sum()) // shape[0]
+        costs = Costs(shape, task.predictor.batch_size)
         stages = [stage for stage, depth in enumerate(self.backbone.options["depths"]) for _ in range(2 * depth)]
         parts = []
         for stage, branch, ladder in zip(stages, branches_of(self.backbone), self.ladders, strict=True):
