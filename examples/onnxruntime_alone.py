@@ -21,6 +21,8 @@ if "boxes" in outputs:
 elif "ids" in outputs:
     for label, pixels in zip(*np.unique(outputs["ids"], return_counts=True), strict=True):
         print(f"{names[label]} {pixels} pixels")
+elif "anomalous" in outputs:
+    print(f"{names[int(outputs['anomalous'])]} {outputs['score']:.2f}")
 else:
-    for label in outputs.get("tags", [outputs["scores"].argmax()]):
+    for label in outputs.get("tags", outputs.get("label", [outputs["scores"].argmax()])):
         print(f"{names[label]} {outputs['scores'][label]:.2f}")

@@ -56,6 +56,16 @@ def test_a_missing_box_and_a_wrong_mask_lead_the_ranking(trained, tmp_path):
         assert first["image"].endswith("1.png") and re.search("red|green", first["reason"])
 
 
+def test_a_likely_mistake_names_its_label_file_and_its_entry(trained, tmp_path):
+    def swap_a_class(document, split):
+        document["annotations"][2]["category_id"] = 2
+
+    data = coco_set(tmp_path / "data", swap_a_class, masks=False)
+    transom.evaluate(trained("detect")[1], data, split="train", out=tmp_path / "out")
+    first = rows_of(tmp_path / "out/label-mistakes.csv")[0]
+    assert first["labelled_in"] == "annotations/instances_train.json" and "annotation 3: " in first["reason"]
+
+
 def test_names_stay_text_in_the_rows_and_the_page(tmp_path, capsys):
     names = ["<b>é 猫", "=1+1", "@a,[red]\x1b[2J"]
     data = class_folders(tmp_path / "data", names=names)

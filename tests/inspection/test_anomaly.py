@@ -125,7 +125,7 @@ def test_the_size_follows_the_images():
 @pytest.mark.parametrize("size, noise", [(64, 0.1), (64, 3), (4096, 0.1)])
 def test_an_image_left_out_scores_like_a_new_one(size, noise):
     maps, bank = torch.randn(6, 6, 16) + noise * torch.randn(60, 6, 6, 16), PatchBank(16, size)
-    left_out = bank.fill(list(maps[:30]), range(30))
+    left_out = torch.stack(bank.fill(list(maps[:30]), range(30))).amax((1, 2))
     assert float(left_out.mean()) == pytest.approx(float(bank(maps[30:]).amax((1, 2)).mean()), rel=0.15)
 
 
@@ -133,7 +133,7 @@ def test_an_odd_image_gains_nothing_from_its_own_patches():
     maps, bank, others = torch.randn(20, 4, 4, 16), PatchBank(16, 1024), PatchBank(16, 1024)
     maps[0] += 3 * torch.randn(16)
     others.fill(list(maps[1:]), range(19))
-    assert float(bank.fill(list(maps), range(20))[0]) == pytest.approx(float(others(maps[:1]).max()), rel=0.3)
+    assert float(bank.fill(list(maps), range(20))[0].max()) == pytest.approx(float(others(maps[:1]).max()), rel=0.3)
 
 
 @pytest.mark.parametrize("count", [5, 19, 80])

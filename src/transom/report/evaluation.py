@@ -38,7 +38,7 @@ def write_evaluation(
     ranks = {index: rank for rank, index in enumerate(ranking, 1)}
     rows = [
         {"image": text_name(sample.name), **review.row, "rank": ranks[index]}
-        | {"doubt": review.doubt, "reason": review.reason, "labelled_in": label_source(sample, root)}
+        | {"doubt": round(review.doubt, 4), "reason": review.reason, "labelled_in": label_source(sample, root)}
         for index, (sample, review) in enumerate(zip(samples, reviews, strict=True))
     ]
     mistakes = [index for index in ranking if reviews[index].reason]

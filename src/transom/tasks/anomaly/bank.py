@@ -12,6 +12,7 @@ from transom.ops.tracing import without_autocast
 STAGE = 2  # earlier maps react to every speck, and the last one only to what ImageNet names
 STRIDE = STRIDES[STAGE]
 USUAL_SIZE = 4096
+WIDE = 2  # places on each side, over which a faint but large defect adds up and a speck fades
 _NEIGHBOURS, _SHARPNESS = 8, 4
 _SLACK = 0.5  # of the distance that is usual around a neighbour, which is forgiven
 _LEAST_KEPT = 0.25  # of a distance
@@ -27,10 +28,10 @@ def normalised(features: Tensor) -> Tensor:
     return F.layer_norm(features.float(), features.shape[-1:])
 
 
-def patches_of(features: Tensor) -> Tensor:
-    """A map (B, h, w, C) -> each place with its surroundings, under a 5x5 tent, in the same shape."""
+def patches_of(features: Tensor, reach: int) -> Tensor:
+    """A map (B, h, w, C) -> each place with those within `reach`, the nearer counting more, in the same shape."""
     x = normalised(features).permute(0, 3, 1, 2)
-    for _ in range(2):
+    for _ in range(reach):
         x = F.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
     return x.permute(0, 2, 3, 1)
 
@@ -99,8 +100,9 @@ class PatchBank(nn.Module):
     lengths: Tensor  # squared; that of a row that is not in use keeps it from being anyone's neighbour
     slack: Tensor  # each patch's own distance from the other images' patches
 
-    def __init__(self, width: int, size: int) -> None:
+    def __init__(self, width: int, size: int, reach: int = WIDE) -> None:
         super().__init__()
+        self.reach = reach
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
         self.register_buffer("patches", torch.zeros(size, width))
@@ -110,33 +112,34 @@ class PatchBank(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """The backbone's map (B, h, w, C) -> each place's distance (B, h, w)."""
         with without_autocast(features):
-            return _distances(self._standardised(patches_of(features)), self.patches, self.lengths, self.slack)
+            return _distances(self._points(features), self.patches, self.lengths, self.slack)
 
-    def _standardised(self, patches: Tensor) -> Tensor:
-        return (patches - self.mean) / self.spread
+    def _points(self, features: Tensor) -> Tensor:
+        return (patches_of(features, self.reach) - self.mean) / self.spread
 
     def _candidates(self, maps: Sequence[Tensor], owners: Sequence[int]) -> tuple[Tensor, Tensor]:
         """A bounded share of the patches (n, C), in random order, and their owners (n,)."""
         share = -(-_CANDIDATES * len(self.patches) // len(maps))
-        parts = [each[torch.randperm(len(each))[:share]] for each in (patches_of(x[None]).flatten(0, 2) for x in maps)]
+        patches = (patches_of(x[None], self.reach).flatten(0, 2) for x in maps)
+        parts = [each[torch.randperm(len(each))[:share]] for each in patches]
         owned = torch.tensor(owners).repeat_interleave(torch.tensor(list(map(len, parts))))
         order = torch.randperm(len(owned))
         return torch.cat(parts)[order].to(self.mean.device), owned[order].to(self.mean.device)
 
     @torch.no_grad()
-    def fill(self, maps: Sequence[Tensor], owners: Sequence[int]) -> Tensor:
+    def fill(self, maps: Sequence[Tensor], owners: Sequence[int]) -> list[Tensor]:
         """From good images' maps (h, w, C). Those of one image, or of one group, have one of `owners`.
 
-        Gives each map's largest distance (n,) from the bank as it would be without its owner. A patch may be the only
+        Gives each map's distances (h, w) from the bank as it would be without its owner. A patch may be the only
         one of its kind that was chosen, so another owner's nearest then stands in for it.
         """
         points, owned = self._candidates(maps, owners)
         spread = points.std(0, correction=0)
         self.mean, self.spread = points.mean(0), spread + _LEAST_SPREAD * spread.mean() + _TINY
-        points = self._standardised(points)
+        points = (points - self.mean) / self.spread
         chosen = _spread_out(points, len(self.patches))
         others, lengths = _understudies(chosen, points, owned), points.square().sum(1)
-        used, slack, largest = torch.cat([chosen, others]).unique(), torch.zeros_like(lengths), torch.zeros(len(maps))
+        used, slack = torch.cat([chosen, others]).unique(), torch.zeros_like(lengths)
 
         def without(owner: int, slack: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             rows = torch.where(owned[chosen] == owner, others, chosen)
@@ -145,10 +148,8 @@ class PatchBank(nn.Module):
         for owner in set(owners):
             own = used[owned[used] == owner]
             slack[own] = _distances(points[own], *without(owner, torch.zeros_like(slack)))
-        for index, (x, owner) in enumerate(zip(maps, owners, strict=True)):
-            places = self._standardised(patches_of(x[None].to(points.device)))
-            largest[index] = _distances(places, *without(owner, slack)).max()
         unused = len(self.patches) - len(chosen)
         self.patches, self.slack = F.pad(points[chosen], (0, 0, 0, unused)), F.pad(slack[chosen], (0, unused))
         self.lengths = F.pad(lengths[chosen], (0, unused), value=_FAR)
-        return largest
+        places = (self._points(x[None].to(points.device))[0] for x in maps)
+        return [_distances(x, *without(owner, slack)).cpu() for x, owner in zip(places, owners, strict=True)]

@@ -78,10 +78,11 @@ class BankFit(HeadFit[Source]):
     def fit(self, progress: Iterable[float], precision: str = "fp32") -> None:
         maps, sources = zip(*((x, source) for (x,), source in self.kept if source.is_good), strict=True)
         owners = owner_numbers([each.image for each in sources], [each.group for each in sources])
-        good, bad = self.network.bank.fill(maps, owners).numpy(), defaultdict[str, float](float)
+        good, bad = self.network.fill(maps, owners).numpy(), defaultdict[str, float](float)
         for (x,), source in self.kept:
             if not source.is_good:
-                bad[source.image] = max(bad[source.image], float(self.network.bank(x[None].to(self.device)).max()))
+                largest = float(self.network.distances(x[None].to(self.device)).max())
+                bad[source.image] = max(bad[source.image], largest)
         limit = limit_for(good, self.predictor.head.false_alarms / fmean(each.tiles for each in sources))
         self.network.limit.fill_(raised_towards(limit, good, np.array(list(bad.values()))))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from transom.backbones.protocol import Backbone, backbone_of
 from transom.tasks.anomaly.answer import Anomaly, class_score
-from transom.tasks.anomaly.bank import STAGE, USUAL_SIZE, PatchBank, last_means
+from transom.tasks.anomaly.bank import STAGE, USUAL_SIZE, WIDE, PatchBank, last_means
 from transom.tasks.anomaly.thresholds import OWN_THRESHOLD, as_score
 from transom.tasks.anomaly.tiling import STEP, HeatTiles
 from transom.tasks.dense import DensePredictor
@@ -27,16 +27,32 @@ class AnomalyHead(Settings):
 
 
 class AnomalyNet(nn.Module):
-    limit: Tensor  # the distance that scores a half
+    """One bank has single places, for fine defects, and the other has their surroundings too."""
+
+    units: Tensor  # each bank's usual distance
+    limit: Tensor  # the mean of their distances, in those units, that scores a half
 
     def __init__(self, backbone: Backbone, bank_size: int) -> None:
         super().__init__()
         backbone.drop_classifier()
-        self.backbone, self.bank = backbone, PatchBank(backbone.widths[STAGE], bank_size)
+        self.backbone = backbone
+        self.banks: Any = nn.ModuleList(PatchBank(backbone.widths[STAGE], bank_size, reach) for reach in (0, WIDE))
+        self.register_buffer("units", torch.ones(len(self.banks)))
         self.register_buffer("limit", torch.ones(()))
 
+    def fill(self, maps: Sequence[Tensor], owners: Sequence[int]) -> Tensor:
+        """As `PatchBank.fill`. Gives each map's largest distance (n,)."""
+        by_bank = (bank.fill(maps, owners) for bank in self.banks)
+        left_out = [torch.stack(each, -1).flatten(0, 1) for each in zip(*by_bank, strict=True)]
+        self.units.copy_(units := torch.cat(left_out).mean(0))
+        return torch.stack([(each / units).mean(1).max() for each in left_out])
+
+    def distances(self, features: Tensor) -> Tensor:
+        """The backbone's map (B, h, w, C) -> (B, h, w)."""
+        return (torch.stack([bank(features) for bank in self.banks], -1) / self.units).mean(-1)
+
     def heat(self, features: Tensor) -> Tensor:
-        return as_score(self.bank(features) / self.limit)
+        return as_score(self.distances(features) / self.limit)
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
         """(B, 3, H, W) -> heat (B, H / 16, W / 16) from 0 to 1."""
