@@ -64,3 +64,17 @@ def test_a_broken_image_costs_the_fit_only_itself(small_backbone, tmp_path, monk
     monkeypatch.setattr("transom.engine.training.trainer.fit_head", break_one_first)
     transom.train(data, tmp_path / "run", model=small_backbone, image_size=32, set={"steps": 0})
     assert "0.png" in capsys.readouterr().err and history(tmp_path / "run")[0]["top1"] == 100
+
+
+def test_weights_between_the_first_and_the_last_are_tried_and_resuming_stays_exact(
+    small_backbone, tmp_path, monkeypatch
+):
+    data, flags = class_folders(tmp_path / "data"), {"model": small_backbone, "image_size": 32, "device": "cpu"}
+    transom.train(data, tmp_path / "fitted", set={"steps": 0}, **flags)
+    transom.train(data, tmp_path / "whole", epochs=1, **flags)
+    first, last, kept = (weights(tmp_path / name) for name in ("fitted/model", "whole/last", "whole/model"))
+    assert history(tmp_path / "whole")[-1]["start_share"] == 0.5
+    torch.testing.assert_close(kept, {name: (x + last[name]) / 2 for name, x in first.items()})
+    interrupt(monkeypatch, 2, data, tmp_path / "broken", transom.train, epochs=1, **flags)
+    transom.train(data, tmp_path / "broken", epochs=1, **flags)
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")

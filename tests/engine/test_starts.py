@@ -90,7 +90,7 @@ def test_training_leaves_the_callers_random_state_alone(small_backbone, tmp_path
 def test_fine_tuning_that_ends_below_its_start_keeps_the_start(tmp_path):
     data = class_folders(tmp_path / "data")
     first = train_tiny(data, tmp_path / "first", epochs=3)
-    again = transom.train(data, tmp_path / "run", model=tmp_path / "first", lr=1, epochs=1)
+    again = transom.train(data, tmp_path / "run", model=tmp_path / "first", lr=1, epochs=1, set={"start_share": 0})
     start, end = history(tmp_path / "run")
     assert end["top1"] < start["top1"] == again["top1"] == first["top1"] and start["step"] == 0
     torch.testing.assert_close(weights(tmp_path / "run/model"), weights(tmp_path / "first/model"), atol=0, rtol=0)

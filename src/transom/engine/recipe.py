@@ -67,6 +67,7 @@ class Training(Settings):
     warmup_lr: NonNegativeFloat = 0
     clip: PositiveFloat | None = 5
     ema: float | None = Field(default=None, gt=0, lt=1)
+    start_share: float = Field(default=0, ge=0, lt=1)  # the last weights are also scored with this much of step 0's
     frozen_stages: int = Field(default=0, ge=0, le=4)  # with the stem
     frozen_statistics: bool = True  # a backbone's BatchNorm keeps them: batches here are too small to renew them
     cached_epochs: int | None = Field(default=None, ge=0, le=100_000)  # of frozen features; none is as many as pay
@@ -77,6 +78,10 @@ class Training(Settings):
     evaluations: int = Field(ge=1, le=10_000)  # after step 0; evenly spread, and at most one an epoch
     evaluation_share: float | None = Field(default=None, gt=0, le=1)  # fewer, if they cost more of training's work
     seed: int = Field(default=0, ge=0, lt=2**63)
+
+    @property
+    def blends(self) -> bool:
+        return self.start_share > 0
 
     @property
     def is_timed(self) -> bool:

@@ -7,6 +7,8 @@ epochs: 300
 batch_size: 1024
 grow_batch: false
 evaluations: 300
+evaluation_share: null
+start_share: 0
 
 lr: 1.0e-3
 head_lr_scale: 1

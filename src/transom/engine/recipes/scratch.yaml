@@ -7,3 +7,5 @@ layer_decay: 1
 frozen_stages: 0
 frozen_statistics: false
 shortcut: false
+start_share: 0
+evaluation_share: null

@@ -106,10 +106,10 @@ def plan_budget(plan: TrainingPlan, network: nn.Module, fit: HeadFit | None, sam
     step_seconds = training.batch_size * (reading + _TUNING_COST * example)
     usual_steps = min(training.samples, usual_epochs(training, len(samples)) * len(samples)) / training.batch_size
     fitting = min(training.probe_images, len(samples)) * seconds_each(samples) / fit.pass_share if fit else 0
-    tuning = left - min(_FIT_SHARE * left, fitting) - min(share, 2 * all_images)
+    tuning = left - min(_FIT_SHARE * left, fitting) - min(share, (2 + training.blends) * all_images)
     tunes = fit is None or (plan.objective.tunes and tuning >= _LEAST_TUNING * usual_steps * step_seconds)
 
-    scorings = 2 if tunes or plan.keeps_head else 1
+    scorings = 2 + training.blends if tunes else 1 + plan.keeps_head
     quick = _EXACT_COST * scorings * all_images > share / 2
     scoring = max(an_image, min(all_images, share / scorings)) if quick else _EXACT_COST * all_images
     learning = fit.least_views() * (reading + example) / fit.pass_share if fit else LEAST_STEPS * step_seconds
@@ -118,7 +118,7 @@ def plan_budget(plan: TrainingPlan, network: nn.Module, fit: HeadFit | None, sam
         log.warning(
             "warning: no head can learn in %g minutes here, so this run will take about %s", training.minutes, needed
         )
-    evaluations = max(1, min(training.evaluations, int(share / scoring) - 1)) if tunes else 0
+    evaluations = max(1, min(training.evaluations, int(share / scoring) - 1 - training.blends)) if tunes else 0
     scored = min(len(plan.validation), round(scoring / an_image))
     longest = max(scoring, min(share / scorings, scoring + _OVERRUN * whole))
     return Budget(_SLACK * whole, ends_at, scoring, longest, scored, quick, evaluations, step_seconds)

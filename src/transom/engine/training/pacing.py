@@ -34,7 +34,7 @@ class Pace(NamedTuple):
         """To the end of the run, with the cache empty at `step`."""
         steps = total_steps(training, epoch_steps) - step
         replayed = max(0, steps - training.cached_epochs * epoch_steps) if training.cached_epochs else 0
-        scorings = sum(each > step for each in evaluation_steps(training, epoch_steps))
+        scorings = sum(each > step for each in evaluation_steps(training, epoch_steps)) + training.blends
         return steps * self.step - replayed * self.frozen + scorings * self.scoring
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 import yaml
-from torch import nn
+from torch import Tensor, nn
 
 from transom.console import log
 from transom.data.dataset import Sample
@@ -65,6 +65,7 @@ class Trainer(Job):
         self._budget: Budget | None = None  # a resumed run has none, and keeps its recorded schedule
         self._scoring_seconds = 0.0
         self._best_run: Runner | None = None
+        self._start: dict[str, Tensor] = {}  # the weights of step 0, where the recipe has a `start_share`
 
     @property
     def training(self) -> Training:
@@ -106,27 +107,29 @@ class Trainer(Job):
             self.recipe = self.recipe.with_training(evaluations=max(1, budget.evaluations))
             self._pace(scored_images=budget.scored_images, quick_scoring=budget.quick)
         if plan.keeps_head:
-            self._score_start(network)
+            self._keep_if_best(network, self._scorer())
         if fit:
             fitted: Fitted = ranks.from_first(lambda: fit_head(plan, fit, self.skipped, self._budget))
             ranks.share_weights(network)
             if self._budget:
                 self._pace(views=fitted.views, updates=fitted.totals)
         if self._budget and self._budget.evaluations:
-            left = self._budget.tuning_left(self._budget.evaluations + (not plan.keeps_head))
+            left = self._budget.tuning_left(self._budget.evaluations + self.training.blends + (not plan.keeps_head))
             self._pace(steps=[(0, ranks.gather(max(LEAST_STEPS, int(left / self._budget.step_seconds)))[0])])
             self._pacer = Pacer(self._budget.slack)
         if not plan.keeps_head or (fit and not self.total):
-            self._score_start(network)
+            self._keep_if_best(network, self._scorer())
+        if self.training.blends and self.total:
+            self._start = {name: x.detach().to("cpu", copy=True) for name, x in network.named_parameters()}
         self._take_up(network)
 
     def _plan_budget(self, network: nn.Module, fit: HeadFit[Any] | None) -> Budget:
         with in_precision(network, self.running.probe_precision):
             return self.skipped.around(lambda samples: plan_budget(self.plan, network, fit, samples), self.plan.samples)
 
-    def _score_start(self, network: nn.Module) -> None:
+    def _keep_if_best(self, network: nn.Module, scorer: Scorer) -> None:
         before = self.progress.best
-        self._score(network)
+        self._score(network, scorer)
         if self.ranks.first and self.progress.best is not before:
             self._write_model(BEST, network)
 
@@ -135,6 +138,7 @@ class Trainer(Job):
         self._take_up(random_network(self.plan.task, self.recipe.options))
         self.stepper.load_state_dict(state)
         self.progress = Progress(**state["progress"])
+        self._start = state.get("start", {})
 
     def _announce(self) -> None:
         plan, training = self.plan, self.training
@@ -168,7 +172,7 @@ class Trainer(Job):
             self.board.add("train", {"loss": loss, "lr": self._rate(state.step - 1)}, state.step)
         if self._budget and self.training.paced:
             scorings = sum(each >= self.step for each in evaluation_steps(self.training, self.epoch_steps))
-            left = self._budget.ends_at - scorings * self._scoring_seconds - time.monotonic()
+            left = self._budget.ends_at - (scorings + self.training.blends) * self._scoring_seconds - time.monotonic()
             total = self._pacer.total(self.step, time.monotonic() - started, self.total, left, (LEAST_STEPS, math.inf))
             if (total := self.ranks.gather(total)[0]) != self.total:
                 self._pace(steps=[*self.training.paced.steps, (self.step, total)])
@@ -196,13 +200,13 @@ class Trainer(Job):
     def review(self, stopping: Callable[[], bool]) -> bool:
         is_due = self.step in evaluation_steps(self.training, self.epoch_steps)
         is_scored = any(line["step"] == self.step for line in self.progress.history[-1:])
-        return is_due and not is_scored and self._score(self._network, stopping)
+        return is_due and not is_scored and self._score(self._network, self._scorer(), stopping)
 
     def _scorer(self, ranks: Ranks | None = None) -> Scorer:
         return Scorer(self.plan, ranks or self.ranks, self.skipped, self.training.paced)
 
-    def _score(self, network: nn.Module, stopping: Callable[[], bool] = lambda: False) -> bool:
-        started, state, key, scorer = time.monotonic(), self.progress, self.plan.task.score_key, self._scorer()
+    def _score(self, network: nn.Module, scorer: Scorer, stopping: Callable[[], bool] = lambda: False) -> bool:
+        started, state, key = time.monotonic(), self.progress, self.plan.task.score_key
         # The first scoring of a timed run fixes how many images all of them take.
         until = started + self._budget.longest_scoring if self._budget and not state.history else math.inf
         to_beat, run = state.best["metrics"].get(key, -math.inf) if state.best else -math.inf, scorer.runner(network)
@@ -230,7 +234,7 @@ class Trainer(Job):
         return pace.seconds_from(self.step, self.training, self.epoch_steps)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.stepper.state_dict() | {"progress": asdict(self.progress)}
+        return self.stepper.state_dict() | {"progress": asdict(self.progress), "start": self._start}
 
     def _write_model(self, name: str, network: nn.Module) -> None:
         spec, calibration = self.plan.task.spec, self.progress.calibration
@@ -243,6 +247,10 @@ class Trainer(Job):
         evaluator = task.evaluator(self.plan.objective.mapping)
         self.write_report(self.out / REPORT, evaluator, run, samples, self.progress, self._as_recipe())
 
+    def _write_metrics(self) -> None:
+        lines = (json.dumps(line) + "\n" for line in self.progress.history)
+        write_atomically(self.out / METRICS, "".join(lines).encode())
+
     def publish(self) -> None:
         state = self.progress
         if state.step and state.best_step == state.step:
@@ -250,15 +258,27 @@ class Trainer(Job):
         self._write_model(LAST, self._network)
         self._write_recipe()
         if not self.total or any(line["step"] for line in state.history):
-            write_atomically(self.out / METRICS, "".join(json.dumps(line) + "\n" for line in state.history).encode())
+            self._write_metrics()
         if self.step < self.total:
             self._report(self.plan.task, None, self._scorer().samples())
 
+    @torch.no_grad()
+    def _try_blend(self, network: nn.Module, scorer: Scorer) -> None:
+        """On few images, weights between the first and the last often beat both (Wortsman et al., 2022)."""
+        log.info("trying weights between the first and the last")
+        for name, parameter in network.named_parameters():
+            parameter.lerp_(self._start[name].to(parameter.device), self.training.start_share)
+        self._keep_if_best(network, scorer)
+        self.progress.history[-1]["start_share"] = self.training.start_share
+        self._write_metrics()
+
     def conclude(self) -> dict[str, Any]:
         state, network, scorer = self.progress, self._network.eval(), self._scorer(Ranks(self.ranks.device))
+        if self._start:
+            self._try_blend(network, scorer)
         if not self.total:
             self.publish()
-        elif state.best_step != state.step:
+        else:
             load_whole(network, read_weights(self.out / BEST), self.out / BEST)
         scored = next(line["images"] for line in state.history if line["step"] == state.best_step)
         run = self._best_run or scorer.runner(network)

@@ -5,6 +5,8 @@ samples: 1000
 epoch_range: [2, 15]
 batch_size: 8
 evaluations: 30
+evaluation_share: 0.1
+start_share: 0.5
 
 probe_images: 1024
 lr: 1.5e-4

@@ -5,6 +5,8 @@ samples: 2400
 epoch_range: [3, 30]
 batch_size: 8
 evaluations: 30
+evaluation_share: 0.1
+start_share: 0.5
 
 probe_images: 2048  # most tags are rare
 lr: 1.5e-4
