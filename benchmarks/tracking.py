@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import time
+from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,7 +19,10 @@ import numpy as np
 import transom
 from benchmarks.common import Targets, command, measured
 from transom.api.predicting.following import detected, scenes
+from transom.data.dataset import Instance
+from transom.data.formats.objects.mot import read_tracks
 from transom.tracking.follow import WEAK_SHARE
+from transom.tracking.metrics import score_tracks
 from transom.tracking.places import read_places
 
 LINES = [(256, 0, 256, 576), (512, 0, 512, 576), (0, 288, 768, 288)]  # the frame's thirds, and its middle
@@ -53,11 +57,20 @@ def true_crossings(rows, line):
 
 def counted(model, video, out):
     """The last frame's counts, and the command's peak resident megabytes (on Linux)."""
-    process = subprocess.Popen(command("predict", model, video, *FLAGS, "--out", out), stdout=subprocess.PIPE)
+    flags = *FLAGS, "--out", out, "--format", "overlay", "--format", "mot"
+    process = subprocess.Popen(command("predict", model, video, *flags), stdout=subprocess.PIPE)
     last = process.stdout.readlines()[-1]
     _, status, usage = os.wait4(process.pid, 0)
     assert not status
     return json.loads(last)["counts"], usage.ru_maxrss / 1024
+
+
+def scored(truth, found):
+    """What `eval` gives, from two files of MOT rows, so that the model need not see the video twice."""
+    true, tracked = read_tracks(truth).frames, defaultdict(list)
+    for frame, track, x, y, width, height, *_ in np.loadtxt(found, delimiter=",").tolist():
+        tracked[int(frame) - 1].append(Instance(0, (x, y, x + width, y + height), id=int(track)))
+    return score_tracks([(true.get(number, []), tracked[number]) for number in range(max(true) + 1)], ["person"])
 
 
 def tracking_share(model, video):
@@ -76,6 +89,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", help="a detector that has not seen frames 201 to 400, in place of training one")
+    parser.add_argument("--out", type=Path, help="a folder that keeps the drawn video")
     arguments = parser.parse_args()
     with Targets() as targets, TemporaryDirectory() as scratch:
         scratch, model = Path(scratch), arguments.model
@@ -84,12 +98,13 @@ if __name__ == "__main__":
             measured("train", first, "--labels", "gt.txt", "--out", model := scratch / "run", "--minutes", 3)
         rest, rows = cut(arguments.data, scratch / "rest", 200, 400)
         short, _ = cut(arguments.data, scratch / "short", 200, 220)
-        scores, _, _ = measured("eval", model, rest, "--labels", "gt.txt")
+        counts, large = counted(model, rest, out := arguments.out or scratch / "out")
+        scores = scored(rest.with_name("gt.txt"), out / "street.mot.txt")
         others = f"HOTA {scores['hota']:.1f}, MOTA {scores['mota']:.1f}, {scores['id_switches']} switches"
         targets.check(f"IDF1 ({others})", scores["idf1"], ">=", 75)
-        (counts, large), (_, small) = (counted(model, video, scratch / "out") for video in (rest, short))
         for line, (name, by_direction) in zip(LINES, counts.items(), strict=True):
             found, true = sum(sum(each.values()) for each in by_direction.values()), true_crossings(rows, line)
             targets.check(f"{name}, percent off ({found} crossings of {true})", 100 * abs(found / true - 1), "<=", 10)
+        _, small = counted(model, short, scratch / "short-out")
         targets.check(f"memory at ten times the frames ({large:.0f} against {small:.0f} MB)", large / small, "<=", 1.1)
         targets.check("tracking and counting, percent of a frame's time", tracking_share(model, short), "<=", 5)
