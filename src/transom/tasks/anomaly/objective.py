@@ -131,7 +131,7 @@ class AnomalyObjective(Objective[AnomalySettings, None, None]):
         shape, tile = cast(Inspector, self.predictor).seen_shape(samples[0].shape), self.spec.preprocessing.tile
         return (min(shape[0], tile), min(shape[1], tile)) if tile else shape
 
-    def _has_no_steps(self, *_: Any) -> NoReturn:
+    def _has_no_steps(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("an anomaly model is not trained by steps: its bank holds the frozen backbone's features")
 
     example = collate = loss = _has_no_steps

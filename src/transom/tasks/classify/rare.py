@@ -67,6 +67,8 @@ def _means(maps: list[Tensor]) -> Tensor:
 
 
 class RareNet(nn.Module):
+    weight: Tensor
+    bias: Tensor
     gain: Tensor  # on the logarithm of the largest distance
 
     def __init__(self, backbone: Backbone) -> None:
@@ -92,7 +94,7 @@ class RareNet(nn.Module):
         """Each place's part in the odds of `label`, above the mean."""
         maps = self.backbone.forward_stages(images)
         odds = self.gain * self.bank(maps[STAGE]).log()
-        for x, weight in zip(maps, self.get_buffer("weight").split(self.backbone.widths), strict=True):
+        for x, weight in zip(maps, self.weight.split(self.backbone.widths), strict=True):
             odds += F.interpolate((normalised(x) @ weight)[None], odds.shape[1:], mode="bilinear", antialias=True)[0]
         return ((odds[0] - odds.mean()) * (1 if label else -1)).relu()
 
@@ -137,8 +139,8 @@ class RareFit(HeadFit[tuple[int, str, str]]):
         scores = torch.stack([linear.left_out[:, 0], distances.log()], 1).numpy()
         (on_linear, on_bank), bias = blend_of(scores, is_rare.numpy())
         sign = 1 if rare else -1
-        network.get_buffer("weight").copy_(sign * float(on_linear) * linear.weight[0])
-        network.get_buffer("bias").fill_(sign * (float(on_linear * linear.bias[0]) + bias))
+        network.weight.copy_(sign * float(on_linear) * linear.weight[0])
+        network.bias.fill_(sign * (float(on_linear * linear.bias[0]) + bias))
         network.gain.fill_(sign * on_bank)
         parts, names = scores[common].std(0) * [on_linear, on_bank], self.predictor.spec.classes
         log.info(
