@@ -20,7 +20,7 @@ from sklearn.multiclass import OneVsRestClassifier
 import transom
 from benchmarks.common import Targets
 from transom.api.explain import grad_cam
-from transom.api.unseen import data_to_score
+from transom.api.scoring.unseen import data_to_score
 from transom.data.loading import load_for_training
 from transom.engine.evaluation import measure_samples
 from transom.report.evaluation import by_doubt

@@ -9,9 +9,7 @@ if TYPE_CHECKING:
     from transom.api.backbones import create_model, save_model
     from transom.api.bench import bench
     from transom.api.check import check
-    from transom.api.compare import compare
     from transom.api.confirm import confirm
-    from transom.api.evaluate import evaluate
     from transom.api.explain import explain
     from transom.api.export import export
     from transom.api.graft import graft
@@ -20,6 +18,8 @@ if TYPE_CHECKING:
     from transom.api.predicting.model import Model, load
     from transom.api.predicting.predict import demo, predict
     from transom.api.predicting.result import Result
+    from transom.api.scoring.compare import compare
+    from transom.api.scoring.evaluate import evaluate
     from transom.api.shrink import shrink
     from transom.api.train import train
     from transom.fast import reference_path
@@ -58,9 +58,11 @@ __all__ = [
 _HOMES = {
     "Model": "api.predicting.model",
     "Result": "api.predicting.result",
+    "compare": "api.scoring.compare",
     "create_model": "api.backbones",
     "demo": "api.predicting.predict",
     "embed": "api.predicting.embed",
+    "evaluate": "api.scoring.evaluate",
     "label": "web.label.run",
     "load": "api.predicting.model",
     "predict": "api.predicting.predict",

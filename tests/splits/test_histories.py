@@ -9,8 +9,8 @@ import pytest
 import transom
 from tests.helpers import TINY, save
 from tests.splits.rounds import number_of, numbers, photo, rewrite, sides, turned
+from transom.api.scoring.unseen import data_to_score
 from transom.api.sources import spec_for
-from transom.api.unseen import data_to_score
 from transom.data.reading import read_data
 from transom.engine.training import request
 from transom.engine.training.stepper import Stepper

@@ -12,7 +12,7 @@ from tests.helpers import scene, write
 from transom.data.dataset import Instance, Sample
 from transom.models.spec import Calibration, ModelSpec
 from transom.tasks.answers.objects import Objects
-from transom.tasks.detect.defaults import classes_overlap
+from transom.tasks.detect.training.defaults import classes_overlap
 from transom.tasks.parts import ClassMapping
 from transom.tasks.task import Task
 

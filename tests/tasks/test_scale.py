@@ -18,7 +18,7 @@ from transom.engine.recipe import read_recipe, settings_from
 from transom.models.spec import ModelSpec, Preprocessing
 from transom.tasks.answers.objects import Objects
 from transom.tasks.detect.tiling import detect_in_tiles
-from transom.tasks.detect.transforms import augment
+from transom.tasks.detect.training.transforms import augment
 from transom.tasks.parts import COUNTS, ClassMapping
 from transom.tasks.pixels import centre_crop, normalise, scale_for, scaled, seed_everything
 from transom.tasks.scale import measure_sizes, scale_notice, working_shape

@@ -6,7 +6,7 @@ import pytest
 import transom
 from tests.helpers import write
 from tests.tracking.clips import BLUE, clip, square, squares, steady
-from transom.api.tracks import evaluate_tracks
+from transom.api.scoring.tracks import evaluate_tracks
 from transom.cli import main
 from transom.data.formats.objects.mot import read_tracks
 from transom.tracking.metrics import score_tracks

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from transom.api.evaluate import Data, omissions
 from transom.api.info import Size, parse_size
 from transom.api.predicting.predict import DEMO_PHOTO
+from transom.api.scoring.evaluate import Data, omissions
+from transom.api.scoring.unseen import data_to_score
 from transom.api.sources import is_onnx, open_network
-from transom.api.unseen import data_to_score
 from transom.console import log
 from transom.data.media.images import read_image
 from transom.engine.evaluation import measure_samples

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from transom.api.compare import megabytes, milliseconds
-from transom.api.evaluate import omissions
 from transom.api.overrides import Overrides, parse_overrides
 from transom.api.predicting.model import Model, load
+from transom.api.scoring.compare import megabytes, milliseconds
+from transom.api.scoring.evaluate import omissions
 from transom.api.sources import find_folder, open_network
 from transom.data.dataset import Sample
 from transom.data.loading import Paths, paths_of

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from transom.api.evaluate import scores_as_result
 from transom.api.overrides import Overrides, parse_overrides
+from transom.api.scoring.evaluate import scores_as_result
 from transom.api.sources import find_folder, spec_for
 from transom.data.loading import Paths, paths_of
 from transom.engine.recipe import LENGTHS, Running, overlay, read_recipe, settings_from

@@ -12,7 +12,6 @@ from cyclopts import App, CycloptsError, Parameter
 import transom
 from transom.cli.startup import import_torch
 from transom.cli.verbs import (
-    bench,
     check,
     compare,
     confirm,
@@ -21,14 +20,13 @@ from transom.cli.verbs import (
     evaluate,
     explain,
     export,
-    graft,
-    info,
     label,
     predict,
     serve,
     shrink,
     train,
 )
+from transom.cli.verbs.backbones import bench, graft, info
 from transom.console import command_started
 from transom.errors import plain
 

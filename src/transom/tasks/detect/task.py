@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from transom.tasks.detect.export import BoxExport, OutlineExport
-from transom.tasks.detect.objective import BoxObjective, OutlineObjective
 from transom.tasks.detect.predictor import BoxPredictor, OutlinePredictor
 from transom.tasks.detect.scoring.evaluator import BoxEvaluator, OutlineEvaluator
+from transom.tasks.detect.training.objective import BoxObjective, OutlineObjective
 from transom.tasks.task import Parts
 
 _HERE = Path(__file__).parent

@@ -48,7 +48,7 @@ class CellOutputs(NamedTuple):
         return B.binned_loss(self.bins, _BINS_AN_E_FOLD * (distances.clamp(min=0) / _EVEN_UP_TO).log1p())
 
 
-class Seen(NamedTuple):
+class Looked(NamedTuple):
     maps: list[Tensor]  # the backbone's
     levels: list[Tensor]  # the neck's
     cells: CellOutputs
@@ -82,9 +82,9 @@ class AnchorFree(Detector):
         logits, bins, points, strides = (torch.cat(part, -2) for part in zip(*parts, strict=True))
         return CellOutputs(logits, bins.unflatten(2, (4, _BINS)), points, strides)
 
-    def look(self, maps: list[Tensor]) -> Seen:
+    def look(self, maps: list[Tensor]) -> Looked:
         levels = self.neck(maps)
-        return Seen(maps, levels, self._cells(levels))
+        return Looked(maps, levels, self._cells(levels))
 
     def class_rows(self) -> ClassRows:
         return {
@@ -94,7 +94,7 @@ class AnchorFree(Detector):
     def run_counted_layers(self, images: Tensor) -> None:
         self._run_on_regions(self.look(self.backbone.forward_stages(images)), images.new_zeros(self.detections, 4))
 
-    def _run_on_regions(self, seen: Seen, boxes: Tensor) -> None:
+    def _run_on_regions(self, seen: Looked, boxes: Tensor) -> None:
         if self.refiner:
             self.refiner(self.refiner.fine_map(seen.maps, seen.levels), [boxes])
         if self.namer:
@@ -103,7 +103,7 @@ class AnchorFree(Detector):
     def loss(self, maps: list[Tensor], images: Tensor, targets: list[B.Target], box_loss: str) -> Tensor:
         return self._box_loss(self.look(maps), targets)[0]
 
-    def _box_loss(self, seen: Seen, targets: list[B.Target]) -> tuple[Tensor, Tensor]:
+    def _box_loss(self, seen: Looked, targets: list[B.Target]) -> tuple[Tensor, Tensor]:
         """The loss, and each cell's match (B, n)."""
         cells = seen.cells
         boxes, rows = cells.boxes(), []
@@ -130,7 +130,7 @@ class AnchorFree(Detector):
     def detect(self, maps: list[Tensor], images: Tensor) -> list[tuple[Tensor, ...]]:
         return self._objects(self.look(maps), images)
 
-    def _objects(self, seen: Seen, images: Tensor) -> list[tuple[Tensor, ...]]:
+    def _objects(self, seen: Looked, images: Tensor) -> list[tuple[Tensor, ...]]:
         all_boxes, found = seen.cells.boxes(), list[tuple[Tensor, ...]]()
         fine = self.refiner.fine_map(seen.maps, seen.levels) if self.refiner else None
         for index in range(images.shape[0]):
@@ -168,7 +168,7 @@ class AnchorFreeWithMasks(AnchorFree):
         self.masks_an_image = head.regions // 4  # as many as Mask R-CNN has positives
         self.mask = MaskBranch(backbone, head.head_width, head.group_norm)
 
-    def _run_on_regions(self, seen: Seen, boxes: Tensor) -> None:
+    def _run_on_regions(self, seen: Looked, boxes: Tensor) -> None:
         super()._run_on_regions(seen, boxes)
         self.mask(self.mask.fine_map(seen.maps, seen.levels), [boxes])
 

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from transom.backbones.protocol import Stages
 from transom.data.dataset import DataSet, Sample
 from transom.models.spec import Calibration, Preprocessing
-from transom.tasks.detect import defaults
 from transom.tasks.detect.anchor_free.network import AnchorFree
 from transom.tasks.detect.anchor_free.pretrained import SHIPPED, start_from
 from transom.tasks.detect.boxes import Target
 from transom.tasks.detect.detector import Detector
-from transom.tasks.detect.map_fit import MapFit
 from transom.tasks.detect.settings import DetectSettings, InstancesSettings
-from transom.tasks.detect.transforms import augment, pad_together
+from transom.tasks.detect.training import defaults
+from transom.tasks.detect.training.map_fit import MapFit
+from transom.tasks.detect.training.transforms import augment, pad_together
 from transom.tasks.parts import Batch, Objective, Resolved, Settings
 from transom.tasks.pixels import Shape, scale_for, scaled
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transom.api.evaluate import Data, omissions
 from transom.api.predicting.model import Model, load
+from transom.api.scoring.evaluate import Data, omissions
+from transom.api.scoring.unseen import data_to_score
 from transom.api.sources import find_folder, is_onnx, open_network
-from transom.api.unseen import data_to_score
 from transom.console import log
 from transom.data.dataset import Sample
 from transom.data.listing import text_name

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from transom.api.predicting.model import load
-from transom.api.thresholds import Asked, ByClass, check_destination, save_with_thresholds
-from transom.api.tracks import evaluate_tracks, only_video
-from transom.api.unseen import data_to_score
+from transom.api.scoring.thresholds import Asked, ByClass, check_destination, save_with_thresholds
+from transom.api.scoring.tracks import evaluate_tracks, only_video
+from transom.api.scoring.unseen import data_to_score
 from transom.data.dataset import DataSet
 from transom.data.discover.names import some
 from transom.data.listing import text_name

@@ -17,7 +17,7 @@ from transom.tasks.detect.anchor_free.refiner import jittered
 from transom.tasks.detect.boxes import Target
 from transom.tasks.detect.detector import Detector
 from transom.tasks.detect.settings import DetectSettings
-from transom.tasks.detect.transforms import choose_view, target_in
+from transom.tasks.detect.training.transforms import choose_view, target_in
 from transom.tasks.features import StageNorms
 from transom.tasks.parts import ClassMapping, Outputs, Predictor
 from transom.tasks.parts.fitting import Features, HeadFit, View, set_rate
