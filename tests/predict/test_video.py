@@ -30,7 +30,8 @@ def film(path, frames=FRAMES, ticks=None, codec="png", pixels="rgb24", prepare=l
     """Without loss by default. A tick is a tenth of a second."""
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, 10)
-        (stream.height, stream.width), stream.pix_fmt = frames[0].shape[:2], pixels
+        context = stream.codec_context
+        (context.height, context.width), context.pix_fmt = frames[0].shape[:2], pixels
         prepare(stream)
         for image, tick in zip(frames, ticks or range(len(frames)), strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")

@@ -20,6 +20,7 @@ class Clip:
 
     name: str  # for messages
     stem: str  # for its files
+    given_name: str | None = None  # that all its files have. A camera would get a new one each time that it asked
 
 
 class ClipWriter(Writer):
@@ -48,7 +49,8 @@ class ClipWriter(Writer):
             self.close()
             self._clip, self._begun = clip, False
             part = None if result.source.moment else _RUN_OF_IMAGES
-            self.name = self.folder.name_for(clip.stem, naming(result)[1], _PATTERNS, part)
+            clip.given_name = clip.given_name or self.folder.name_for(clip.stem, naming(result)[1], _PATTERNS, part)
+            self.name = clip.given_name
             try:
                 with ExitStack() as files:
                     self.begin(files, result, converted)
