@@ -92,7 +92,7 @@ def test_the_rest_is_done_before_bad_images_are_raised(trained, tmp_path):
 
 def test_eval_matches_by_name_and_names_what_the_model_lacks(trained, tmp_path):
     _, run, result = trained("classify")
-    shutil.rmtree(class_folders(tmp_path, [("val", 3)]) / "val/blue")
+    shutil.rmtree(class_folders(tmp_path, [("train", 0), ("val", 3)]) / "val/blue")
     scores = transom.evaluate(run, tmp_path)
     assert (result["top1"], scores["top1"], scores["images"], list(scores["per_class"])) == (
         100,

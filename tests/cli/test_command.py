@@ -23,7 +23,8 @@ def test_help_does_not_import_torch():
 
 
 @pytest.mark.parametrize(
-    "task, key, found", [("classify", "top5", "top"), ("segment", "miou", "mask"), ("instances", "mask_ap", "objects")]
+    "task, key, found",
+    [("classify", "balanced_top1", "top"), ("segment", "miou", "mask"), ("instances", "mask_ap", "objects")],
 )
 def test_json_and_text_of_each_verb(task, key, found, trained, capsys, tmp_path):
     data, model, _ = trained(task)

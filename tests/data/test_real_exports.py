@@ -12,9 +12,9 @@ from tests.helpers import SHARED, needs_real_data, train_tiny
     [
         ("ADEChallengeData2016", "segment", 150, 6),
         ("voc-masks", "segment", 21, 8),
-        ("coco", "instances", 80, 10),
+        ("coco", "instances", 80, 9),  # the shipped head saw 7 of its 10 validation photos, so one more is set aside
         ("roboflow-coco", "instances", 10, 4),
-        ("roboflow-yolo", "instances", 1, 6),
+        ("roboflow-yolo", "instances", 1, 4),  # its validation images are copies of training ones
         ("labelstudio-coco", "detect", 6, 8),
         ("voc-boxes", "detect", 3, 16),
     ],

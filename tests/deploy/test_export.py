@@ -361,7 +361,7 @@ def test_data_is_read_as_eval_reads_it(trained, exported, tmp_path):
     """It lacks what training's flag names, and has a class that the model lacks."""
     model = with_preprocessing(trained("classify")[1], tmp_path / "model")
     write(model / "config.json", read_json(model / "config.json") | {"data_flags": {"labels": "labels.csv"}})
-    data = class_folders(tmp_path / "data", [("val", 4)], names=("blue", "green", "pink"))
+    data = class_folders(tmp_path / "data", [("train", 0), ("val", 4)], names=("blue", "green", "pink"))
     with traced_as(exported("classify")):
         report = transom.export(model, tmp_path / "model.onnx", data=data)
     scores = transom.evaluate(model, data, precision="fp32")

@@ -50,7 +50,10 @@ def test_wrong_masks_in_right_boxes_are_ranked_and_drawn(trained, tmp_path):
 
 
 def test_eval_scores_the_shared_classes_and_names_the_rest(trained, tmp_path, capsys):
-    run, data = trained("classify")[1], class_folders(tmp_path / "data", [("val", 3)], ["blue", "green", "pink"])
+    run, data = (
+        trained("classify")[1],
+        class_folders(tmp_path / "data", [("train", 0), ("val", 3)], ["blue", "green", "pink"]),
+    )
     result = transom.evaluate(run, data)
     assert (result["images"], result["top1"], result["unscored_classes"]) == (6, 100, ["pink"])
     eval_command(str(run), str(data))

@@ -71,7 +71,7 @@ def test_two_even_classes_get_no_threshold():
 @pytest.fixture
 def faint(tmp_path):
     """Data with a "red" image that the model takes for blue."""
-    data = class_folders(tmp_path / "data", [("val", 3)])
+    data = class_folders(tmp_path / "data", [("train", 0), ("val", 3)])
     return data, save(data / "val/red/faint.png", noise(colour=(100, 40, 160)))
 
 

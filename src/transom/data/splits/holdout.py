@@ -104,9 +104,10 @@ class Holdout:
         np.minimum.at(ranks, units, self.ranks)
         by_stratum = np.argsort(strata, kind="stable")
         stratum_rows = np.split(by_stratum, np.flatnonzero(np.diff(strata[by_stratum])) + 1)
-        for rows in sorted(stratum_rows, key=lambda rows: (strata[rows[0]] == _GUESSES, len(rows))):
+        for rows in sorted(stratum_rows, key=lambda rows: (strata[rows[0]] == _GUESSES, self.counts[strata[rows[0]]])):
             stratum, free = int(strata[rows[0]]), rows[~barred[rows] & ~chosen[rows]]
-            goal = held[stratum] + self._wanted(len(rows), held[stratum], len(free), int(stratum != _GUESSES))
+            is_covered = stratum == _GUESSES or left[stratum] < self.counts[stratum]  # maybe beside a rarer class
+            goal = held[stratum] + self._wanted(len(rows), held[stratum], len(free), int(not is_covered))
             candidates, counts = np.unique(units[free], return_counts=True)
             # Most of a class in one unit is the last choice.
             for at in np.lexsort((ranks[candidates], 2 * counts > len(rows))):

@@ -96,7 +96,7 @@ class Evaluator(ABC, Generic[Said, Measure]):
     def reviews(self, samples: Sequence[Sample], measures: Sequence[Measure]) -> tuple[list[Review], list[str]]:
         """Each image's review, and the names of the classes that the model knows too badly to doubt their labels."""
         found = [self.review(sample, measure) for sample, measure in zip(samples, measures, strict=True)]
-        unlearnt = unlearnt_classes((label for sample in samples for label in self.mapping.labels(sample)), found)
+        unlearnt = unlearnt_classes(list(map(self.mapping.labels, samples)), found)
         return [each.without(unlearnt) for each in found], [self.spec.classes[label] for label in sorted(unlearnt)]
 
     @abstractmethod

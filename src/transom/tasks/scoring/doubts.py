@@ -1,7 +1,7 @@
 """What speaks against an image's labels, and whether the model knows enough to say so."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 _LEARNT = 2 / 3  # the share of a class's other labels that a model must agree with
@@ -41,10 +41,12 @@ class Review(NamedTuple):
         return Review(self.row, doubts)
 
 
-def unlearnt_classes(labels: Iterable[int], reviews: Sequence[Review]) -> set[int]:
+def unlearnt_classes(labels: Sequence[Sequence[int]], reviews: Sequence[Review]) -> set[int]:
     """The classes that a model disputes so often that one more dispute says nothing of a label."""
-    totals = Counter(labels)
-    disputed = Counter(each.label for review in reviews for each in review.doubts if each.reason)
+    totals, disputed = Counter(label for own in labels for label in own), Counter[int | None]()
+    for own, review in zip(labels, reviews, strict=True):
+        for label, count in Counter(each.label for each in review.doubts if each.reason).items():
+            disputed[label] += min(count, max(1, own.count(label)))  # a mask's one label may draw several doubts
     agreed = {label: max(0, total - disputed[label]) for label, total in totals.items()}
     usual = sum(agreed[label] / total for label, total in totals.items()) / max(1, len(totals))
     return {
