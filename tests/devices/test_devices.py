@@ -78,6 +78,8 @@ def test_a_run_makes_its_card_the_current_one_and_takes_that_cards_precision(mon
         yield
 
     monkeypatch.setattr(torch.cuda, "device", make_current)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda state, device: None)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: [(7, 5), (8, 6)][device.index])
     with machine.using_machine(Running(), torch.device("cuda:1")):
         assert current == [1]
@@ -108,7 +110,7 @@ def test_the_passes_of_a_step_stay_on_their_device_and_never_wait_for_it(make, v
     )  # it has no meta form
     network = random_network(plan.task, plan.recipe.options)
     stepper = Stepper(plan.objective, network, plan.recipe, plan.running, meta)
-    assert stepper.accumulate(0, iter([plan.micro_batches(meta)[0]]), 1).is_meta
+    assert stepper.accumulate(0, iter([plan.micro_batches(meta, plan.running)[0]]), 1).is_meta
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 

@@ -38,3 +38,4 @@ class_balance: 0
 shortcut: false
 probe_images: 0
 drop_path_rate: 0.2
+rare_class: null

@@ -38,3 +38,4 @@ class_balance: 0
 shortcut: false
 probe_images: 0
 drop_path_rate: null  # the model's own: 0.1, 0.3 and 0.5 for tiny, small and base
+rare_class: null

@@ -27,6 +27,7 @@ from transom.tasks.parts.fitting import HeadFit
 from transom.tasks.pixels import seed_everything
 
 _KEPT_BYTES, _MOST_VIEWS = GIB, 8192
+_LEAST_UPDATES = 60  # after fewer, a detector still reports nothing
 _CONSIDERED = 20_000  # images, of which a varied share is taken
 
 
@@ -97,11 +98,11 @@ def _look(plan: TrainingPlan, fit: HeadFit, skipped: Skipped, budget: Budget | N
     return taken
 
 
-def _updates(totals: list[tuple[int, int]], least: int, budget: Budget | None, until: float) -> Iterator[float]:
+def _updates(totals: list[tuple[int, int]], budget: Budget | None, until: float) -> Iterator[float]:
     """How far the fit has come before each update. With a `budget`, `totals` gains each change of plan."""
     usual, step = totals[0][1], 0
     pacer = Pacer(budget.slack) if budget else None
-    limits = min(usual, least), usual if budget and budget.evaluations else math.inf
+    limits = min(usual, _LEAST_UPDATES), usual if budget and budget.evaluations else math.inf
     with progress("fitting the head", None if budget else totals[-1][1]) as advance:
         while step < totals[-1][1]:
             started = time.monotonic()
@@ -119,8 +120,8 @@ def fit_head(plan: TrainingPlan, fit: HeadFit, skipped: Skipped, budget: Budget 
     with in_precision(fit.network, plan.running.probe_precision):
         views = _look(plan, fit, skipped, budget, started + fit.pass_share * (until - started))
     seed_everything(training.seed, HEAD_FIT)
-    usual = fit.usual_steps() and (training.probe_steps or max(fit.least_steps, fit.usual_steps()))
+    usual = fit.usual_steps() and (training.probe_steps or max(_LEAST_UPDATES, fit.usual_steps()))
     totals = list(training.paced.updates) if training.paced else [(0, usual)]
     if fit.kept:
-        fit.fit(_updates(totals, fit.least_steps, budget, until), plan.running.precision)
+        fit.fit(_updates(totals, budget, until), plan.running.precision)
     return Fitted(views, totals)

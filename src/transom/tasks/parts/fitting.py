@@ -42,7 +42,6 @@ class HeadFit(ABC, Generic[Target]):
     """`keep` each view's features with its target, then `fit`. That goes on from the head as it stands."""
 
     batch_size = 1  # views for the backbone at a time; above 1, all have one size
-    least_steps = 0  # after fewer updates, the head would not have learnt
     pass_share: float = 0.5  # of a short time, for the backbone's pass. The updates take the rest
 
     def __init__(self, predictor: Predictor[Any], network: nn.Module) -> None:

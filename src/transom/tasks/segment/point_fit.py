@@ -32,7 +32,7 @@ _CROP = 0.7  # of a tile's side, for an image that needs tiles: smaller crops ar
 
 class PointFit(HeadFit[Tensor]):
     network: PointNet
-    pass_share, least_steps = 0.65, 150
+    pass_share = 0.65
 
     def __init__(
         self,

@@ -48,9 +48,9 @@ class TagObjective(WholeImageObjective):
     @classmethod
     def resolve(cls, settings: ClassifySettings, data: DataSet) -> Resolved:
         if cast(TagSettings, settings).fine_tune is None:
-            usual = median(Counter(tag for sample in data.splits["train"] for tag in sample.tags).values())
+            usual = median(Counter(tag for sample in data.splits["train"] for tag in sample.tags).values() or [0])
             settings = settings.model_copy(update={"fine_tune": usual >= _ENOUGH_IMAGES})
-            if usual < _ENOUGH_IMAGES:
+            if 0 < usual < _ENOUGH_IMAGES:
                 log.info("the median tag has %d images, too few to fine-tune on, so only the head is fitted", usual)
         return super().resolve(settings, data)
 

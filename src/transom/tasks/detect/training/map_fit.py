@@ -34,7 +34,7 @@ _PADDED_TO = 32  # pixels. Each new shape costs as much as several updates
 
 class MapFit(HeadFit[Target]):
     network: Detector
-    pass_share, least_steps = 0.35, 60
+    pass_share = 0.35
 
     def __init__(
         self,
