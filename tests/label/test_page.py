@@ -164,7 +164,11 @@ def test_on_a_phone_strokes_teach_a_mask_and_a_pinch_paints_nothing(session, pho
         _, truth, objects = scene(int(name[:3]))
         visitor.touch([(2, 63)], [(78, 63)])
         for label, (x0, y0, x1, y1) in objects:
-            page.locator("#classes button").nth(label + 1).tap()
+            button = page.locator("#classes button").nth(label + 1)
+            for _ in range(2):  # Chromium may take the first tap after a fast stroke as one that stops a fling
+                button.tap()
+                page.wait_for_timeout(400)
+            expect(button).to_have_attribute("aria-pressed", "true")
             page.evaluate("scrollTo(0, 0)")
             visitor.touch([(x0 + 6, y0 + 6)], [(x1 - 6, y1 - 6)])
         visitor.touch([(35, 32), (45, 32)], [(25, 32), (55, 32)])

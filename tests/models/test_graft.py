@@ -166,6 +166,7 @@ def small_swins(inputs, tmp_path, monkeypatch):
 @pytest.mark.parametrize("model, options", [("win_small", {}), ("win_tiny", {"pos": "rpe"})])
 def test_train_grafts_by_itself_where_no_weights_ship(model, options, small_swins, tmp_path, capsys):
     data, values = class_folders(tmp_path / "data"), SIZE | options | {"graft_steps": 2, "steps": 1, "lr": 1e-12}
+    values |= {"shortcut": False}  # a part of the head
     assert transom.train(data, tmp_path / "run", model=model, image_size=32, set=values)["top1"] > 85
     assert "first grafted from Swin on the training images" in capsys.readouterr().err
     grafted, trained = weights(tmp_path / "run/graft"), weights(tmp_path / "run/last")

@@ -11,6 +11,7 @@ from transom.api.explain import grad_cam
 from transom.api.predicting.predict import DEMO_PHOTO
 from transom.api.sources import blank_network
 from transom.models.folder import write_folder
+from transom.models.pretrained import named_spec
 from transom.models.spec import ModelSpec, Preprocessing
 
 
@@ -99,6 +100,9 @@ def test_explain_replaces_only_its_own_files_and_does_not_explain_them(trained, 
 def test_grad_cam_puts_each_class_on_its_own_half(model, tmp_path):
     other = next((SHARED / "photos" / "imagenet-train").glob("n02391049*"))
     joined = np.hstack([Image.open(path).convert("RGB").resize((224, 224)) for path in (DEMO_PHOTO, other)])
+    joined, wide = np.pad(joined, [(112, 112), (0, 0), (0, 0)], constant_values=128), tmp_path / "model"
+    spec = named_spec(model).model_copy(update={"preprocessing": Preprocessing(size=448, crop_pct=1)})  # it sees both
+    write_folder(wide, spec, transom.create_model(model, pretrained=True).state_dict())
     for half, label in enumerate(["tabby", "zebra"]):
-        heat = np.array(transom.explain(model, joined, out=tmp_path, label=label)["explanations"][0]["heat"])
+        heat = np.array(transom.explain(wide, joined, out=tmp_path / "why", label=label)["explanations"][0]["heat"])
         assert np.hsplit(heat, 2)[half].sum() > 0.7 * heat.sum()

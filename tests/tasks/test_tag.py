@@ -97,7 +97,8 @@ def test_a_tagger_trains_predicts_and_reports(trained, tmp_path):
     with (tmp_path / "out/label-mistakes.csv").open(encoding="utf-8-sig") as file:
         (row,) = csv.DictReader(file)
     assert (row["labels"], row["tags"], row["missed"], row["false_alarms"]) == ("blue; green", "blue", "green", "")
-    assert row["image"].endswith("3.png") and result["recall"] == pytest.approx(100 * 11 / 12)
+    assert row["image"].endswith("3.png") and result["recall"] == pytest.approx(100 * 6 / 7)
+    assert result["left_out"] == {"trained": 2}  # their stripes hide all that set them apart from training images
 
     explained = transom.explain(run, images[4], out=tmp_path / "why")["explanations"][0]
     assert explained["label"] == "red" and np.max(explained["heat"]) == 1
