@@ -1,7 +1,7 @@
 # The default for instance masks: fine-tuning an anchor-free detector, whose head is pretrained too, on a few hundred images.
 #   transom train DATA --out RUN
 task: instances
-samples: 600
+samples: 500
 epoch_range: [3, 60]
 batch_size: 2
 evaluations: 8

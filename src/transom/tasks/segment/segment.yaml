@@ -1,15 +1,15 @@
 # The default for segmentation: fine-tuning on crops, which are enlarged where the classes are fine.
 #   transom train DATA --out RUN
 task: segment
-samples: 1750
+samples: 1800
 epoch_range: [3, 200]
 batch_size: 4
 evaluations: 8
 evaluation_share: 0.1
 
-lr: 2.5e-4
-head_lr_scale: 3
-probe_lr_scale: 20
+lr: 2.0e-4
+head_lr_scale: 4
+probe_lr_scale: 25
 layer_decay: 0.9
 warmup_share: 0.05
 frozen_stages: 2
@@ -20,7 +20,7 @@ long_side: null
 tile: null
 scale_range: [0.7, 1.2]
 flip: 0.5
-photometric: 0.3
+photometric: 0.5
 max_class_share: 0.75
 rare_crops: 0.6
 head_kind: points
