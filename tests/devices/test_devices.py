@@ -15,12 +15,12 @@ from transom.engine.recipe import Running, build_recipe, with_defaults
 from transom.engine.runs import machine
 from transom.engine.runs.folder import RunFolder
 from transom.engine.runs.ranks import Ranks, join_ranks
+from transom.engine.steps.stepper import Stepper
 from transom.engine.training import memory
 from transom.engine.training.memory import GIB, fitting_batch, memory_need
 from transom.engine.training.plan import plan_training
 from transom.engine.training.request import Request
 from transom.engine.training.start import Start, random_network
-from transom.engine.training.stepper import Stepper
 from transom.files import read_json
 from transom.models.spec import ModelSpec, pretrained_spec
 from transom.tasks.classify.task import ClassObjective
@@ -105,9 +105,7 @@ def test_the_passes_of_a_step_stay_on_their_device_and_never_wait_for_it(make, v
         plan_training(request, RunFolder(tmp_path / "run"), Ranks(torch.device("cpu"))),
         Ranks(torch.device("meta")),
     )
-    monkeypatch.setattr(
-        "transom.engine.training.stepper.autocast", lambda *_: torch.enable_grad()
-    )  # it has no meta form
+    monkeypatch.setattr("transom.engine.steps.stepper.autocast", lambda *_: torch.enable_grad())  # it has no meta form
     network = random_network(plan.task, plan.recipe.options)
     stepper = Stepper(plan.objective, network, plan.recipe, plan.running, meta)
     assert stepper.accumulate(0, iter([plan.micro_batches(meta, plan.running)[0]]), 1).is_meta

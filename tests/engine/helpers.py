@@ -12,7 +12,7 @@ import yaml
 from safetensors.torch import save_file
 
 from tests.helpers import TINY, train_tiny
-from transom.engine.training.stepper import Stepper
+from transom.engine.steps.stepper import Stepper
 
 RANDOM = {
     "mixup": 0.8,

@@ -12,7 +12,7 @@ import transom
 from tests.engine.helpers import assert_same_run, history, interrupt, on_call, recipe_of
 from tests.helpers import class_folders, mask_folders
 from transom.backbones.pyramid import Stem
-from transom.engine.training.stepper import Stepper
+from transom.engine.steps.stepper import Stepper
 from transom.engine.training.validation import Scorer
 
 SEGMENTER = {"image_size": 64, "head_width": 16, "threads": 1, "device": "cpu"}
@@ -51,8 +51,8 @@ def test_a_short_time_goes_to_the_head_and_a_quarter_at_most_to_scoring(small_ba
     assert f"there was time to score {result['images']} of the 90" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("slowness", [1, 2.5])
-def test_a_longer_time_fine_tunes_and_is_kept_where_the_machine_slows(
+@pytest.mark.parametrize("slowness", [0.5, 1, 2.5])
+def test_a_longer_time_fine_tunes_and_is_kept_where_the_machine_changes_speed(
     slowness, small_backbone, clock, tmp_path, monkeypatch
 ):
     data, run = class_folders(tmp_path / "data"), tmp_path / "run"
@@ -61,6 +61,7 @@ def test_a_longer_time_fine_tunes_and_is_kept_where_the_machine_slows(
     assert 0.9 * 480 <= clock.now <= 1.05 * 480 and clock.scoring <= 120
     (_, planned), *_, (_, last) = recipe_of(run)["paced"]["steps"] * 2
     assert result["steps"] == last == history(run)[-1]["step"] and (last < 0.7 * planned) == (slowness > 1)
+    assert (last > 1.3 * planned) == (slowness < 1)
     assert history(run)[-1]["lr"] < 0.05 * recipe_of(run)["lr"]  # the schedule still runs to its end
 
 

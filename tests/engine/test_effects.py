@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from tests.engine.helpers import history, on_call
 from tests.helpers import class_folders, mask_folders, train_tiny, weights
-from transom.engine.training.stepper import Stepper
+from transom.engine.steps.stepper import Stepper
 from transom.tasks.segment.objective import MaskObjective
 
 PLAIN = {"epochs": None, "warmup_share": 0, "weight_decay": 0, "clip": None, "precision": "fp32", "device": "cpu"}

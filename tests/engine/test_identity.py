@@ -14,7 +14,7 @@ from tools.pretrain_head import write_head
 from transom.data.dataset import Sample
 from transom.engine.runs import fingerprints as inputs
 from transom.engine.runs.folder import RunFolder
-from transom.engine.training.stepper import Stepper
+from transom.engine.steps.stepper import Stepper
 from transom.files import read_json
 from transom.tasks.detect.anchor_free.pretrained import SHIPPED
 

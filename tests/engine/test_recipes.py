@@ -6,7 +6,7 @@ import pytest
 import transom
 from tests.helpers import TINY, class_folders, coco_set, mask_folders, run, tiny, train_tiny, write
 from transom.engine.recipe import build_recipe, read_recipe, with_defaults
-from transom.engine.training.optimizer import build_optimizers, learning_rate, total_steps
+from transom.engine.steps.optimizer import build_optimizers, learning_rate, total_steps
 from transom.models.architectures import default_options
 
 

@@ -26,7 +26,7 @@ from tests.helpers import (
     write,
 )
 from transom.engine.runs.folder import RunFolder, model_folder
-from transom.engine.training.stepper import Stepper
+from transom.engine.steps.stepper import Stepper
 from transom.files import read_json
 from transom.tasks.classify.task import Classifier, ClassObjective
 from transom.tasks.task import parts_of

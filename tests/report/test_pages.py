@@ -5,7 +5,7 @@ import pytest
 
 import transom
 from transom.data.dataset import Sample
-from transom.engine.training.progress import Progress
+from transom.engine.steps.progress import Progress
 from transom.report.plots import line_plot
 from transom.report.training import write_report
 from transom.tasks.parts import Scores

@@ -12,8 +12,8 @@ from tests.splits.rounds import number_of, numbers, photo, rewrite, sides, turne
 from transom.api.scoring.unseen import data_to_score
 from transom.api.sources import spec_for
 from transom.data.reading import read_data
+from transom.engine.steps.stepper import Stepper
 from transom.engine.training import request
-from transom.engine.training.stepper import Stepper
 from transom.files import read_json, write_json
 from transom.record import Record
 

@@ -23,7 +23,7 @@ from transom.engine.runs.ranks import Ranks
 from transom.engine.shrink.answers import agreement
 from transom.engine.shrink.plan import Member, ShrinkPlan, ShrinkRequest, check_request, plan_shrink
 from transom.engine.shrink.shrinker import CUT, Shrinker
-from transom.engine.training.progress import Progress
+from transom.engine.steps.progress import Progress
 from transom.engine.training.start import Start
 from transom.errors import InputError
 from transom.models.architectures import ARCHITECTURES, is_architecture

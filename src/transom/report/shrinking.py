@@ -6,7 +6,7 @@ from typing import Any
 
 from transom.backbones.limits import block_sizes
 from transom.data.listing import text_name
-from transom.engine.training.progress import Progress
+from transom.engine.steps.progress import Progress
 from transom.files import write_atomically
 from transom.models.spec import ModelSpec
 from transom.report.pages import render

@@ -6,7 +6,7 @@ from typing import Any
 
 from transom.data.dataset import Sample
 from transom.data.listing import text_name
-from transom.engine.training.progress import Progress
+from transom.engine.steps.progress import Progress
 from transom.files import write_atomically
 from transom.report.cases import draw_cases
 from transom.report.pages import render

@@ -1,11 +1,9 @@
 """Shrinking, as a job of the run lifecycle: cut, distil, and fit the thresholds."""
 
 import itertools
-import math
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -13,9 +11,7 @@ import torch
 from transom.console import log
 from transom.data.dataset import Sample
 from transom.data.sampler import Sampler
-from transom.engine.recipe import Paced, Training
 from transom.engine.runs.folder import BEST, LAST
-from transom.engine.runs.lifecycle import Job
 from transom.engine.runs.loader import HEAD_FIT, MicroBatches
 from transom.engine.runs.machine import hardware_name
 from transom.engine.runs.ranks import Ranks
@@ -24,11 +20,10 @@ from transom.engine.shrink.budget import Allowance, calibrated_images, plan_budg
 from transom.engine.shrink.cut.cutter import Cutter, blank
 from transom.engine.shrink.distillation import Distillation
 from transom.engine.shrink.plan import Member, ShrinkPlan
-from transom.engine.training.deadline import Pacer
+from transom.engine.steps.job import RecipeJob
+from transom.engine.steps.progress import Progress
+from transom.engine.steps.stepper import Stepper
 from transom.engine.training.head_fit import in_precision, varied_order
-from transom.engine.training.optimizer import learning_rate, total_steps
-from transom.engine.training.progress import Progress
-from transom.engine.training.stepper import Stepper
 from transom.models.card import write_card
 from transom.models.folder import write_folder
 from transom.models.pretrained import named_spec
@@ -36,44 +31,24 @@ from transom.models.spec import ModelSpec, Seen
 from transom.tasks.pixels import seed_everything
 
 CUT = "cut"  # the folder of the student as it was before distilling
-_LEAST_STEPS, _SLACK = 8, 0.01  # the second is a share of the whole time
 
 # From the plan, the images to score, the course of the steps and the recipe's values, to the run's result.
 Assess = Callable[[ShrinkPlan, Sequence[Sample], Progress, dict[str, Any]], dict[str, Any]]
 
 
-class Shrinker(Job):
+class Shrinker(RecipeJob):
     title = "distilling"
     rate_mend = "a lower --set lr"
+    least_steps = 8
     plan: ShrinkPlan
 
     def __init__(self, plan: ShrinkPlan, ranks: Ranks, assess: Assess) -> None:
-        super().__init__(plan, ranks, plan.epoch_steps)
-        self.assess, self.recipe, self.out, self.progress = assess, plan.recipe, plan.folder.path, Progress()
-        self._pacer: Pacer | None = None  # a resumed run has none, and keeps its recorded schedule
-
-    @property
-    def training(self) -> Training:
-        return self.recipe.training
-
-    @property
-    def step(self) -> int:
-        return self.progress.step
-
-    @property
-    def total(self) -> int:
-        return total_steps(self.training, self.epoch_steps)
+        super().__init__(plan, plan.recipe, ranks, plan.epoch_steps)
+        self.assess, self.out = assess, plan.folder.path
 
     @property
     def memory_mend(self) -> str:
         return "start a new run with a smaller --set views, or --set device_batch"
-
-    def record(self) -> dict[str, Any]:
-        return self.plan.record() | {"recipe": self.recipe.flat() | self.running.model_dump()}
-
-    def _pace(self, steps: list[tuple[int, int]]) -> None:
-        paced = Paced(views=self.budget.views, scored_images=self.budget.scored_images, steps=steps)
-        self.recipe = self.recipe.with_training(paced=paced, steps=steps[-1][1])
 
     def _varied(self) -> list[Sample]:
         return varied_order(self.plan.samples, self.training.seed)
@@ -103,15 +78,14 @@ class Shrinker(Job):
         self.spec = self._remembering(student.task.spec)
         write_folder(self.out / CUT, self.spec, student.network.state_dict())
         if self.training.is_timed:
-            self._pacer = Pacer(_SLACK * 60 * (self.training.minutes or 0))
-            self._pace([(0, self.epoch_steps + _LEAST_STEPS if self._seconds_for_steps() > 0 else 0)])
+            self._decide(views=self.budget.views, scored_images=self.budget.scored_images)
+            self._start_pacing(self.epoch_steps + self.least_steps if self._seconds_for_steps() > 0 else 0)
         self._take_up(student)
 
     def resume(self, state: dict[str, Any]) -> None:
         self.spec, self.budget = ModelSpec(**state["spec"]), Allowance(*state["budget"])
         self._take_up(blank(self.spec, self.ranks.device))
-        self.stepper.load_state_dict(state)
-        self.progress = Progress(**state["progress"])
+        self._load_state(state)
 
     def _take_up(self, student: Member) -> None:
         plan, training, self.student = self.plan, self.training, student
@@ -120,34 +94,13 @@ class Shrinker(Job):
         groups = torch.tensor([objective.shape_group(sample) for sample in plan.samples])
         sampler = Sampler(groups, training.batch_size, training.seed, self.epoch_steps)
         examples, device_batch = objective.examples, self.running.device_batch or training.batch_size
-        self._batches = MicroBatches(examples.example, examples.collate, plan.samples, sampler, device_batch)
+        self.batches = MicroBatches(examples.example, examples.collate, plan.samples, sampler, device_batch)
 
     def _seconds_for_steps(self) -> float:
         return self.budget.ends_at - self.budget.ending - time.monotonic()
 
-    def advance(self) -> float:
-        started, batches = time.monotonic(), self._batches
-        rate = learning_rate(self.training, self.step, self.epoch_steps)
-        loss = self.stepper.step(self.step, self.stream(batches), batches.per_step, rate)
-        self.progress.step += 1
-        if math.isfinite(loss):
-            self.progress.note_loss(loss, self.total)
-        if self._pacer and self.training.paced:
-            seconds, left = time.monotonic() - started, self._seconds_for_steps()
-            if (
-                total := self._pacer.total(self.step, seconds, self.total, left, (_LEAST_STEPS, math.inf))
-            ) != self.total:
-                self._pace([*self.training.paced.steps, (self.step, total)])
-                self.close_stream()
-        return loss
-
     def state_dict(self) -> dict[str, Any]:
-        own = {
-            "spec": self.spec.model_dump(mode="json"),
-            "budget": list(self.budget),
-            "progress": asdict(self.progress),
-        }
-        return self.stepper.state_dict() | own
+        return super().state_dict() | {"spec": self.spec.model_dump(mode="json"), "budget": list(self.budget)}
 
     def publish(self) -> None:
         if self.step < self.total:

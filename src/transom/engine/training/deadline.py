@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -22,38 +21,14 @@ _FIT_SHARE = 0.3  # at most, where fine-tuning follows
 _LEAST_TUNING = 0.25  # of the images that the recipe shows. With time for fewer, fitting the head gains more
 _TUNING_COST, _EXACT_COST = 4, 2  # beside quick scoring: of training on the same pixels, and of scoring them in fp32
 _ENDING_SECONDS, _ENDING_IMAGES = 2.5, 20  # to write the models and the report: fixed, and in 224-pixel images scored
-_SLACK = 0.01  # of the whole time: a smaller error is not worth a new plan
 _OVERRUN = 0.04  # of the whole time, that scoring may take beyond its estimate
-_FIRST_STEPS = 3
 LEAST_STEPS = 20
-
-
-class Pacer:
-    """Follows the time that steps take, and says how many there can be in all."""
-
-    def __init__(self, slack: float) -> None:
-        self.slack, self._recent, self._steps = slack, deque[float](), 0
-
-    def total(self, step: int, seconds: float, total: int, left: float, limits: tuple[int, float]) -> int:
-        """After `step` steps, the last of which took `seconds`. `total` stands unless it is clearly off."""
-        self._steps += 1
-        if self._steps > 1:  # the first also starts workers and kernels
-            self._recent.append(seconds)
-        while len(self._recent) > _FIRST_STEPS and sum(self._recent) > 4 * self.slack:
-            self._recent.popleft()
-        if self._steps < _FIRST_STEPS or step >= total:
-            return total
-        pace = max(fmean(self._recent), 1e-6)
-        if abs(left - (total - step) * pace) < max(self.slack, 0.2 * left):
-            return total
-        return int(max(step + 1, limits[0], min(limits[1], step + left / pace)))
 
 
 @dataclass(frozen=True)
 class Budget:
     """Times are by the first rank's `time.monotonic`."""
 
-    slack: float
     ends_at: float  # the last scoring must
     scoring: float  # the seconds that each should take,
     longest_scoring: float  # and after which the first leaves the other images out
@@ -121,4 +96,4 @@ def plan_budget(plan: TrainingPlan, network: nn.Module, fit: HeadFit | None, sam
     evaluations = max(1, min(training.evaluations, int(share / scoring) - 1 - training.blends)) if tunes else 0
     scored = min(len(plan.validation), round(scoring / an_image))
     longest = max(scoring, min(share / scorings, scoring + _OVERRUN * whole))
-    return Budget(_SLACK * whole, ends_at, scoring, longest, scored, quick, evaluations, step_seconds)
+    return Budget(ends_at, scoring, longest, scored, quick, evaluations, step_seconds)

@@ -15,11 +15,13 @@ from torch.utils._pytree import tree_leaves
 
 from transom.console import log, progress
 from transom.data.dataset import Problem, Sample
+from transom.engine.recipe import Training
 from transom.engine.runs.fingerprints import Skipped
 from transom.engine.runs.loader import HEAD_FIT
-from transom.engine.training.deadline import Budget, Pacer
+from transom.engine.steps.optimizer import done_share
+from transom.engine.steps.pacer import Pacer
+from transom.engine.training.deadline import Budget
 from transom.engine.training.memory import GIB
-from transom.engine.training.optimizer import done_share
 from transom.engine.training.plan import TrainingPlan
 from transom.errors import FileError
 from transom.fast import autocast, for_inference
@@ -98,10 +100,10 @@ def _look(plan: TrainingPlan, fit: HeadFit, skipped: Skipped, budget: Budget | N
     return taken
 
 
-def _updates(totals: list[tuple[int, int]], budget: Budget | None, until: float) -> Iterator[float]:
+def _updates(totals: list[tuple[int, int]], training: Training, budget: Budget | None, until: float) -> Iterator[float]:
     """How far the fit has come before each update. With a `budget`, `totals` gains each change of plan."""
     usual, step = totals[0][1], 0
-    pacer = Pacer(budget.slack) if budget else None
+    pacer = Pacer(training) if budget else None
     limits = min(usual, _LEAST_UPDATES), usual if budget and budget.evaluations else math.inf
     with progress("fitting the head", None if budget else totals[-1][1]) as advance:
         while step < totals[-1][1]:
@@ -123,5 +125,5 @@ def fit_head(plan: TrainingPlan, fit: HeadFit, skipped: Skipped, budget: Budget 
     usual = fit.usual_steps() and (training.probe_steps or max(_LEAST_UPDATES, fit.usual_steps()))
     totals = list(training.paced.updates) if training.paced else [(0, usual)]
     if fit.kept:
-        fit.fit(_updates(totals, budget, until), plan.running.precision)
+        fit.fit(_updates(totals, training, budget, until), plan.running.precision)
     return Fitted(views, totals)

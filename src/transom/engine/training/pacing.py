@@ -10,9 +10,9 @@ import torch
 from transom.backbones.protocol import backbone_of
 from transom.data.dataset import Sample
 from transom.engine.recipe import Recipe, Training
-from transom.engine.training.cache import cached_bytes_a_pixel
+from transom.engine.steps.cache import cached_bytes_a_pixel
+from transom.engine.steps.optimizer import evaluation_steps, total_steps
 from transom.engine.training.memory import GIB
-from transom.engine.training.optimizer import evaluation_steps, total_steps
 from transom.engine.training.start import random_network
 from transom.tasks.scale import working_shape
 from transom.tasks.task import Task

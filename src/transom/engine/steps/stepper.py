@@ -17,8 +17,8 @@ from transom.backbones.protocol import Backbone, Stages, backbone_of
 from transom.engine.recipe import Recipe, Running
 from transom.engine.runs.loader import NETWORK, MicroBatch
 from transom.engine.runs.ranks import Ranks
-from transom.engine.training.cache import CachedBackbone
-from transom.engine.training.optimizer import build_optimizers
+from transom.engine.steps.cache import CachedBackbone
+from transom.engine.steps.optimizer import build_optimizers
 from transom.fast import autocast
 from transom.tasks.parts import Objective
 from transom.tasks.pixels import seed_everything

@@ -1,0 +1,1 @@
+"""Gradient steps by a recipe, which training and shrinking share."""
