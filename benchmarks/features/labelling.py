@@ -1,6 +1,6 @@
 """`label`, used through its own routes by a player who answers from a set's published labels.
 
-python -m benchmarks.labelling DATA [--only start classes masks boxes choosing kills] [--seeds 10]
+python -m benchmarks.features.labelling DATA [--only start classes masks boxes choosing kills] [--seeds 10]
 
 DATA holds photos/, clothing/, camvid/ and pedestrians/. `start`, `classes`, `masks` and `boxes` are timed.
 """

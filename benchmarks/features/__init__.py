@@ -1,0 +1,1 @@
+"""A benchmark for each feature that has targets of its own."""
