@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transom.fast.cpu.kernels.rows import Rows, read, write
+from transom.fast.cpu.kernels.rows import RowsView, read, write
 from transom.fast.cpu.kernels.vectors import (
     LANES,
     RUN,
@@ -62,7 +62,7 @@ class Bias(NamedTuple):
 
 
 class Operands(NamedTuple):
-    qkv: Rows
+    qkv: RowsView
     table: Bias
     pooled_keys: Floats  # (B, h, P, d)
     pooled_values: Floats
@@ -73,7 +73,7 @@ class Operands(NamedTuple):
 class Gradients(NamedTuple):
     """All but `qkv` start at zero, and have a part for each window or each row of windows."""
 
-    qkv: Rows
+    qkv: RowsView
     table: Floats  # (B, h, N, S, S)
     pooled_keys: Floats  # (B, h, rows, P, d)
     pooled_values: Floats
@@ -127,7 +127,7 @@ def _prepare(memory: Floats, grid: Grid, operands: Operands, image: Int, head: I
 
 
 @routine
-def _gather(target: Floats, source: Rows, grid: Grid, patch: _Patch, channel: Int, scale: float) -> None:
+def _gather(target: Floats, source: RowsView, grid: Grid, patch: _Patch, channel: Int, scale: float) -> None:
     for y in range(patch.height):
         for x in range(patch.width):
             store(
@@ -136,7 +136,9 @@ def _gather(target: Floats, source: Rows, grid: Grid, patch: _Patch, channel: In
 
 
 @routine
-def _scatter(target: Rows, source: Floats, grid: Grid, patch: _Patch, channel: Int, scale: float, add: bool) -> None:
+def _scatter(
+    target: RowsView, source: Floats, grid: Grid, patch: _Patch, channel: Int, scale: float, add: bool
+) -> None:
     for y in range(patch.height):
         for x in range(patch.width):
             token, values = patch.first + y * grid.width + x, load(source + (y * patch.width + x) * LANES) * scale
@@ -250,7 +252,7 @@ def _taps(place: Int, length: Int) -> range:
 
 
 @routine
-def attend(item: Int, memory: Floats, grid: Grid, operands: Operands, out: Rows) -> None:
+def attend(item: Int, memory: Floats, grid: Grid, operands: Operands, out: RowsView) -> None:
     line, head = divmod(item, grid.heads)
     image, row = divmod(line, grid.rows)
     s, lepe = _prepare(memory, grid, operands, image, head), operands.lepe + head * 10 * LANES
@@ -321,7 +323,7 @@ def _add_rows(target: Floats, source: Floats, rows: Int, scale: float) -> None:
 
 @routine
 def attend_backward(
-    item: Int, memory: Floats, grid: Grid, operands: Operands, grad: Rows, d: Gradients, phase: Int, phases: Int
+    item: Int, memory: Floats, grid: Grid, operands: Operands, grad: RowsView, d: Gradients, phase: Int, phases: Int
 ) -> None:
     """For the rows of windows `phase`, `phase + phases` and so on, whose halos must not meet."""
     line, head = divmod(item, grid.heads)

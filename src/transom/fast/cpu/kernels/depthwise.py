@@ -3,7 +3,7 @@
 
 from typing import NamedTuple
 
-from transom.fast.cpu.kernels.rows import Rows, read, write
+from transom.fast.cpu.kernels.rows import RowsView, read, write
 from transom.fast.cpu.kernels.vectors import LANES, Floats, Int, Vector, inline, load, routine, splat, store
 
 _TILE = 15  # tokens on a side, as in `cpu.depthwise`
@@ -27,7 +27,7 @@ def _locate(item: Int, tiling: Tiling, channels: Int) -> tuple[Int, Int, Int]:
 
 @routine
 def _copy_tile(
-    tile: Floats, x: Rows, tiling: Tiling, first: Int, top: Int, left: Int, channel: Int, margin: Int
+    tile: Floats, x: RowsView, tiling: Tiling, first: Int, top: Int, left: Int, channel: Int, margin: Int
 ) -> None:
     """With `margin` more tokens on every side, which are zero outside the map."""
     for row in range(min(_TILE, tiling.height - top) + 2 * margin):
@@ -40,7 +40,7 @@ def _copy_tile(
 
 @routine
 def depthwise(
-    item: Int, scratch: Floats, tiling: Tiling, x: Rows, weight: Floats, bias: Floats, skip: Rows, out: Rows
+    item: Int, scratch: Floats, tiling: Tiling, x: RowsView, weight: Floats, bias: Floats, skip: RowsView, out: RowsView
 ) -> None:
     """out = conv(x) + skip, for `weight` (C / 32, kernel, kernel, 32). `bias` and `skip` may be absent."""
     first, top, channel = _locate(item, tiling, x.width)
@@ -76,7 +76,7 @@ def _store_three(place: Floats, a: Vector, b: Vector, c: Vector) -> None:
 
 @routine
 def depthwise_weight_gradient(
-    item: Int, scratch: Floats, tiling: Tiling, x: Rows, grad: Rows, d_weight: Floats
+    item: Int, scratch: Floats, tiling: Tiling, x: RowsView, grad: RowsView, d_weight: Floats
 ) -> None:
     """`d_weight` (items, kernel, kernel, 32) starts at zero, and gets each item's share."""
     first, top, channel = _locate(item, tiling, x.width)

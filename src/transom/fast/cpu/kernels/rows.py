@@ -26,7 +26,7 @@ from transom.fast.cpu.kernels.vectors import (
 )
 
 
-class Rows(NamedTuple):
+class RowsView(NamedTuple):
     """The compiled side of `launch.Rows`. The address is 0 for an operand that is absent."""
 
     address: Int
@@ -38,7 +38,7 @@ class Rows(NamedTuple):
 
 
 @inline
-def read(rows: Rows, token: Int, channel: Int) -> Vector:
+def read(rows: RowsView, token: Int, channel: Int) -> Vector:
     index = token * rows.width + channel
     if rows.itemsize == 2:
         return load_bf16(rows.address + 2 * index)
@@ -50,7 +50,7 @@ def read(rows: Rows, token: Int, channel: Int) -> Vector:
 
 
 @inline
-def write(rows: Rows, token: Int, channel: Int, x: Vector) -> None:
+def write(rows: RowsView, token: Int, channel: Int, x: Vector) -> None:
     """For float32 and bf16."""
     index = token * rows.width + channel
     if rows.itemsize == 2:
@@ -60,7 +60,7 @@ def write(rows: Rows, token: Int, channel: Int, x: Vector) -> None:
 
 
 @inline
-def put(rows: Rows, token: Int, channel: Int, x: Vector, held: Floats) -> None:
+def put(rows: RowsView, token: Int, channel: Int, x: Vector, held: Floats) -> None:
     """`write` for any format. Int8 needs the token's range, so its values wait in `held` for `finish`."""
     if rows.itemsize == 1:
         store(held + channel, x)
@@ -69,13 +69,13 @@ def put(rows: Rows, token: Int, channel: Int, x: Vector, held: Floats) -> None:
 
 
 @inline
-def finish(rows: Rows, token: Int, held: Floats) -> None:
+def finish(rows: RowsView, token: Int, held: Floats) -> None:
     if rows.itemsize == 1:
         _quantise(rows, token, held)
 
 
 @routine
-def _quantise(rows: Rows, token: Int, values: Floats) -> None:
+def _quantise(rows: RowsView, token: Int, values: Floats) -> None:
     low = high = splat(0.0)
     for channel in range(0, rows.width, LANES):
         x = load(values + channel)

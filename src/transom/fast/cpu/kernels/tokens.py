@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import float64
 
-from transom.fast.cpu.kernels.rows import Rows, finish, put, read, write
+from transom.fast.cpu.kernels.rows import RowsView, finish, put, read, write
 from transom.fast.cpu.kernels.vectors import (
     LANES,
     Floats,
@@ -51,8 +51,8 @@ def _centre(row: Floats, width: Int, total: Vector, eps: float64) -> np.float32:
 
 @routine
 def add_norm(
-    item: Int, row: Floats, runs: Runs, x: Rows, branch: Rows, summed: Rows,
-    gain: Floats, bias: Floats, eps: float64, normed: Rows,
+    item: Int, row: Floats, runs: Runs, x: RowsView, branch: RowsView, summed: RowsView,
+    gain: Floats, bias: Floats, eps: float64, normed: RowsView,
 ) -> None:  # fmt: skip
     """summed = x + branch, and normed = LayerNorm(summed). `branch` and either output may be absent."""
     for token in _tokens(runs, item):
@@ -76,7 +76,15 @@ def add_norm(
 
 @routine
 def norm_backward(
-    item: Int, row: Floats, runs: Runs, x: Rows, gain: Floats, eps: float64, grad: Rows, d_x: Rows, sums: Floats
+    item: Int,
+    row: Floats,
+    runs: Runs,
+    x: RowsView,
+    gain: Floats,
+    eps: float64,
+    grad: RowsView,
+    d_x: RowsView,
+    sums: Floats,
 ) -> None:
     """`sums` (items, 2, C) starts at zero, and gets each item's share of the gain's and the bias's gradients."""
     width = x.width
@@ -108,7 +116,7 @@ _TAIL_SLOPE = (1.0, *(power * math.log(2) * _LOG_TAIL[power] for power in range(
 
 
 @routine
-def gelu(item: Int, row: Floats, runs: Runs, x: Rows, out: Rows) -> None:
+def gelu(item: Int, row: Floats, runs: Runs, x: RowsView, out: RowsView) -> None:
     for token in _tokens(runs, item):
         for channel in range(0, x.width, LANES):
             values = read(x, token, channel)
@@ -118,7 +126,7 @@ def gelu(item: Int, row: Floats, runs: Runs, x: Rows, out: Rows) -> None:
 
 
 @routine
-def gelu_backward(item: Int, row: Floats, runs: Runs, x: Rows, out: Rows, grad: Rows) -> None:
+def gelu_backward(item: Int, row: Floats, runs: Runs, x: RowsView, out: RowsView, grad: RowsView) -> None:
     """Make the output again, and turn its gradient into the input's."""
     for token in _tokens(runs, item):
         for channel in range(0, x.width, LANES):
