@@ -1,9 +1,9 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 # One thread for each test process is faster than several threads for one.
 PYTEST := -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test lint wheel gpu lowest
+.PHONY: demo test lint wheel gpu windows arm lowest
 
 demo: .venv/installed-demo
 	$(BIN)/transom demo
@@ -25,17 +25,27 @@ gpu: .venv/installed-dev
 	$(BIN)/pytest -q -m gpu
 	$(BIN)/python -m benchmarks.speed --only gpu
 
+windows: .venv/installed-dev
+	$(BIN)/python -m tests.platforms.exchange write build/from-linux
+	tools/windows.sh -m tests.platforms.exchange check build/from-linux
+	tools/windows.sh -m tests.platforms.exchange write build/from-windows
+	$(BIN)/python -m tests.platforms.exchange check build/from-windows
+	OMP_NUM_THREADS=1 tools/windows.sh $(PYTEST) -rs
+
+arm: .venv/installed-dev
+	OMP_NUM_THREADS=1 tools/arm.sh $(PYTEST) -rs tests/fast/test_kernels.py tests/platforms/test_precisions.py
+
 lowest: .venv-lowest/installed
 	OMP_NUM_THREADS=1 .venv-lowest/bin/python $(PYTEST)
 
-$(BIN)/python:
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-.venv/installed-demo: pyproject.toml | $(BIN)/python
+.venv/installed-demo: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/python
+.venv/installed-dev: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/installed-demo
 

@@ -2,7 +2,9 @@
 
 import difflib
 import importlib.util
+import os
 import re
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
@@ -26,6 +28,16 @@ class FileError(InputError):
 def plain(text: object) -> str:
     """`text` with its control characters spelt out, so that a terminal shows them and obeys none."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def quoted(word: str) -> str:
+    """One word of a command that a message offers. On Windows, cmd and PowerShell share only double quotes."""
+    if os.name != "nt":
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w./:\\+-]+", word):
+        return word
+    inert = re.sub("[$`\u201c-\u201e]", r"`\g<0>", word).replace('"', '""')  # PowerShell would act on these
+    return '"' + re.sub(r"\\+$", r"\g<0>\g<0>", inert) + '"'
 
 
 def unknown(kind: str, value: object, known: Iterable[object]) -> InputError:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -20,6 +21,22 @@ from transom.record import Record
 LOCK = ".lock"
 _MOST_SETTINGS = 100_000
 _PARTIAL = ".transom-{}.partial"
+_PATIENCE_SECONDS = 5
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows replaces no file that is open, and virus scanners and other readers hold one for a moment."""
+    gives_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            partial.replace(path)
+            return
+        except PermissionError:
+            if os.name != "nt":
+                raise
+            if time.monotonic() > gives_up_at:
+                raise FileError(path, "is open in another program, or read-only; close it, and try again") from None
+            time.sleep(0.05)
 
 
 @contextmanager
@@ -31,7 +48,7 @@ def atomic_file(path: Path, writer: str = "") -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -56,6 +73,14 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise FileError(path, f"not valid JSON ({error})") from None
+
+
+def path_from(root: str | Path, path: str | Path) -> str:
+    """With forward slashes. On Windows, a path on another drive can only be given whole."""
+    try:
+        return os.path.relpath(path, root).replace(os.sep, "/")
+    except ValueError:
+        return Path(path).absolute().as_posix()
 
 
 def digest_of(content: bytes) -> str:

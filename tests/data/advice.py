@@ -9,7 +9,7 @@ import transom
 from transom.data.loading import load_for_training
 from transom.registry import labels_for
 
-_FLAGS = re.compile(r"(?: ?--(?:labels|images|column|task) (?!or |picks )(?:'[^']*'|[^\s;]*[^\s;,.]))+")
+_FLAGS = re.compile(r"(?: ?--(?:labels|images|column|task) (?!or |picks )(?:'[^']*'|\"[^\"]*\"|[^\s;]*[^\s;,.]))+")
 
 
 def read(root, task=None, **flags):

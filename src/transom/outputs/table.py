@@ -44,7 +44,7 @@ class TableWriter(Writer):
         """Without the columns that say which image it is."""
 
     def start(self, form: Form) -> None:
-        self._waiting = tempfile.TemporaryFile("w+")  # noqa: SIM115 - a long video's rows stay out of memory
+        self._waiting = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115 - a video has many rows
 
     def convert(self, result: Answer) -> tuple[str | None, list[Row]]:
         source = result.source

@@ -1,5 +1,6 @@
 import transom
 from transom.cli.output import Device, Json, ModelName, Precision, print_fields, show
+from transom.cli.patterns import expanded
 
 
 def run(
@@ -17,4 +18,4 @@ def run(
         images: Image files, folders of them, or videos.
         out: The .parquet file to write.
     """
-    show(transom.embed(model, *images, out=out, device=device, precision=precision), json, print_fields)
+    show(transom.embed(model, *expanded(images), out=out, device=device, precision=precision), json, print_fields)

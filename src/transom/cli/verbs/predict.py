@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 import transom
 from transom.cli.output import Device, Json, ModelName, Precision, print_prediction, show
+from transom.cli.patterns import expanded
 from transom.cli.summary import MOST_LISTED, Summary, TrackSummary
 from transom.errors import plain
 
@@ -55,7 +56,7 @@ def run(
 
     job = Predicting(
         model,
-        images,
+        expanded(images),
         out,
         format,
         threshold,

@@ -1,7 +1,6 @@
 """Choosing among the readers' claims: those stand that leave no label unexplained, and have no rival."""
 
 import glob
-import shlex
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from transom.data.discover.unlabelled import nothing_found
 from transom.data.formats import READERS
 from transom.data.labels.views import can_serve, wrong_kind
 from transom.data.listing import folder_of
-from transom.errors import FileError, InputError
+from transom.errors import FileError, InputError, quoted
 from transom.registry import task_for
 
 
@@ -41,7 +40,7 @@ def _options(survey: Survey, claims: list[Claim], suspects: Collection[str]) -> 
     lines, several_kinds = [], len({claim.kinds[0] for claim in claims}) > 1
     for claim in claims:
         others = {*suspects, *(file for each in claims for file in each.labels)}.difference(claim.labels)
-        flags = f"--labels {shlex.quote(_flag(survey, claim, others))}"
+        flags = f"--labels {quoted(_flag(survey, claim, others))}"
         if several_kinds:
             flags += f" --task {task_for(claim.kinds[0])}"
         lines.append(f"{flags} for {claim.format}")
@@ -78,9 +77,7 @@ def _standing(claims: list[Claim]) -> list[Claim]:
 
 
 def _if_folders_are_classes(claim: Claim) -> str:
-    return (
-        f"If the folders {some(claim.classes)} are the classes after all, give --labels {shlex.quote(claim.flag or '')}"
-    )
+    return f"If the folders {some(claim.classes)} are the classes after all, give --labels {quoted(claim.flag or '')}"
 
 
 def _refuse_suspects(survey: Survey, claims: list[Claim], claimed: set[str]) -> None:
@@ -146,7 +143,7 @@ def _with_class_folders(survey: Survey, data: DataSet, chosen: list[Claim], clai
         parts = {*map(folder_of, folders.images), *(file if len(files) == 1 else folder_of(file) for file in files)}
         if data.kind in CLASSES and survey.root not in parts and len({folder_of(part) for part in parts}) == 1:
             both = "{" + ",".join(glob.escape(survey.tree.relative(part)) for part in sorted(parts)) + "}"
-            folders.advice = f"If both are classes of one set, give --labels {shlex.quote(both)}"
+            folders.advice = f"If both are classes of one set, give --labels {quoted(both)}"
         if len(folders.images) > len(labelled_images(data)):
             raise _rivals(survey, [*chosen, folders])
         cause = f"{len(folders.images)} images in folders that may be classes are not used"

@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
@@ -15,7 +14,7 @@ from transom.data.discover.tree import Tree
 from transom.data.listing import disk_name, folder_of, stem_of, suffix_of, text_name
 from transom.data.media.images import SUFFIXES, UNREADABLE
 from transom.data.media.video import VIDEO_SUFFIXES
-from transom.errors import FileError
+from transom.errors import FileError, quoted
 from transom.record import is_result
 from transom.registry import LabelKind
 
@@ -102,7 +101,7 @@ class Survey:
         found = self.tree.child(self.root, f"{stem}.txt", f"{stem}_gt.txt", *(["gt.txt"] if len(videos) == 1 else []))
         if found is None:
             cause = "is a video with no labels beside it; give --labels with its file of MOT rows"
-            raise NoLabels(given, f"{cause}, or run `transom label {shlex.quote(given)} --out LABELS` to label frames")
+            raise NoLabels(given, f"{cause}, or run `transom label {quoted(given)} --out LABELS` to label frames")
         return [found]
 
     def _matches(self, flag: str, value: str | Path) -> list[str]:

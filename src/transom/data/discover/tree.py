@@ -7,6 +7,7 @@ from pathlib import Path
 from transom.data.labels.seals import YOLO_LISTS
 from transom.data.listing import MAX_DEPTH, disk_name, entries, folder_of, name_of
 from transom.errors import FileError
+from transom.files import path_from
 from transom.record import holds_report, is_result
 
 # Runs, models and environments that lie inside a data set, each known by the names in its folder.
@@ -100,8 +101,7 @@ class Tree:
 
     def relative(self, path: str) -> str:
         """From DATA, with forward slashes."""
-        inside = path[len(self.root) + 1 :] if self.holds(path) else os.path.relpath(path, self.root)
-        return inside.replace(os.sep, "/")
+        return path[len(self.root) + 1 :].replace(os.sep, "/") if self.holds(path) else path_from(self.root, path)
 
     def folders_to(self, folder: str) -> list[str]:
         return [] if folder == self.root else self.relative(folder).split("/")

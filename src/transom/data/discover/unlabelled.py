@@ -1,7 +1,6 @@
 """Saying what a folder holds, when it holds no labels that transom can read."""
 
 import re
-import shlex
 from collections import Counter
 
 from transom.data.discover.leftovers import ARCHIVES, find_leftover
@@ -9,6 +8,7 @@ from transom.data.discover.names import is_structural, some
 from transom.data.discover.survey import NoLabels, Survey, is_image
 from transom.data.listing import folder_of, stem_of, suffix_of
 from transom.data.tables.table import find_tables
+from transom.errors import quoted
 from transom.registry import task_for
 
 _VOLUMES = {".nii.gz": "NIfTI", ".nrrd": "NRRD", ".mha": "MetaImage", ".mhd": "MetaImage"}
@@ -17,7 +17,7 @@ _CAMERA_WORDS = {"dsc", "dscn", "dscf", "pxl", "dji", "gopr", "photo", "pic", "s
 
 def ways_on(folder: object) -> str:
     """For photos that have no labels, or only one class."""
-    label = f"To label the photos in a browser, run `transom label {shlex.quote(str(folder))} --out LABELS`"
+    label = f"To label the photos in a browser, run `transom label {quoted(str(folder))} --out LABELS`"
     return f"{label}. If they all show good parts, --task {task_for('anomalies')} learns from them as they are"
 
 

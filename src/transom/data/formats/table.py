@@ -1,7 +1,6 @@
 """Labels in a table: a class, tags or a box in each row. Kaggle, Roboflow and Hugging Face all write these."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from functools import partial
 
@@ -20,7 +19,7 @@ from transom.data.tables.located import LocatedRow, located_rows, note_splits
 from transom.data.tables.rows import WORKBOOKS, text_rows
 from transom.data.tables.table import LABEL_NAMES, Table, find_tables
 from transom.data.tables.tags import tags_of
-from transom.errors import FileError
+from transom.errors import FileError, quoted
 from transom.registry import LabelKind, task_for
 
 _FORMATS = {".jsonl": "JSONL", **dict.fromkeys(WORKBOOKS, "workbook")}
@@ -171,7 +170,7 @@ def _weigh_against_folders(survey: Survey, table: Table, column: str, entries: l
         return [entry._replace(names=[named.get(entry.names[0], entry.names[0])]) for entry in entries]
     flag = pattern_of(survey, {folder_of(entry.sample.file) for entry in entries})
     cause = f"both its column {column} and the folders {some(sorted(folders))} could be the labels"
-    raise FileError(table.file, f"{cause}. Give --column {shlex.quote(column)}, or --labels {shlex.quote(flag)}")
+    raise FileError(table.file, f"{cause}. Give --column {quoted(column)}, or --labels {quoted(flag)}")
 
 
 def _has_labels_like(table: Table, trained: Table, columns: Columns) -> bool:

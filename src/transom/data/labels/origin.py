@@ -21,7 +21,7 @@ from transom.data.labels.run_lengths import mask_area
 from transom.data.labels.seals import Label, png_is_sealed, seal_of
 from transom.data.listing import folder_of
 from transom.data.media.images import image_shape
-from transom.files import OwnFiles, file_digest
+from transom.files import OwnFiles, file_digest, path_from
 from transom.record import Record, record_files
 
 # Kinds of entry in a record. Each is keyed by an image's path from the record's folder.
@@ -214,4 +214,4 @@ def confirm_guesses(data: DataSet, samples: Iterable[Sample]) -> None:
         record = next((each for each in records if image.is_relative_to(each.folder)), records[-1])
         shape = image_shape(sample.file)
         entry = version(file_digest(image), image.stat().st_size, shape, labels_of(sample, data.classes, shape))
-        record.set(CONFIRMED, Path(os.path.relpath(image, record.folder)).as_posix(), entry)
+        record.set(CONFIRMED, path_from(record.folder, image), entry)

@@ -1,6 +1,5 @@
 """Which of a table's columns hold its labels."""
 
-import shlex
 from typing import NamedTuple
 
 from transom.data.discover.claims import CLASSES
@@ -9,7 +8,7 @@ from transom.data.discover.survey import Survey, UnmatchedFlag
 from transom.data.tables.box_columns import BoxColumns, check_not_boxes, find_box_columns
 from transom.data.tables.cells import are_measurements, are_packed, are_run_lengths, plain, whole_number
 from transom.data.tables.table import LABEL_NAMES, Table
-from transom.errors import FileError
+from transom.errors import FileError, quoted
 
 YES, NO = {"1", "true", "yes"}, {"0", "-1", "false", "no", ""}
 CLASS_NAMES = (*LABEL_NAMES, "classid", "categoryname", "categoryid", "labelid")
@@ -30,7 +29,7 @@ def answer_in(cell: str) -> str:
 def several_columns(file: str, names: list[str], likeliest: str | None = None, more: str = "") -> FileError:
     numbered = " Without a header, columns go by their numbers." if all(map(str.isdecimal, names)) else ""
     cause = f"several columns could be the label: {some(names, 30)}.{numbered}"
-    return FileError(file, f"{cause} Give --column {shlex.quote(likeliest or names[0])}{more}, or another")
+    return FileError(file, f"{cause} Give --column {quoted(likeliest or names[0])}{more}, or another")
 
 
 def given_columns(table: Table, given: str) -> tuple[int, ...]:
@@ -72,7 +71,7 @@ def _packed(table: Table, place: int, others: tuple[int, ...]) -> FileError:
         cause = f"its column {name} packs boxes or masks into text{tool}, which transom does not read"
         cause += "; convert them to COCO JSON"
     if rest := tuple(other for other in others if not are_packed(table.header[other], table.cells(other))):
-        cause += f". To learn only a class for each image, give --column {shlex.quote(likeliest_label(table, rest))}"
+        cause += f". To learn only a class for each image, give --column {quoted(likeliest_label(table, rest))}"
     return FileError(table.file, cause)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from transom.console import log
 from transom.data.dataset import Problem, Sample
 from transom.errors import FileError
+from transom.files import path_from
 
 T = TypeVar("T")
 
@@ -56,7 +57,7 @@ def _labels_digest(sample: Sample, split: str) -> str:
 
 def names_within(root: Path) -> Callable[[str], str]:
     """Names as they stay when the data is moved, or given by another path."""
-    relative = cache(lambda folder: Path(os.path.relpath(folder or os.curdir, root)).as_posix())
+    relative = cache(lambda folder: path_from(root, folder or os.curdir))
 
     def name_of(path: str) -> str:
         folder, name = os.path.split(path)

@@ -4,12 +4,12 @@ import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import torch
 
+from transom import __version__
 from transom.console import log
 from transom.engine.devices import training_precision
 from transom.engine.recipe import Running
@@ -46,7 +46,7 @@ def describe_machine(running: Running, ranks: Ranks) -> dict[str, Any]:
         "device": hardware_name(ranks.device),
         "processes": ranks.count,
         "torch": str(torch.__version__),
-        "transom": version("transom"),
+        "transom": __version__,
     }
 
 

@@ -1,7 +1,6 @@
 """`[SPLIT/]CLASS/image`. Nearly any layout has such folders, so they are classes only if nothing says otherwise."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -36,7 +35,7 @@ from transom.data.labels.escapes import unescaped
 from transom.data.listing import folder_of, name_of, stem_of
 from transom.data.media.images import decode
 from transom.data.splits.identity import thumbnail_of
-from transom.errors import FileError
+from transom.errors import FileError, quoted
 from transom.registry import task_for
 
 FORMAT = "class folders"
@@ -108,7 +107,7 @@ def _doubt(survey: Survey, layout: ClassLayout) -> str | None:
     # Numbered folders that each class has of its own are its patients, days or videos.
     if any(count > 1 or not re.search(r"\d", name) for name, count in inner.items()) or any(map(split_folders, nested)):
         deeper = pattern_of(survey, [each.path for folder in nested for each in folder.inner])
-        return f"the classes could also be the folders one level down, which --labels {shlex.quote(deeper)} picks"
+        return f"the classes could also be the folders one level down, which --labels {quoted(deeper)} picks"
     with_parts = (folder.inner for folder in nested if any(names_images(each.name) for each in folder.inner))
     return _paired(next(with_parts, [])) or _paired(classes)
 
@@ -163,7 +162,7 @@ def claim_on(survey: Survey, images: list[str]) -> Claim | None:
         return None
     if not survey.given_labels and (doubt := _doubt(survey, layout)):
         named = some(map(survey.tree.relative, paths))
-        cause = f"{doubt}; if {named} are the classes after all, give --labels {shlex.quote(flag)}"
+        cause = f"{doubt}; if {named} are the classes after all, give --labels {quoted(flag)}"
         claim = replace(refused(FORMAT, CLASSES, claim.labels, FileError(survey.root, cause)), flag=flag)
     elif masks_beside:
         claim.explains = masks

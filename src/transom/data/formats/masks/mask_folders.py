@@ -1,7 +1,6 @@
 """Images paired with masks, under any names; and what ADE20K and Pascal VOC add to that."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from transom.data.labels.assemble import place
 from transom.data.labels.class_lists import VOC_CLASSES, ClassList, ade20k_classes, find_class_list
 from transom.data.labels.masks import instances_in, interpret_masks, numbers_instances
 from transom.data.listing import folder_of, name_of, stem_of
-from transom.errors import FileError
+from transom.errors import FileError, quoted
 from transom.registry import task_for
 
 _INSTANCE_WORDS = {"instance", "instances", "inst", "ped"}  # the last is Penn-Fudan's `PedMasks`
@@ -48,9 +47,9 @@ def _lacking_masks(survey: Survey, family: Family) -> list[str]:
 
 def _paired_samples(survey: Survey, family: Family, data: DataSet) -> None:
     for mask, images in family.ties.items():
-        flag = shlex.quote(pattern_of(survey, {folder_of(found[0]) for found in family.ties.values()}))
+        flag = quoted(pattern_of(survey, {folder_of(found[0]) for found in family.ties.values()}))
         if folder_of(images[0]) == folder_of(images[1]):
-            flag = shlex.quote(pattern_of(survey, [found[0] for found in family.ties.values()]))
+            flag = quoted(pattern_of(survey, [found[0] for found in family.ties.values()]))
         raise FileError(
             mask, f"could be the mask of {images[0]} or of {images[1]}; for the first, give --images {flag}"
         )

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +19,7 @@ from transom.data.labels.masks import objects_as_masks
 from transom.data.labels.objects import masked_object
 from transom.data.listing import folder_of, name_of, stem_of, text_name
 from transom.data.media.mask_files import read_region
-from transom.errors import FileError
+from transom.errors import FileError, quoted
 
 _FORMAT = "several masks an image"
 _LOOKED_AT = 12
@@ -189,11 +188,11 @@ def nested_classes_advice(survey: Survey) -> str:
     in_one = all(mask_words(name_of(folder_of(folder))) and folder_of(folder) != survey.root for folder in folders)
     if len(folders) < 2 or not in_one or not (overlap := _overlap(parts)) or overlap.alike > _ALIKE:
         return ""
-    return f"If each of those folders is a class, give --labels {shlex.quote(pattern_of(survey, folders))}"
+    return f"If each of those folders is a class, give --labels {quoted(pattern_of(survey, folders))}"
 
 
 def _classes_or_batches(survey: Survey, folders: set[str]) -> FileError:
-    each, whole = (shlex.quote(pattern_of(survey, paths)) for paths in (folders, set(map(folder_of, folders))))
+    each, whole = (quoted(pattern_of(survey, paths)) for paths in (folders, set(map(folder_of, folders))))
     cause = f"the folders {some(sorted(set(map(name_of, folders))))} of its masks may be classes, or only batches"
     return FileError(survey.root, f"{cause}. Give --labels {each} for classes; or --labels {whole} for one class")
 

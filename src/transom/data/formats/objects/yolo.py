@@ -1,7 +1,6 @@
 """YOLO: a text file of boxes or polygons for each image, as Ultralytics, Darknet and labelImg lay them out."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -27,7 +26,7 @@ from transom.data.labels.class_lists import NAME_LISTS
 from transom.data.labels.combine import combine
 from transom.data.labels.seals import rows_are_sealed
 from transom.data.listing import disk_name, folder_of, name_of, read_lines, read_text, stem_of, suffix_of
-from transom.errors import FileError
+from transom.errors import FileError, quoted
 
 _NOTES = {
     "keypoints": "its keypoints are not used; only each row's box is",
@@ -209,7 +208,7 @@ def _read(survey: Survey, configs: dict[str, Settings], files: list[str]) -> Dat
             parts.append(part)
             read |= own
         elif not folder_of(config).startswith(folder_of(rival) + os.sep):
-            flags = [f"--labels {shlex.quote(survey.tree.relative(each))} for YOLO" for each in (rival, config)]
+            flags = [f"--labels {quoted(survey.tree.relative(each))} for YOLO" for each in (rival, config)]
             raise FileError(survey.root, f"more than one part could be the labels. Give {'; or '.join(flags)}")
     finder, homes = survey.once(NameFinder), set(map(folder_of, [*configs, *read]))
 
