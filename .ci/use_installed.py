@@ -1,4 +1,4 @@
-"""Use each thing that ships inside the package: patches, recipes, the detection head, the report and the page.
+"""Use each thing that ships inside the package: patches, recipes, the detection head, the report and both pages.
 
 It runs in an empty folder, with transom installed in ./site.
 """
@@ -7,6 +7,7 @@ import re
 import subprocess
 import urllib.request
 from pathlib import Path
+from urllib.parse import urljoin
 
 from PIL import Image
 from safetensors.torch import load_file
@@ -28,11 +29,19 @@ shipped, trained = load_file(SHIPPED["coco"]), load_file("run/last/model.safeten
 assert (shipped["box_bins.weight"] - trained["box_bins.weight"]).abs().max() < 1e-5
 assert Path("run/report.html").is_file()
 
-with subprocess.Popen(["site/bin/transom", "serve", "run", "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
-    try:
-        address = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
-        page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read()
-        assert b"<script" in page
-    finally:
-        server.terminate()
-assert server.returncode == 0
+
+def check_page(*arguments):
+    """The command's page, and each script and style sheet that it names."""
+    fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+    with subprocess.Popen(["site/bin/transom", *arguments, "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
+            parts = re.findall(r'(?:src|href)="([^"]+\.(?:js|css))"', fetch(address).read().decode())
+            assert len(parts) >= 2 and all(fetch(urljoin(address, part)).read() for part in parts)
+        finally:
+            server.terminate()
+    assert server.returncode == 0
+
+
+check_page("serve", "run")
+check_page("label", "data/images", "--out", "labels", "--task", "detect", "--classes", "person", "--model", "run")

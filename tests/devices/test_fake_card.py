@@ -5,7 +5,9 @@ import torch
 
 import transom
 from tests.devices.fake_card import fake_card
+from tests.devices.verbs import ON_CARD, ON_CPU, compare_shrink_and_explain, track
 from tests.helpers import class_folders, coco_set, mask_folders, noise, striped_set
+from tests.inspection.parts import mvtec
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="tests/test_gpu.py uses the real card")
 
@@ -19,7 +21,6 @@ CASES = {
     "retinanet": (coco_set, HEAD | {"task": "detect", "head_kind": "anchors"}),
     "mask_rcnn": (coco_set, HEAD | {"head_kind": "anchors", "regions": 8, "proposals": 20}),
 }
-ON_CARD = {"device": "cuda", "precision": "fp32"}
 
 
 def test_the_fake_card_refuses_what_a_real_one_does():
@@ -41,6 +42,23 @@ def test_training_and_prediction_keep_their_tensors_on_the_card(case, small_back
         assert next(model.network.parameters()).is_cuda
         embedded = model.embed([noise()])
         assert model.predict([noise()])[0]["width"] == 48
-    assert transom.load(run, device="cpu", precision="fp32").embed([noise()]) == pytest.approx(embedded, abs=1e-3)
-    on_cpu = transom.evaluate(run, data, device="cpu", precision="fp32")
+    assert transom.load(run, **ON_CPU).embed([noise()]) == pytest.approx(embedded, abs=1e-3)
+    on_cpu = transom.evaluate(run, data, **ON_CPU)
     assert on_cpu[result["metric"]] == pytest.approx(result[result["metric"]], abs=1)
+
+
+def test_an_anomaly_model_keeps_its_bank_on_the_card(small_backbone, tmp_path):
+    data, run = mvtec(tmp_path / "data", good=12), tmp_path / "run"
+    with fake_card():
+        transom.train(data, run, model=small_backbone, set=ON_CARD | {"bank_size": 64, "image_size": 64, "workers": 0})
+        on_card = transom.evaluate(run, data, **ON_CARD)
+    assert on_card["auroc"] == pytest.approx(transom.evaluate(run, data, **ON_CPU)["auroc"], abs=2)
+
+
+@pytest.mark.parametrize("task", ["classify", "segment", "instances"])
+def test_the_verbs_that_follow_training_keep_their_tensors_on_the_card(task, trained, tmp_path):
+    data, run, _ = trained(task)
+    with fake_card():
+        compare_shrink_and_explain(data, run, tmp_path)
+        if task == "instances":
+            track(run, tmp_path)

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from benchmarks import intervals
+from benchmarks.features import intervals
 from tests.scores.made_up import appraised, evaluator_of, rankings
 from transom.data.dataset import Sample
 from transom.data.labels.objects import encode_mask
