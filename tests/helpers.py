@@ -16,6 +16,8 @@ import transom
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("TRANSOM_TEST_DATA", ROOT.parent / "shared" / "data"))
 needs_real_data = pytest.mark.skipif(not SHARED.is_dir(), reason="set TRANSOM_TEST_DATA to the real data sets")
+needs_any_name = pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such file names")
+needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork, and sends no SIGTERM")
 
 TINY = {"embed_dim": 32, "depths": [2, 1, 1, 1]}
 COLOURS = {"blue": (40, 40, 220), "green": (40, 200, 40), "red": (220, 40, 40)}
@@ -50,6 +52,11 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text if isinstance(text, str) else json.dumps(text), encoding="utf-8")
     return path
+
+
+def portable(message):
+    """With the slashes and the quotes of POSIX, whatever the system."""
+    return str(message).replace(os.sep, "/").replace('"', "'") if os.name == "nt" else str(message)
 
 
 def class_folders(root, counts=(("train", 6), ("val", 3)), names=tuple(COLOURS)):

@@ -6,8 +6,10 @@ cd "$(dirname "$0")/.."
 home=${WINDOWS_HOME:-$PWD/.venv-windows}
 
 export WINEPREFIX=$home/wine WINEDEBUG=-all
-export KMP_AFFINITY=disabled            # Intel's OpenMP would make a NUMA call that Wine 8 lacks
-export WINEDLLOVERRIDES=ucrtbase=n,b    # Wine's own C library has no complex functions
+export KMP_AFFINITY=disabled  # Intel's OpenMP would make a NUMA call that Wine 8 lacks
+# Microsoft's runtimes, since Wine's have no complex functions and fail in C++ exceptions. A crash opens no debugger.
+export WINEDLLOVERRIDES='ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;winedbg.exe=d'
+export HF_HUB_ETAG_TIMEOUT=300  # Windows' sockets refuse the very long ones that Linux may have been given
 
 if [ ! -d "$home/python" ]; then
     micromamba create --yes --quiet --prefix "$home/python" --platform win-64 --channel conda-forge python=3.11

@@ -12,6 +12,7 @@ from tests.helpers import (
     class_folders,
     coco_set,
     mask_folders,
+    needs_any_name,
     noise,
     save,
     scene,
@@ -66,6 +67,7 @@ def test_a_likely_mistake_names_its_label_file_and_its_entry(trained, tmp_path):
     assert first["labelled_in"] == "annotations/instances_train.json" and "annotation 3: " in first["reason"]
 
 
+@needs_any_name
 def test_names_stay_text_in_the_rows_and_the_page(tmp_path, capsys):
     names = ["<b>é 猫", "=1+1", "@a,[red]\x1b[2J"]
     data = class_folders(tmp_path / "data", names=names)

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 import transom
+from tests.helpers import portable
 from transom.data.loading import load_for_training
 from transom.registry import labels_for
 
@@ -18,8 +19,9 @@ def read(root, task=None, **flags):
 
 def refusal(root, cause, **flags):
     """The message, which must match `cause`."""
-    with pytest.raises(transom.InputError, match=cause) as caught:
+    with pytest.raises(transom.InputError) as caught:
         read(root, **flags)
+    assert re.search(cause, portable(caught.value)), caught.value
     return str(caught.value)
 
 
@@ -35,4 +37,4 @@ def follow(root, cause, choice=0):
 
 
 def causes(data):
-    return "\n".join(f"{file}: {cause}" for file, cause in data.problems)
+    return "\n".join(portable(f"{file}: {cause}") for file, cause in data.problems)

@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import transom
 from tests.data.advice import offers, read, refusal
 from tests.data.drawing import FLAT, Drawing, coco, smooth_photo, yolo
 from tests.data.layouts import BINARY, LAYOUTS, YAML, ultralytics
-from tests.helpers import class_folders, noise, save, snapshot, write
+from tests.helpers import class_folders, noise, portable, save, snapshot, write
 from transom.data.loading import load_for_scoring
 from transom.data.splits.memory import Memory
 from transom.registry import task_for
@@ -21,8 +22,7 @@ def test_each_layout_is_read_rightly_or_refused_with_its_cause(name, tmp_path):
     drawing = layout.drawn(tmp_path)
     before = snapshot(tmp_path)
     if layout.refusal:
-        with pytest.raises(transom.InputError, match=layout.refusal):
-            read(tmp_path)
+        refusal(tmp_path, layout.refusal)
     if layout.flags or not layout.refusal:
         drawing.check(read(tmp_path, **layout.flags or {}), layout.task, layout.names, layout.splits)
     assert snapshot(tmp_path) == before
@@ -124,7 +124,7 @@ def test_folders_that_may_not_be_classes_are_refused_until_named(folders, cause,
         ("mask", "no_mask"),
         ("with_mask", "without_mask"),
         ("photo", "test_tube"),
-        ("A", "a"),
+        pytest.param(("A", "a"), marks=pytest.mark.skipif(sys.platform != "linux", reason="one folder elsewhere")),
         ("all", "hem"),
         ("empty", "part"),
         ("label_0", "label_1"),
@@ -193,7 +193,7 @@ def test_an_image_that_its_split_lacks_is_missing_and_never_another_splits(label
     )
     (tmp_path / "val/p07.jpg").rename(tmp_path / "train/p07.jpg")
     data = read(tmp_path)
-    assert len(data.splits["val"]) == 3 and "val/p07.jpg: no such file" in ": ".join(data.problems[0])
+    assert len(data.splits["val"]) == 3 and "val/p07.jpg: no such file" in portable(": ".join(data.problems[0]))
 
 
 def test_yolo_paths_count_as_written_and_images_outside_are_said(tmp_path):
@@ -204,7 +204,7 @@ def test_yolo_paths_count_as_written_and_images_outside_are_said(tmp_path):
     data = read(tmp_path / "first")
     assert [len(samples) for samples in data.splits.values()] == [9, 4]
     assert [p.cause for p in data.problems] == [
-        f"3 of its images lie outside this folder, in {tmp_path}/second/train/images"
+        f"3 of its images lie outside this folder, in {tmp_path / 'second/train/images'}"
     ]
 
 

@@ -238,7 +238,7 @@ def test_a_faulty_coco_file_is_named(change, cause, tmp_path):
 @pytest.mark.parametrize("name, start", [("annotations/instances_train.json", '{"images": '), ("data.yaml", "names: ")])
 def test_a_file_nested_thousands_deep_is_named(name, start, tmp_path):
     write(coco_set(tmp_path) / name, start + "[\n" * 5000)
-    with pytest.raises(transom.InputError, match=name):
+    with pytest.raises(transom.InputError, match=name.rpartition("/")[2]):
         transom.check(tmp_path)
 
 

@@ -99,6 +99,7 @@ def fake_card():
         for name, stand_in in stand_ins.items():
             patch.setattr(torch.cuda, name, stand_in)
         patch.setattr(torch.accelerator, "current_stream", lambda: SimpleNamespace(is_capturing=lambda: False))
+        patch.setattr(torch.accelerator, "synchronize", lambda device: None)
         patch.setattr(devices, "_cuda_fault", lambda index: None)
         patch.setattr(inference, "map_ahead", lambda work, items, workers: map(work, items))
         with _Placement():

@@ -1,10 +1,10 @@
 """Swin's weights, from a stand-in for the Hub."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from huggingface_hub.file_download import are_symlinks_supported
 
 import transom
 from tests.helpers import write
@@ -66,7 +66,9 @@ def test_a_failed_download_says_what_to_fetch_and_where_to_put_it(outcome, hub, 
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_weights_with_no_pinned_hash_are_checked_against_their_blobs_name(shared, tmp_path, monkeypatch):
-    if not are_symlinks_supported(tmp_path):
+    with suppress(OSError):
+        (tmp_path / "link").symlink_to(tmp_path)
+    if not (tmp_path / "link").is_symlink():  # Wine says that it made one
         pytest.skip("this system has no links")
     store = pytest.importorskip("huggingface_hub.utils._shared_blobs") if shared else None
     name, fetched = public_swin("win_small"), []

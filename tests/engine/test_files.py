@@ -23,7 +23,9 @@ def test_the_longest_name_that_the_file_system_takes_is_written(tmp_path):
 def test_claiming_a_folder_clears_what_a_killed_writer_left(tmp_path):
     (tmp_path / "marker").touch()
     writer = atomic_file(tmp_path / "checkpoint")
-    writer.__enter__().write(b"half")
+    with writer.__enter__() as file:  # a killed process holds nothing open
+        file.write(b"half")
+    assert list(tmp_path.glob("*.partial"))
     with lock_folder(tmp_path, "marker"):
         assert not list(tmp_path.glob("*.partial"))
 

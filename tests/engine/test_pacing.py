@@ -5,7 +5,7 @@ import torch
 
 from tests.engine.helpers import assert_same_run, history, interrupt, on_call, recipe_of
 from tests.helpers import class_folders, coco_set, mask_folders, train_tiny, weights
-from transom.engine.training import cache as frozen
+from transom.engine.steps import cache as frozen
 
 
 @pytest.mark.parametrize(

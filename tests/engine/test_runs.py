@@ -17,6 +17,7 @@ from tests.helpers import (
     class_folders,
     coco_set,
     mask_folders,
+    needs_posix,
     run,
     save,
     snapshot,
@@ -70,11 +71,16 @@ def test_killed_at_random_moments_it_ends_the_same(tmp_path):
     )
     train_tiny(data, tmp_path / "whole", **values)
     checkpoint, moments = tmp_path / "broken/checkpoint.pt", random.Random(0)
+
+    def saved_at():
+        return checkpoint.exists() and checkpoint.stat().st_mtime_ns
+
     for _ in range(2):
-        before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
         with subprocess.Popen(train_command(data, checkpoint.parent, **values), stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and (checkpoint.exists() and checkpoint.stat().st_mtime_ns) == before:
-                time.sleep(0.005)
+            for _ in range(2):  # a run saves once before its first step
+                before = saved_at()
+                while process.poll() is None and saved_at() == before:
+                    time.sleep(0.005)
             time.sleep(moments.uniform(0, 0.2))
             process.kill()
         assert process.returncode != 0
@@ -211,6 +217,7 @@ def test_compiled_training_makes_one_graph_and_the_same_gradients(tmp_path, monk
         assert (eager - compiled).norm() < 1e-4 * eager.norm()
 
 
+@needs_posix
 def test_sigterm_to_the_whole_group_with_loader_workers_leaves_a_checkpoint(tmp_path):
     data, out = class_folders(tmp_path / "data"), tmp_path / "run"
     stop_with_sigterm(train_command(data, out, workers=2, epochs=5000, evaluations=1), 128 + signal.SIGTERM)

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -78,8 +79,12 @@ def test_names_are_printed_whole_whatever_the_code_page(oddly_named):
     assert ODD_NAMES[2] in run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONUTF8": "0"}).stdout
 
 
-def test_long_paths_with_spaces_and_accents(tmp_path):
-    deep = tmp_path.joinpath(*["año 写真 " + "x" * 90] * 3)
+def test_long_paths_with_spaces_and_accents(tmp_path, monkeypatch):
+    (deep := tmp_path.joinpath(*["año 写真 " + "x" * 90] * 3)).mkdir(parents=True)
+    try:
+        deep.resolve()
+    except OSError:  # Wine 8 looks for links only in short paths. There are none here
+        monkeypatch.setattr(os.path, "realpath", lambda path, strict=False: str(Path(path).absolute()))
     result = train_tiny(class_folders(deep / "data"), deep / "run")
     assert transom.evaluate(deep / "run", deep / "data", out=deep / "review")["top1"] == result["top1"]
     transom.predict(deep / "run", deep / "data/val", out=deep / "out", format="csv")

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import transom
-from tests.helpers import save, write
+from tests.helpers import needs_posix, save, write
 from tests.predict.scripted import painted, scripted
 from transom.cli import main
 from transom.data.media import video
@@ -113,7 +113,7 @@ def test_bad_videos_are_named_after_their_good_frames(tmp_path):
     cut.write_bytes(cut.read_bytes()[:-1500])
     with pytest.raises(transom.InputError) as error:
         transom.predict("tag", cut, write(tmp_path / "empty.mp4", ""), tmp_path / "missing.mp4", FRAMES[0])
-    assert [each.file.rpartition("/")[2] for each in error.value.errors] == ["cut.mov", "empty.mp4", "missing.mp4"]
+    assert [Path(each.file).name for each in error.value.errors] == ["cut.mov", "empty.mp4", "missing.mp4"]
     assert 1 < len(error.value.results) < 12
 
 
@@ -219,6 +219,7 @@ def test_each_system_gets_its_own_driver(platform, source, device, monkeypatch):
     assert str(outcome) == f"{source}: is not a file, nor a camera that can be read (true)"
 
 
+@needs_posix
 def test_a_process_that_has_converted_frames_can_still_fork(tmp_path):
     clip = film(tmp_path / "a.mp4", [np.zeros((480, 640, 3), np.uint8)], codec="mpeg4", pixels="yuv420p")
     child = multiprocessing.get_context("fork").Process(target=int)

@@ -72,12 +72,12 @@ def test_a_timm_model_is_explained_beside_ours_with_its_answer(trained, tmp_path
 
 def test_explain_compares_models_of_any_task(trained, tmp_path):
     runs = [trained(task)[1] for task in ("classify", "segment", "detect", "instances")]
-    image = save(tmp_path / "<b>.png", scene(1)[0])
+    image = save(tmp_path / "&lt.png", scene(1)[0])
     result = transom.explain(runs[0], image, out=tmp_path / "out", compare=runs[1:], label="red", pixel=(70, 3))
     page = (tmp_path / "out/explain.html").read_text("utf-8")
     assert [each["label"] for each in result["explanations"]] == ["red"] * 4
     assert len(list((tmp_path / "out").glob("*.png"))) == 4 * (2 + 4 + 5 + 1)
-    assert "halo " in page and "pooled " in page and "&lt;b&gt;.png" in page
+    assert "halo " in page and "pooled " in page and "&amp;lt.png" in page and "&lt.png" not in page
     assert_self_contained(page)
     with pytest.raises(transom.InputError, match="inside the 80x64"):
         transom.explain(runs[0], image, out=tmp_path / "out", pixel="80,3")

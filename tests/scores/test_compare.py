@@ -16,7 +16,7 @@ def renamed(run, folder, names):
 
 def test_a_real_difference_is_told_from_none(trained, tmp_path, capsys):
     run, data = trained("classify")[1], class_folders(tmp_path / "data", [("", 0), ("val", 8)])
-    swapped = renamed(run, tmp_path / "<b>swapped", lambda names: names[::-1])
+    swapped = renamed(run, tmp_path / "&lt swapped", lambda names: names[::-1])
     result = transom.compare([run, swapped, run / "model"], data, out=tmp_path / "out")
     first, worse, same = result["models"]
     for row, model in ((first, run), (worse, swapped)):
@@ -27,7 +27,7 @@ def test_a_real_difference_is_told_from_none(trained, tmp_path, capsys):
     assert same["difference_interval"][0] < same["difference"] == 0 and "may be chance" in same["verdict"]
     assert first["megabytes"] == (run / "model/model.safetensors").stat().st_size / 1e6 and first["ms"] > 0
     page = (tmp_path / "out/report.html").read_text("utf-8")
-    assert "red, taken for blue" in page and "val/green" not in page and "<b>swapped" not in page
+    assert "red, taken for blue" in page and "val/green" not in page and "&lt swapped" not in page
     assert page.index("<th>red</th>") < page.index("<th>green</th>")
 
     compare_command(str(run), str(swapped), data=[str(data)], out=str(tmp_path / "out"))

@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 import transom
+from tests.helpers import needs_posix
 from tests.serve.running import TOKEN, connect, picture, raw_request, status_from, wait_until
 from transom.web.listening import TOKEN_VARIABLE
 
@@ -75,6 +76,7 @@ def is_closed(url):
     return False
 
 
+@needs_posix
 def test_sigterm_finishes_the_requests_in_hand(trained):
     command = [sys.executable, "-m", "transom", "serve", trained("classify")[1], "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:

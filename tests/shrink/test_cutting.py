@@ -59,7 +59,8 @@ def test_a_probe_measures_the_divergence(are_logits):
     values, change, weights = torch.randn(6, 4), 0.05 * torch.randn(6, 4), torch.rand(6)
     before, after = (Said([Output(x, weights, are_logits)]) for x in (values.requires_grad_(), values + change))
     slopes = torch.stack([torch.autograd.grad(probe(before), values)[0] for _ in range(600)])
-    assert (slopes * change).sum((1, 2)).square().mean() / 2 == pytest.approx(divergence(after, before).item(), rel=0.2)
+    measured = (slopes * change).sum((1, 2)).square().mean().item() / 2
+    assert measured == pytest.approx(divergence(after, before).item(), rel=0.2)
 
 
 @torch.no_grad()

@@ -28,7 +28,7 @@ class Batcher:
         self._waiting: dict[BatchWork, dict[Future[Any], Any]] = {}
         self._in_hand = 0
         self._crowd = 0  # the most in hand since the last batch began
-        self._gather_until = 0.0
+        self._gather_until = 0.0  # by `perf_counter`: on Windows, `monotonic` ticks only 64 times a second
 
     def submit(self, job: BatchWork, value: Any) -> Future[Any]:
         """The outcome for `value`. If it is cancelled in time, `value` is let go at once and never run."""
@@ -62,11 +62,11 @@ class Batcher:
         with self._changed:
             if job not in self._waiting:  # it ran in a pause of long work
                 return
-            self._changed.wait_for(lambda: self._in_hand >= self._crowd, self._gather_until - time.monotonic())
+            self._changed.wait_for(lambda: self._in_hand >= self._crowd, self._gather_until - time.perf_counter())
             waiting, self._crowd = self._waiting.pop(job), self._in_hand
-        start = time.monotonic()
+        start = time.perf_counter()
         _run(job, {future: value for future, value in waiting.items() if future.set_running_or_notify_cancel()})
-        end = time.monotonic()
+        end = time.perf_counter()
         self._gather_until = end + min(GATHER_SHARE * (end - start), LONGEST_GATHER_SECONDS)
 
     def _run_long(self, work: LongWork, future: Future[Any]) -> None:
