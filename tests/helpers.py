@@ -18,6 +18,7 @@ SHARED = Path(os.environ.get("TRANSOM_TEST_DATA", ROOT.parent / "shared" / "data
 needs_real_data = pytest.mark.skipif(not SHARED.is_dir(), reason="set TRANSOM_TEST_DATA to the real data sets")
 needs_any_name = pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such file names")
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork, and sends no SIGTERM")
+needs_torchrun = pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv, which that PyTorch lacks")
 
 TINY = {"embed_dim": 32, "depths": [2, 1, 1, 1]}
 COLOURS = {"blue": (40, 40, 220), "green": (40, 200, 40), "red": (220, 40, 40)}

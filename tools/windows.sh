@@ -9,6 +9,7 @@ export WINEPREFIX=$home/wine WINEDEBUG=-all
 export KMP_AFFINITY=disabled  # Intel's OpenMP would make a NUMA call that Wine 8 lacks
 # Microsoft's runtimes, since Wine's have no complex functions and fail in C++ exceptions. A crash opens no debugger.
 export WINEDLLOVERRIDES='ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;winedbg.exe=d'
+export HF_HUB_DISABLE_SYMLINKS=1  # Wine says that it makes links, and makes none
 export HF_HUB_ETAG_TIMEOUT=300  # Windows' sockets refuse the very long ones that Linux may have been given
 
 if [ ! -d "$home/python" ]; then

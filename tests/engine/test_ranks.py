@@ -8,10 +8,20 @@ import torch
 
 import transom
 from tests.engine.helpers import stop_with_sigterm
-from tests.helpers import class_folders, coco_set, mask_folders, run, train_command, train_tiny, weights, write
+from tests.helpers import (
+    class_folders,
+    coco_set,
+    mask_folders,
+    needs_torchrun,
+    run,
+    train_command,
+    train_tiny,
+    weights,
+    write,
+)
 from transom.engine.runs.folder import RunFolder
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv, which PyTorch for Windows lacks")
+pytestmark = needs_torchrun
 
 EXACT = {"precision": "fp32", "drop_path_rate": 0, "batch_size": 5, "lr": 1e-4, "device": "cpu"}
 

@@ -54,7 +54,8 @@ def test_classes_are_learnt_and_held_out_images_neither_show_a_guess_nor_train(s
     assert fitted == {image["id"] for image in images} - held
     score = status["score"]
     assert (score["images"], score["value"]) == (len(held), 100) and score["interval"][0] < 75
-    assert status["trend"]["verdict"] == "unclear" and status["trend"]["labels"][1] == len(fitted)
+    assert status["trend"]["verdict"] == "unclear"
+    assert len(fitted) - 3 <= status["trend"]["labels"][1] <= len(fitted)  # it is renewed once labels grow by a tenth
 
 
 def test_a_label_that_is_taken_back_is_forgotten(session, photos):

@@ -53,7 +53,7 @@ def test_a_cut_file_gives_its_good_frames_and_is_then_named(name, codec, options
     path = encode(tmp_path / name, codec, options=options)
     whole, content = [frame.pixels() for frame in frames_of(path)], path.read_bytes()
     assert len(whole) == 30
-    for share in (0.55, 0.63, 0.8):  # up to a half, the AVI has no whole frame
+    for share in (0.55, 0.63, 0.8):  # half of the AVI may hold no whole frame
         path.write_bytes(content[: int(len(content) * share) | 1])
         read = []
         with pytest.raises(transom.InputError, match=f"{name}: is cut short"):

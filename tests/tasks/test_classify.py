@@ -3,9 +3,10 @@ import json
 import torch
 
 import transom
-from tests.helpers import TINY, class_folders, run, train_command, weights
+from tests.helpers import TINY, class_folders, needs_torchrun, run, train_command, weights
 
 
+@needs_torchrun
 def test_a_new_head_starts_fitted_on_every_rank_and_in_the_average(tmp_path):
     data, source = class_folders(tmp_path / "data"), tmp_path / "source"
     size = {key: TINY[key] for key in ("embed_dim", "depths")}
