@@ -11,7 +11,8 @@ from transom.engine.shrink.answers import has_thresholds
 from transom.engine.shrink.plan import ShrinkPlan
 from transom.engine.shrink.views import input_shape
 
-_USUAL_VIEWS, _LEAST_VIEWS, _VIEW_PIXELS = 160, 18, 224**2
+_USUAL_VIEWS, _LEAST_VIEWS, _USUAL_SIDE = 160, 18, 224
+_LAST_VIEWS = 3  # for each of the cut's, that a classifier is fitted on at the end
 _TRIED, _CALIBRATED, _LEAST_IMAGES = 0.25, 0.6, 4  # whole images, as shares of the views' pixels
 _CUT_SHARE, _SCORING_SHARE, _LEAST_SCORED = 0.45, 0.2, 12
 # In the parent's passes: for each view, for each scored image, and for the timing of a batch.
@@ -38,6 +39,11 @@ def calibrated_images(plan: ShrinkPlan, views: int) -> int:
     return max(2 * _LEAST_IMAGES, round(_CALIBRATED * views * plan.views.side**2 / _pixels(plan)))
 
 
+def last_views(plan: ShrinkPlan, views: int) -> int:
+    """That a classifier's head is fitted on, once its features have settled."""
+    return max(views, min(len(plan.samples), _LAST_VIEWS * views)) if plan.imitation.has_linear_head else 0
+
+
 def _pass_seconds(plan: ShrinkPlan, samples: Sequence[Sample]) -> float:
     """What the parent takes for an image of the usual size."""
     some = samples[: math.ceil(plan.parent.task.predictor.batch_size / 2)]
@@ -51,7 +57,7 @@ def _pass_seconds(plan: ShrinkPlan, samples: Sequence[Sample]) -> float:
 def plan_budget(plan: ShrinkPlan, samples: Sequence[Sample]) -> Allowance:
     """`samples` are readable training images."""
     training, side = plan.recipe.training, plan.views.side
-    views = plan.settings.views or max(_LEAST_VIEWS, min(_USUAL_VIEWS, _USUAL_VIEWS * _VIEW_PIXELS // side**2))
+    views = plan.settings.views or max(_LEAST_VIEWS, min(_USUAL_VIEWS, _USUAL_VIEWS * _USUAL_SIDE // side))
     if training.paced:
         return Allowance(training.paced.views, training.paced.scored_images)
     if not training.is_timed:
@@ -64,6 +70,7 @@ def plan_budget(plan: ShrinkPlan, samples: Sequence[Sample]) -> Allowance:
     scored = min(len(plan.scored), max(_LEAST_SCORED, int(_SCORING_SHARE * left / (_PASSES_A_SCORE * an_image))))
     passes = _PASSES_A_SCORE * scored + _TIMING_PASSES * min(scored, plan.parent.task.predictor.batch_size)
     passes += calibrated_images(plan, views) if has_thresholds(plan.parent.task.predictor) else 0
+    passes += last_views(plan, views)
     ending = _ENDING_SECONDS + an_image * passes
     if (least := ending + (views + _FIXED_VIEWS) * _PASSES_A_VIEW * a_view) > left:
         needed = rough_duration(whole - left + least)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from transom.backbones.protocol import Stages, backbone_of
 from transom.data.dataset import DataSet, Sample
-from transom.engine.shrink.imitation import Once, divergence
+from transom.engine.shrink.imitation import Once, divergence, map_error
 from transom.engine.shrink.plan import ShrinkPlan
 from transom.engine.shrink.views import Views, renormalised, resized, zoom_between
 from transom.fast import autocast, for_inference
@@ -43,6 +43,7 @@ class Distillation(Objective[Any, Any, Any]):
     def __init__(self, plan: ShrinkPlan, student: Task) -> None:
         parent, settings = plan.parent.task, plan.recipe.settings
         self.imitation, self.weights, self.precision = plan.imitation, plan.settings, plan.running.probe_precision
+        self.map_weight = 0 if plan.request.to else plan.settings.map_weight  # only a cut keeps the parent's channels
         self.teacher, shown = for_inference(plan.parent.network, self.precision), parent
         if self.imitation.shares_scale:
             pixels = parent.spec.preprocessing.model_dump(include={"mean", "std"})
@@ -73,11 +74,14 @@ class Distillation(Objective[Any, Any, Any]):
         return self.examples.collate(examples)
 
     def _summed_loss(self, network: nn.Module, backbone: Stages, images: Tensor, targets: Any) -> Tensor:
+        theirs = Once(backbone_of(self.teacher))
         with torch.no_grad(), autocast(images.device, self.precision):
-            wanted = self.imitation.said(self.teacher, backbone_of(self.teacher), images)
+            wanted = self.imitation.said(self.teacher, theirs, images)
         own = self.spec.preprocessing
         images = renormalised(resized(images, zoom_between(self.shown, own)), self.shown, own)
         loss = self.weights.teacher_weight * divergence(self.imitation.said(network, backbone, images, wanted), wanted)
+        if self.map_weight and theirs.maps:
+            loss = loss + self.map_weight * map_error(backbone.forward_stages(images), theirs.maps)
         if targets is None or self.examples.objective is None:
             return loss
         batch = images, self.imitation.resized_targets(targets, shape_of(images))

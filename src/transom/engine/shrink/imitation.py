@@ -1,7 +1,7 @@
 """What a student must say as its teacher does, for each kind of head."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,7 @@ from transom.tasks.segment.point_head import PointNet
 from transom.tasks.segment.upernet import UPerNet
 
 _BOXES_AN_IMAGE = 8
+_LEAST_VARIANCE = 0.05
 _SIDES_WEIGHT, _MASK_WEIGHT = 0.5, 8  # of each side, and of a mask; about as in training
 
 
@@ -42,6 +43,17 @@ def divergence(student: Said, teacher: Said) -> Tensor:
     return torch.stack(parts).sum()
 
 
+def map_error(ours: list[Tensor], theirs: list[Tensor]) -> Tensor:
+    """Of normalised maps (B, H, W, C) of any sizes, as a share of each channel's variance. Summed over the images."""
+    errors = []
+    for pair in zip(ours, theirs, strict=True):
+        own, wanted = (F.layer_norm(x.float(), x.shape[3:]).permute(0, 3, 1, 2) for x in pair)
+        wanted = F.interpolate(wanted, own.shape[2:], mode="bilinear")
+        variances = wanted.var((0, 2, 3), correction=0) + _LEAST_VARIANCE
+        errors.append(((own - wanted).square().mean((0, 2, 3)) / variances).mean())
+    return len(ours[0]) * torch.stack(errors).mean()
+
+
 def probe(said: Said) -> Tensor:
     """A random sum of the outputs. Half the square of a small change in it is, on average, that change's divergence."""
     parts = []
@@ -64,7 +76,10 @@ class Once:
 
     def __call__(self, images: Tensor, /) -> Tensor:
         if self.logits is None:
-            self.logits = self.backbone(images)
+            if isinstance(self.backbone, Backbone) and self.backbone.resumes_after:
+                self.logits = self.backbone.classify(self.forward_stages(images))
+            else:
+                self.logits = self.backbone(images)
         return self.logits
 
     def forward_stages(self, images: Tensor, /) -> list[Tensor]:
@@ -76,6 +91,9 @@ class Once:
 class Imitation(ABC):
     shares_scale = False  # whether the teacher must see the student's very pixels, and not the image at its own scale
     can_thin = True  # whether `head_width` may be lowered
+    has_linear_head = False
+    steps_share = 0.7  # of default training's, so that the whole shrink is no longer than that
+    mending: ClassVar[dict[str, Any]] = {}  # over the task's default recipe, for a student that was cut
 
     @abstractmethod
     def said(self, network: Any, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
@@ -89,7 +107,7 @@ class Imitation(ABC):
 class LogitImitation(Imitation):
     """A model is sure of its training images, so its logits tell more than its scores (Kim et al., 2021)."""
 
-    can_thin = False
+    can_thin, has_linear_head = False, True
 
     def said(self, network: Any, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
         logits = backbone(images).float()
@@ -97,6 +115,10 @@ class LogitImitation(Imitation):
 
 
 class PixelImitation(Imitation):
+    """Least squares has left little to mend, and steps at training's rate would undo it."""
+
+    mending: ClassVar[dict[str, Any]] = {"lr": 5e-5, "start_share": 0.5}
+
     def said(self, network: Any, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
         logits = network.heads(backbone.forward_stages(images))[0].float()
         if teacher and logits.shape[2:] != teacher.outputs[0].weights.shape[1:]:

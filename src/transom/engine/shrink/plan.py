@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,9 +19,9 @@ from transom.engine.runs.fingerprints import Fingerprints
 from transom.engine.runs.folder import BEST, LAST, RunFolder
 from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_settings
 from transom.engine.runs.machine import suit_to_machine
-from transom.engine.shrink.imitation import Imitation, imitation_for
+from transom.engine.shrink.imitation import Imitation, PixelImitation, imitation_for
 from transom.engine.shrink.photos import ShrinkData, read_photos
-from transom.engine.shrink.views import Views, usual_shape
+from transom.engine.shrink.views import Views, input_shape, usual_shape
 from transom.engine.training.start import Start
 from transom.errors import InputError, check_choice
 from transom.models.architectures import ARCHITECTURES
@@ -29,12 +29,13 @@ from transom.models.card import Story
 from transom.models.pretrained import set_flags
 from transom.tasks.parts import ClassMapping, Settings
 from transom.tasks.parts.mapping import Shared
+from transom.tasks.pixels import Shape
 from transom.tasks.task import Task
 
 # Over the task's default recipe. All of a cut model has to mend, and it has no weights to spare.
-_DISTILLING = {"frozen_stages": 0, "cached_epochs": 0, "layer_decay": 0.95, "weight_decay": 0.01}
-_STEPS_SHARE = 0.7  # of those that default training takes, so that the whole shrink is no longer than that
-_TRAINING_KEYS = ("epochs", "steps", "minutes", "paced", "batch_size", "lr", "head_lr_scale", "layer_decay", "seed")
+_DISTILLING = {"frozen_stages": 0, "cached_epochs": 0, "layer_decay": 0.95, "weight_decay": 0.01, "start_share": 0}
+_LARGEST_CROP = 528
+_TRAINING_KEYS = (*LENGTHS, "paced", "batch_size", "lr", "head_lr_scale", "layer_decay", "start_share", "seed")
 _RUNNING_KEYS = ("device", "precision", "probe_precision", "threads", "workers", "device_batch", "checkpoint_minutes")
 _FLAGS = ("speedup", "minutes", "seed")
 
@@ -46,6 +47,7 @@ class ShrinkSettings(Settings):
     views: int | None = Field(default=None, ge=12, le=2048)  # that the cut is fitted on; none follows from their size
     flip: float | None = Field(default=None, ge=0, le=1)  # none is as in the parent's run, or 0 if that is unknown
     teacher_weight: PositiveFloat = 1
+    map_weight: NonNegativeFloat = 5
     label_weight: NonNegativeFloat = 1
 
     @property
@@ -168,6 +170,27 @@ def _labels_serve(data: DataSet | None, parent: Task) -> bool:
     return False
 
 
+def _new_recipe(request: ShrinkRequest, imitation: Imitation, settings: Any, shape: Shape, images: int) -> Recipe:
+    """For so many training `images`, which the parent sees at about this `shape`."""
+    chosen, training = request.values, _training(request.start.spec.task, request.values)
+    if not request.to:
+        training = training.model_copy(update={k: v for k, v in imitation.mending.items() if k not in chosen})
+    recipe, growth = Recipe(training, settings, {}).sized_for(images, 1, chosen), 1.0
+    usual_samples, batch_size = (recipe.training.epochs or 0) * images, recipe.training.batch_size
+    if isinstance(
+        imitation, PixelImitation
+    ):  # the parent is a poor teacher of small crops
+        side = max(settings.image_size, min(_LARGEST_CROP, *shape) // 16 * 16)
+        growth = (side / settings.image_size) ** 2
+        recipe = replace(recipe, settings=settings.model_copy(update={"image_size": side}))
+    if "batch_size" not in chosen:
+        recipe = recipe.with_training(batch_size=(batch_size := max(1, round(batch_size / growth))))
+    if chosen.keys() & set(LENGTHS):
+        return recipe
+    steps = math.ceil(imitation.steps_share * usual_samples / growth / batch_size)
+    return recipe.with_training(epochs=None, steps=steps)
+
+
 def plan_shrink(request: ShrinkRequest, parent: Member, folder: RunFolder, device: torch.device) -> ShrinkPlan:
     """Read the data, and plan a new run or take up the one in `folder`. Any other run there is refused."""
     stored, task, settings = folder.read_record(), parent.task, settings_from(ShrinkSettings, request.values)
@@ -180,15 +203,13 @@ def plan_shrink(request: ShrinkRequest, parent: Member, folder: RunFolder, devic
     lost = check_same_inputs(folder, stored, inputs)
 
     uses_labels = settings.label_weight > 0 and _labels_serve(data, task)
+    imitation, usual = imitation_for(parent.network), usual_shape(photos.training)
     if stored:
         own = settings_from(task.parts.objective.settings_type, stored["recipe"])
         recipe = Recipe(settings_from(Training, stored["recipe"]), own, {})
     else:
-        recipe = Recipe(training, _task_settings(request, task, settings.flip, data if uses_labels else None), {})
-        recipe = recipe.sized_for(len(photos.training), 1, request.values)
-        if not request.values.keys() & set(LENGTHS):
-            usual = (recipe.training.epochs or 0) * len(photos.training) / recipe.training.batch_size
-            recipe = recipe.with_training(epochs=None, steps=math.ceil(_STEPS_SHARE * usual))
+        own = _task_settings(request, task, settings.flip, data if uses_labels else None)
+        recipe = _new_recipe(request, imitation, own, input_shape(task.predictor, usual), len(photos.training))
     running = suit_to_machine(settings_from(Running, request.values), device, stored.get("machine", {}))
     batch_size = recipe.training.batch_size
     return ShrinkPlan(
@@ -199,12 +220,12 @@ def plan_shrink(request: ShrinkRequest, parent: Member, folder: RunFolder, devic
         running=running.model_copy(update={"device_batch": running.device_batch or min(batch_size, 16)}),
         request=request,
         parent=Member(task, parent.network.to(device).requires_grad_(False)),
-        imitation=imitation_for(parent.network),
+        imitation=imitation,
         settings=settings,
         recipe=recipe,
         photos=photos,
         samples=PackedSamples(photos.training),
-        views=Views(task.predictor, usual_shape(photos.training), recipe.settings.flip),
+        views=Views(task.predictor, usual, recipe.settings.flip),
         mapping=ClassMapping.of(data, "train", task.spec) if data and uses_labels else ClassMapping([], {}, False),
         uses_labels=uses_labels,
         validation=Shared.of(data, "val", [task.spec]) if data else photos.validation,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from transom.console import log
 from transom.data.dataset import Sample
@@ -16,7 +17,8 @@ from transom.engine.runs.loader import HEAD_FIT, MicroBatches
 from transom.engine.runs.machine import hardware_name
 from transom.engine.runs.ranks import Ranks
 from transom.engine.shrink.answers import has_thresholds, matching_calibration
-from transom.engine.shrink.budget import Allowance, calibrated_images, plan_budget, tried_images
+from transom.engine.shrink.budget import Allowance, calibrated_images, last_views, plan_budget, tried_images
+from transom.engine.shrink.classifier import refit_classifier
 from transom.engine.shrink.cut.cutter import Cutter, blank
 from transom.engine.shrink.distillation import Distillation
 from transom.engine.shrink.plan import Member, ShrinkPlan
@@ -25,7 +27,7 @@ from transom.engine.steps.progress import Progress
 from transom.engine.steps.stepper import Stepper
 from transom.engine.training.head_fit import in_precision, varied_order
 from transom.models.card import write_card
-from transom.models.folder import write_folder
+from transom.models.folder import read_weights, write_folder
 from transom.models.pretrained import named_spec
 from transom.models.spec import ModelSpec, Seen
 from transom.tasks.pixels import seed_everything
@@ -53,11 +55,13 @@ class Shrinker(RecipeJob):
     def _varied(self) -> list[Sample]:
         return varied_order(self.plan.samples, self.training.seed)
 
+    def _views(self, samples: Sequence[Sample], count: int) -> Tensor:
+        seed_everything(self.training.seed, HEAD_FIT)
+        return torch.stack([self.plan.views(sample) for sample in itertools.islice(itertools.cycle(samples), count)])
+
     def _cut(self, samples: Sequence[Sample]) -> Member:
         plan, count = self.plan, self.budget.views
-        seed_everything(self.training.seed, HEAD_FIT)
-        views = torch.stack([plan.views(sample) for sample in itertools.islice(itertools.cycle(samples), count)])
-        cutter = Cutter(plan, views.to(self.ranks.device), len(samples))
+        cutter = Cutter(plan, self._views(samples, count).to(self.ranks.device), len(samples))
         if plan.request.to:
             return cutter.move_to(plan.request.to)
         return cutter.cut(samples[::-1][: tried_images(plan, count)])
@@ -115,8 +119,23 @@ class Shrinker(RecipeJob):
         calibration = matching_calibration(parent.task.predictor, self.student.answers(samples), theirs)
         return self.spec.model_copy(update={"calibration": calibration})
 
+    @torch.no_grad()
+    def _settle(self) -> None:
+        """After the last step: take back a share of the steps, and fit a classifier's head to its new features."""
+        if self.training.blends:
+            cut = read_weights(self.out / CUT)
+            for name, parameter in self.student.network.named_parameters():
+                parameter.lerp_(cut[name].to(parameter.device), self.training.start_share)
+        if count := last_views(self.plan, self.budget.views):
+            self.skipped.around(
+                lambda samples: refit_classifier(self.plan, self.student, self._views(samples, count), len(samples)),
+                self._varied()[:count],
+            )
+
     def conclude(self) -> dict[str, Any]:
         plan, budget = self.plan, self.budget
+        if self.total:
+            self._settle()
         spec = self.skipped.around(self._calibrated, self._varied()[: calibrated_images(plan, budget.views)])
         for name in (LAST, BEST):
             write_folder(self.out / name, spec, self.student.network.state_dict())

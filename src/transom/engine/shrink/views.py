@@ -14,7 +14,8 @@ from transom.tasks.parts import Predictor
 from transom.tasks.pixels import Shape, normalise, pad_to, resize, scaled, shape_of
 from transom.tasks.scale import working_scale, working_shape
 
-_LEAST_SIDE, _LARGEST_VIEW = 32, 256
+_LEAST_SIDE = 32
+_LARGEST_VIEW = 448  # in smaller ones, a cut drops what the model knows of the surroundings
 _ON_OBJECTS = 0.75
 _LEAST_SHARE, _SCALES = 0.8, (0.85, 1.15)  # of each side of a classifier's image; of another task's scale
 

@@ -7,15 +7,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from transom.backbones.protocol import backbone_of
+from transom.backbones.protocol import Backbone, backbone_of
 from transom.data.dataset import Sample
 from transom.tasks.parts import Outputs
 from transom.tasks.parts.fitting import Features, HeadFit
 from transom.tasks.pixels import Shape
-from transom.tasks.ridge import fit_linear
+from transom.tasks.ridge import Ridge, fit_linear
 
 if TYPE_CHECKING:
     from transom.tasks.classify.whole_image import WholeImageObjective
+
+
+def fit_classifier(backbone: Backbone, features: Tensor, targets: Tensor, weights: Tensor, independent: int) -> Ridge:
+    """`fit_linear` from all the `pooled` features (n, C), or from the last stage's alone."""
+    layer, fits = cast(nn.Linear, backbone.get_classifier()), []
+    # Early stages tell textures apart, and may only distract from shapes.
+    for width in sorted({layer.in_features, features.shape[1]}):
+        earlier = F.pad(layer.weight.cpu(), (0, width - layer.in_features))
+        fits.append(fit_linear(features[:, :width], targets, weights, earlier, independent))
+    return min(fits, key=lambda fit: fit.error)
+
+
+def load_classifier(backbone: Backbone, weight: Tensor, bias: Tensor) -> None:
+    """Columns of `weight` beyond the classifier's own go into the shortcut."""
+    layer = cast(nn.Linear, backbone.get_classifier())
+    own, early = weight[:, : layer.in_features], weight[:, layer.in_features :]
+    layer.load_state_dict({"weight": own, "bias": bias})
+    if early.numel():
+        backbone.get_buffer("shortcut").add_((torch.linalg.pinv(own, rtol=1e-3) @ early).to(layer.weight.device))
 
 
 class LinearFit(HeadFit[Tensor]):
@@ -49,18 +68,9 @@ class LinearFit(HeadFit[Tensor]):
     @torch.no_grad()
     def fit(self, progress: Iterable[float], precision: str = "fp32") -> None:
         features, targets = torch.stack([torch.cat(x) for x, _ in self.kept]), torch.stack([y for _, y in self.kept])
-        weights, last = self.objective.example_weights(targets), self.layer.in_features
-        fits = []
-        # Early stages tell textures apart, and may only distract from shapes.
-        for width in sorted({last, features.shape[1]}):
-            earlier = F.pad(self.layer.weight.cpu(), (0, width - last))
-            fits.append(fit_linear(features[:, :width], targets, weights, earlier, self.first_views))
-        weight, bias = self.objective.head_from(min(fits, key=lambda fit: fit.error), targets, weights)
-        self.layer.weight.copy_(weight[:, :last])
-        self.layer.get_parameter("bias").copy_(bias)
-        if weight.shape[1] > last:
-            change = torch.linalg.pinv(weight[:, :last], rtol=1e-3) @ weight[:, last:]
-            self.backbone.get_buffer("shortcut").add_(change.to(self.device))
+        weights = self.objective.example_weights(targets)
+        fit = fit_classifier(self.backbone, features, targets, weights, self.first_views)
+        load_classifier(self.backbone, *self.objective.head_from(fit, targets, weights))
 
     def outputs(self, features: Features, size: Shape) -> Outputs:
         return {"logits": self.layer(features[0][None].to(self.device)).cpu()}

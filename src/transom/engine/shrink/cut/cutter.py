@@ -13,13 +13,14 @@ from transom.backbones.pyramid import Pyramid
 from transom.console import log, progress
 from transom.data.dataset import Sample
 from transom.engine.shrink.answers import agreement
-from transom.engine.shrink.cut.branches import branches_of, copy_cut, in_chunks
+from transom.engine.shrink.classifier import refit_classifier
+from transom.engine.shrink.cut.branches import branches_of, copy_cut
 from transom.engine.shrink.cut.choice import Option, choose
 from transom.engine.shrink.cut.costs import Costs, head_cost
 from transom.engine.shrink.cut.heads import HeadLesson, Thinning, copy_head, said_of_maps, thinner_widths
 from transom.engine.shrink.cut.refit import refit_backbone
 from transom.engine.shrink.cut.survey import Rung, survey
-from transom.engine.shrink.imitation import LogitImitation, divergence
+from transom.engine.shrink.imitation import divergence
 from transom.engine.shrink.plan import Member, ShrinkPlan
 from transom.engine.shrink.views import input_shape, renormalised, resized, zoom_between, zoomed
 from transom.engine.training.head_fit import in_precision
@@ -28,14 +29,14 @@ from transom.models.pretrained import named_spec, pretrained_backbone
 from transom.models.spec import ModelSpec
 from transom.models.weights import Undrawn
 from transom.ops.attention import HEAD_DIM
-from transom.tasks.ridge import fit_linear
 from transom.tasks.task import Task
 
 _ZOOMS = (1, 7 / 8, 3 / 4, 5 / 8, 1 / 2)
 _SURVEY_ZOOM = 3 / 4
 _MARGIN = 1.1  # on the speedup, for what the costs leave out
 _LEAST_LEFT = 0.1  # of the branches' fair share of the time: no speedup is worth cutting further
-_HEAD_VIEWS, _HEAD_WIDTH = 96, 128  # a head takes its views in one batch, so a wider one gets fewer
+_HEAD_VIEWS = 96
+_HEAD_NUMBERS = 80 * 128 * 448**2  # views x width x pixels: a head takes its views in one batch
 _COSTED_VIEWS = 4
 
 
@@ -72,7 +73,7 @@ class Cutter:
         self.plan, self.parent, self.views, self.distinct = plan, plan.parent, views, distinct
         self.spec, self.device = self.parent.task.spec, views.device
         self.backbone = cast(Pyramid, backbone_of(self.parent.network))
-        self.head_views = _HEAD_VIEWS * _HEAD_WIDTH // max(_HEAD_WIDTH, self.spec.head.get("head_width", 0))
+        self.head_views = min(_HEAD_VIEWS, _HEAD_NUMBERS // (self.spec.head.get("head_width", 1) * views[0, 0].numel()))
 
     def _head_cost(self, network: nn.Module) -> float:
         some = self.views[:_COSTED_VIEWS]
@@ -173,23 +174,12 @@ class Cutter:
                     break
         return cuts[alike.index(max(alike))]
 
-    def _refit_classifier(self, student: Member, views: Tensor) -> None:
-        """For what the parent says at its own size."""
-        backbone = backbone_of(student.network)
-        if not isinstance(layer := backbone.get_classifier(), nn.Linear):
-            return
-        with in_precision(self.parent.network, self.plan.running.probe_precision):
-            logits = in_chunks(self.parent.network, self.views).float().cpu()
-        features = in_chunks(lambda chunk: backbone.pooled(chunk)[0], views).cpu()
-        fit = fit_linear(features, logits, torch.ones(len(views)), layer.weight.cpu(), self.distinct)
-        layer.load_state_dict({"weight": fit.weight, "bias": fit.bias})
-
     def refit(self, student: Member, thinning: Thinning | None) -> None:
         own, theirs = student.task.spec.preprocessing, self.spec.preprocessing
         views = resized(self.views, zoom_between(theirs, own))
         maps = refit_backbone(cast(Pyramid, backbone_of(student.network)), self.backbone, views)
-        if isinstance(self.plan.imitation, LogitImitation):
-            self._refit_classifier(student, views)
+        if self.plan.imitation.has_linear_head:
+            refit_classifier(self.plan, student, self.views, self.distinct)
         else:
             ours, wanted = ([x[: self.head_views] for x in each] for each in maps)
             HeadLesson(self.plan.imitation, self.parent.network, wanted).refit(student.network, ours, thinning)
@@ -217,12 +207,11 @@ class Cutter:
             self.spec.model_copy(update={"architecture": name, "options": backbone.options, "preprocessing": own})
         )
         student = Member(task, task.predictor.build(backbone).to(self.device).eval())
-        views = resized(self.views, zoom_between(theirs, own))
-        if isinstance(self.plan.imitation, LogitImitation):
-            self._refit_classifier(student, renormalised(views, theirs, own))
+        if self.plan.imitation.has_linear_head:
+            refit_classifier(self.plan, student, self.views, self.distinct)
             return student
         copy_head(student.network, self.parent.network)
-        chunks = views[: self.head_views].split(8)
+        chunks = resized(self.views[: self.head_views], zoom_between(theirs, own)).split(8)
         wanted = _joined([self.backbone.forward_stages(chunk) for chunk in chunks])
         ours = _joined([backbone.forward_stages(renormalised(chunk, theirs, own)) for chunk in chunks])
         HeadLesson(self.plan.imitation, self.parent.network, wanted).refit(student.network, ours)
