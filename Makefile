@@ -33,7 +33,8 @@ windows: .venv/installed-dev
 	OMP_NUM_THREADS=1 tools/windows.sh $(PYTEST) -rs
 
 arm: .venv/installed-dev
-	OMP_NUM_THREADS=1 tools/arm.sh $(PYTEST) -rs tests/fast/test_kernels.py tests/platforms/test_precisions.py
+	OMP_NUM_THREADS=1 tools/arm.sh $(PYTEST) -rs tests/fast/test_kernels.py tests/fast/test_attention.py \
+		tests/platforms/test_precisions.py
 
 lowest: .venv-lowest/installed
 	OMP_NUM_THREADS=1 .venv-lowest/bin/python $(PYTEST)
