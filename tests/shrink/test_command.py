@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 import timm
+import torch
 
 import transom
 from tests.engine.helpers import interrupt
-from tests.helpers import TINY, class_folders, noise, save, snapshot, tiny, weights
+from tests.helpers import TINY, class_folders, mask_folders, noise, save, snapshot, tiny, weights
 from tests.serve.running import post, serving
 from transom.api.sources import blank_network
 from transom.cli import main
@@ -56,6 +57,26 @@ def test_the_result_is_an_ordinary_model(shrunk, tmp_path):
     specs = [read_spec(each / "model") for each in (out, tmp_path / "more", tmp_path / "smaller")]
     first, more, smaller = (sum(spec.options["mlp_widths"]) for spec in specs)
     assert more == first > smaller and specs[0].preprocessing == specs[1].preprocessing
+
+
+def test_a_segmenter_learns_on_whole_scenes_and_keeps_half_of_what_its_steps_changed(small_backbone, tmp_path):
+    data, parent = mask_folders(tmp_path / "data"), tmp_path / "parent"
+    transom.train(data, parent, model=small_backbone, image_size=32, set={"steps": 0, "scale": 1, "head_width": 16})
+    for name, values in (("half", {}), ("whole", {"start_share": 0})):
+        shrink(parent, data, tmp_path / name, zoom=1, **values)
+    recipe = read_json(tmp_path / "half/run.json")["recipe"]
+    assert (recipe["image_size"], recipe["batch_size"]) == (64, 1)
+    cut, half, whole = (
+        weights(tmp_path / each)["classifier.weight"] for each in ("half/cut", "half/model", "whole/model")
+    )
+    assert not cut.equal(whole)
+    torch.testing.assert_close(half, (cut + whole) / 2)
+
+
+def test_a_classifiers_head_is_fitted_to_the_features_that_its_steps_left(small_backbone, tmp_path):
+    data, parent = class_folders(tmp_path / "data"), tmp_path / "parent"
+    transom.train(data, parent, model=small_backbone, image_size=32, set={"steps": 0})
+    assert shrink(parent, data, tmp_path / "run", head_lr_scale=1e5)["after"]["score"] == 100
 
 
 def test_blocks_that_are_cut_or_gone_export(tmp_path):

@@ -15,7 +15,7 @@ from transom.engine.shrink.cut.choice import Option, choose
 from transom.engine.shrink.cut.refit import recorded, refit_backbone, solving
 from transom.engine.shrink.cut.regression import eliminate
 from transom.engine.shrink.cut.survey import survey
-from transom.engine.shrink.imitation import LogitImitation, Output, Said, divergence, probe
+from transom.engine.shrink.imitation import LogitImitation, Output, Said, divergence, map_error, probe
 from transom.models.spec import Calibration, ModelSpec
 from transom.tasks.answers.classes import Ranking, Tags
 from transom.tasks.answers.label_map import LabelMap
@@ -136,3 +136,10 @@ def test_a_less_sure_student_gets_thresholds_that_give_its_parents_answers():
     ours, theirs = ([Ranking([1, 0], [each * share, 1 - each * share]) for each in scores] for share in (0.5, 1))
     fitted = matching_calibration(predictor("classify", temperature=0.8, class_thresholds=[0, 0.2]), ours, theirs)
     assert [fitted.temperature, *fitted.class_thresholds] == pytest.approx([0.8, 0, 0.1])
+
+
+def test_maps_are_compared_whatever_their_size_and_gain():
+    rows = torch.linspace(0, 3, 32)[None, :, None, None] + torch.arange(8.0)
+    fine = rows.sin().expand(2, 32, 32, 8)
+    coarse = 5 * fine.unflatten(1, (16, 2)).mean(2)[:, :, ::2]
+    assert map_error([coarse], [fine]) < 0.01 < 1 < map_error([coarse.flip(1)], [fine])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ from transom.ops.attention import Pooled
 from transom.ops.tracing import is_exporting
 from transom.ops.windows import Windows, join_neighbours
 
+_checked = ContextVar("checked", default=False)  # whether a layer around this one has just checked all its parts
+
 
 def _settings(modules: list[nn.Module]) -> list[object]:
     """What each module computes, but for its weights' values. A geometry is read afresh, so it may change."""
@@ -42,6 +45,8 @@ class Fused(nn.Module):
     def may_fuse(self, x: Tensor) -> bool:
         if not dispatch.may_fuse(x) or self.would_wait(x) or dispatch.has_global_hooks():
             return False
+        if _checked.get():
+            return True
         children = dispatch.descendants(self)
         return dispatch.are_untouched(children, x.device) and _settings(children) == self.as_built
 
@@ -57,8 +62,12 @@ class Fused(nn.Module):
 
     def infer(self, run: Callable[[Any, Tensor, torch.dtype], Tensor], x: Tensor) -> Tensor:
         compile_kernels()  # or a frozen block's attention would take itself for a small prediction
-        with torch.no_grad():
-            return run(self, x, torch.uint8 if self.int8 else dispatch.compute_dtype(x))
+        before = _checked.set(True)
+        try:
+            with torch.no_grad():
+                return run(self, x, torch.uint8 if self.int8 else dispatch.compute_dtype(x))
+        finally:
+            _checked.reset(before)
 
 
 class FusedAttention(Fused, WindowAttention):

@@ -92,7 +92,6 @@ class Imitation(ABC):
     shares_scale = False  # whether the teacher must see the student's very pixels, and not the image at its own scale
     can_thin = True  # whether `head_width` may be lowered
     has_linear_head = False
-    steps_share = 0.7  # of default training's, so that the whole shrink is no longer than that
     mending: ClassVar[dict[str, Any]] = {}  # over the task's default recipe, for a student that was cut
 
     @abstractmethod

@@ -34,6 +34,7 @@ from transom.tasks.task import Task
 
 # Over the task's default recipe. All of a cut model has to mend, and it has no weights to spare.
 _DISTILLING = {"frozen_stages": 0, "cached_epochs": 0, "layer_decay": 0.95, "weight_decay": 0.01, "start_share": 0}
+_PIXELS_SHARE = 0.7  # of those that default training sees, so that the whole shrink is no longer than that
 _LARGEST_CROP = 528
 _TRAINING_KEYS = (*LENGTHS, "paced", "batch_size", "lr", "head_lr_scale", "layer_decay", "start_share", "seed")
 _RUNNING_KEYS = ("device", "precision", "probe_precision", "threads", "workers", "device_batch", "checkpoint_minutes")
@@ -177,9 +178,7 @@ def _new_recipe(request: ShrinkRequest, imitation: Imitation, settings: Any, sha
         training = training.model_copy(update={k: v for k, v in imitation.mending.items() if k not in chosen})
     recipe, growth = Recipe(training, settings, {}).sized_for(images, 1, chosen), 1.0
     usual_samples, batch_size = (recipe.training.epochs or 0) * images, recipe.training.batch_size
-    if isinstance(
-        imitation, PixelImitation
-    ):  # the parent is a poor teacher of small crops
+    if isinstance(imitation, PixelImitation):  # the parent is a poor teacher of small crops
         side = max(settings.image_size, min(_LARGEST_CROP, *shape) // 16 * 16)
         growth = (side / settings.image_size) ** 2
         recipe = replace(recipe, settings=settings.model_copy(update={"image_size": side}))
@@ -187,7 +186,7 @@ def _new_recipe(request: ShrinkRequest, imitation: Imitation, settings: Any, sha
         recipe = recipe.with_training(batch_size=(batch_size := max(1, round(batch_size / growth))))
     if chosen.keys() & set(LENGTHS):
         return recipe
-    steps = math.ceil(imitation.steps_share * usual_samples / growth / batch_size)
+    steps = math.ceil(_PIXELS_SHARE * usual_samples / growth / batch_size)
     return recipe.with_training(epochs=None, steps=steps)
 
 
