@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from transom.errors import InputError
+from transom.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from transom.api.backbones import create_model, save_model
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from transom.fast import reference_path
     from transom.web.label.run import label
     from transom.web.serve.run import serve
-
-__version__ = "0.1.0"
 
 __all__ = [
     "InputError",

@@ -1,5 +1,6 @@
 """`shrink`, from a trained model to one that every other verb takes."""
 
+import itertools
 import json
 import shutil
 
@@ -77,6 +78,14 @@ def test_a_classifiers_head_is_fitted_to_the_features_that_its_steps_left(small_
     data, parent = class_folders(tmp_path / "data"), tmp_path / "parent"
     transom.train(data, parent, model=small_backbone, image_size=32, set={"steps": 0})
     assert shrink(parent, data, tmp_path / "run", head_lr_scale=1e5)["after"]["score"] == 100
+
+
+def test_the_input_is_not_made_smaller_once_the_cut_is_fast_enough(trained, tmp_path, monkeypatch):
+    data, parent, _ = trained("segment")
+    ever_better = itertools.count()
+    monkeypatch.setattr("transom.engine.shrink.cut.cutter.agreement", lambda *_: next(ever_better))
+    shrink(parent, data, tmp_path, speedup=1.01, weights_share=0.4, steps=0)
+    assert read_spec(tmp_path / "model").preprocessing == read_spec(parent / "model").preprocessing
 
 
 def test_blocks_that_are_cut_or_gone_export(tmp_path):

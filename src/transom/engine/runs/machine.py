@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from transom import __version__
 from transom.console import log
 from transom.engine.devices import training_precision
 from transom.engine.recipe import Running
 from transom.engine.runs.ranks import Ranks
 from transom.fast import compile_kernels, resolve_precision
 from transom.fast.hardware import cpu_has_int8
+from transom.version import __version__
 
 
 def hardware_name(device: torch.device) -> str:

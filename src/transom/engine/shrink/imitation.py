@@ -92,6 +92,7 @@ class Imitation(ABC):
     shares_scale = False  # whether the teacher must see the student's very pixels, and not the image at its own scale
     can_thin = True  # whether `head_width` may be lowered
     has_linear_head = False
+    mended_agreement = 0.0  # by which a larger input may trail: distilling can mend a cut, but not lost pixels
     mending: ClassVar[dict[str, Any]] = {}  # over the task's default recipe, for a student that was cut
 
     @abstractmethod
@@ -138,7 +139,7 @@ def _yes_or_no(logits: Tensor) -> Tensor:
 class CellImitation(Imitation):
     """Each cell's score and box, and the closer looks at some boxes that the teacher found."""
 
-    shares_scale = True
+    shares_scale, mended_agreement = True, 0.02
 
     def said(self, network: AnchorFree, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
         seen = network.look(backbone.forward_stages(images))

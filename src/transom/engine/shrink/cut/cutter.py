@@ -34,6 +34,7 @@ from transom.tasks.task import Task
 _ZOOMS = (1, 7 / 8, 3 / 4, 5 / 8, 1 / 2)
 _SURVEY_ZOOM = 3 / 4
 _MARGIN = 1.1  # on the speedup, for what the costs leave out
+_LEAST_TIME_SHARE = 0.9
 _LEAST_LEFT = 0.1  # of the branches' fair share of the time: no speedup is worth cutting further
 _HEAD_VIEWS = 96
 _HEAD_NUMBERS = 80 * 128 * 448**2  # views x width x pixels: a head takes its views in one batch
@@ -64,6 +65,7 @@ class _Cut(NamedTuple):
     rungs: list[Rung]
     head: _Head
     is_fast_enough: bool
+    time_share: float  # of the time that it may take
 
 
 class Cutter:
@@ -137,9 +139,10 @@ class Cutter:
             parts[-1][-1][field] + _LEAST_LEFT / settings.speedup * sum(options[0][field] for options in whole[:-1])
             for field in (1, 2)
         )
-        *rungs, head = choose(parts, max(allowed - rest, least_time), max(weights, least_weights))
+        *rungs, head = indices = choose(parts, max(allowed - rest, least_time), max(weights, least_weights))
         chosen = [ladder[index] for ladder, index in zip(self.ladders, rungs, strict=True)]
-        return _Cut(zoom, chosen, self.heads[head], allowed - rest >= least_time)
+        taken = rest + sum(options[index].time for options, index in zip(parts, indices, strict=True))
+        return _Cut(zoom, chosen, self.heads[head], allowed - rest >= least_time, taken / allowed)
 
     def build(self, cut: _Cut) -> Member:
         widths = [len(rung.kept) for rung in cut.rungs]
@@ -156,11 +159,13 @@ class Cutter:
         return student
 
     def best_cut(self, samples: Sequence[Sample]) -> _Cut:
-        """Of the cuts at each input size, the one whose answers for `samples` are most like the parent's."""
+        """Of the cuts at each input size, the largest whose answers for `samples` are most like the parent's."""
         zooms = [self.plan.settings.zoom] if self.plan.settings.zoom else _ZOOMS
         distinct = {repr(self._zoomed(zoom).preprocessing): zoom for zoom in reversed(zooms)}
         cuts = [self.cut_at(zoom) for zoom in sorted(distinct.values(), reverse=True)]
         cuts = [cut for cut in cuts if cut.is_fast_enough] or cuts[-1:]
+        # Once the limit on the weights makes it fast enough, fewer pixels buy no neurons, and only lose detail.
+        cuts = cuts[:1] + [cut for cut in cuts[1:] if cut.time_share >= _LEAST_TIME_SHARE]
         if len(cuts) == 1:
             return cuts[0]
         with in_precision(self.parent.network, self.plan.running.probe_precision):
@@ -172,7 +177,8 @@ class Cutter:
                 advance()
                 if alike[-1] < max(alike) and len(alike) > 2:
                     break
-        return cuts[alike.index(max(alike))]
+        enough = max(alike) - self.plan.imitation.mended_agreement
+        return next(cut for cut, own in zip(cuts, alike, strict=False) if own >= enough)
 
     def refit(self, student: Member, thinning: Thinning | None) -> None:
         own, theirs = student.task.spec.preprocessing, self.spec.preprocessing
