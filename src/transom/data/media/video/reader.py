@@ -32,6 +32,18 @@ def is_video_file(source: str) -> bool:
     return Path(source).suffix.lower() in VIDEO_SUFFIXES
 
 
+def _but_the_last(packets: Iterator[Any]) -> Iterator[Any]:
+    """A transport stream gives no picture's length, so a decoder may take half of one for whole. The flush stays."""
+    held = None
+    for packet in packets:
+        if not packet.size:
+            yield packet
+            continue
+        if held is not None:
+            yield held
+        held = packet
+
+
 class Frame(NamedTuple):
     number: int  # from 0
     seconds: float  # since the first frame
@@ -131,7 +143,10 @@ class Video:
 
         cut, tail, count = self._is_cut_short(stream), Tail(stream), 0
         try:
-            for packet in self._packets(stream):
+            packets = self._packets(stream)
+            if cut and stream.container.format.name == "mpegts":
+                packets = _but_the_last(packets)
+            for packet in packets:
                 if cut and packet.is_corrupt:
                     continue
                 if self.lasting:
