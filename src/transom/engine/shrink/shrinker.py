@@ -119,13 +119,10 @@ class Shrinker(RecipeJob):
         calibration = matching_calibration(parent.task.predictor, self.student.answers(samples), theirs)
         return self.spec.model_copy(update={"calibration": calibration})
 
-    @torch.no_grad()
     def _settle(self) -> None:
         """After the last step: take back a share of the steps, and fit a classifier's head to its new features."""
         if self.training.blends:
-            cut = read_weights(self.out / CUT)
-            for name, parameter in self.student.network.named_parameters():
-                parameter.lerp_(cut[name].to(parameter.device), self.training.start_share)
+            self._blend(self.student.network, read_weights(self.out / CUT))
         if count := last_views(self.plan, self.budget.views):
             self.skipped.around(
                 lambda samples: refit_classifier(self.plan, self.student, self._views(samples, count), len(samples)),

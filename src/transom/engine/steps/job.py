@@ -3,8 +3,12 @@
 import math
 import time
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
+
+import torch
+from torch import Tensor, nn
 
 from transom.engine.recipe import Paced, Recipe, Training
 from transom.engine.runs.lifecycle import Job, Plan
@@ -51,6 +55,12 @@ class RecipeJob(Job):
 
     def _rate(self, step: int) -> float:
         return learning_rate(self.training, step, self.epoch_steps)
+
+    @torch.no_grad()
+    def _blend(self, network: nn.Module, start: Mapping[str, Tensor]) -> None:
+        """Take the weights back towards `start`, by the recipe's `start_share`."""
+        for name, parameter in network.named_parameters():
+            parameter.lerp_(start[name].to(parameter.device), self.training.start_share)
 
     def _decide(self, **decided: Any) -> None:
         """Record what the clock decided."""

@@ -205,8 +205,7 @@ class Trainer(RecipeJob):
     def _try_blend(self, network: nn.Module, scorer: Scorer) -> None:
         """On few images, weights between the first and the last often beat both (Wortsman et al., 2022)."""
         log.info("trying weights between the first and the last")
-        for name, parameter in network.named_parameters():
-            parameter.lerp_(self._start[name].to(parameter.device), self.training.start_share)
+        self._blend(network, self._start)
         self._keep_if_best(network, scorer)
         self.progress.history[-1]["start_share"] = self.training.start_share
         self.write.metrics(self.progress)
