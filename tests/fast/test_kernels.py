@@ -45,7 +45,7 @@ def test_layer_norm(height, width, channels, dtype):
 @given(sides, widths)
 def test_norm_with_its_residual(tokens, channels):
     x, branch, gain, bias = torch.randn(tokens, channels), torch.randn(tokens, channels), *torch.randn(2, channels)
-    expected, normed = x + branch, new_rows(x, torch.float32)
+    expected, normed = x + branch, new_rows(x.shape, torch.float32)
     add_norm(Rows(x), Rows(branch), Rows(x), (gain, bias, 1e-5), normed)
     assert torch.equal(x, expected)
     torch.testing.assert_close(normed.values, F.layer_norm(expected, [channels], gain, bias))
@@ -60,7 +60,7 @@ def test_gelu_before_a_linear_layer(tokens, channels, dtype):
 def test_gelu_and_its_slope_are_close_everywhere():
     x = torch.cat([torch.linspace(-12, 12, 32_000), torch.logspace(1, 30, 32), -torch.logspace(1, 30, 32)]).view(-1, 32)
     expected, slope = F.gelu(exact := x.double().requires_grad_()), torch.ones_like(x)
-    for out in (gelu_into(new_rows(x, x.dtype), Rows(x)).values, gelu_backward(x, slope)):
+    for out in (gelu_into(new_rows(x.shape, x.dtype), Rows(x)).values, gelu_backward(x, slope)):
         torch.testing.assert_close(out.double(), expected, atol=1e-6, rtol=1e-7)
     torch.testing.assert_close(slope.double(), torch.autograd.grad(expected.sum(), exact)[0], atol=4e-6, rtol=0)
 
@@ -78,14 +78,14 @@ def test_depthwise(height, width, channels, kernel, dtype):
 
 def test_bf16_is_rounded_as_pytorch_rounds_it():
     x = torch.cat([torch.randn(100, 32), 1 + torch.arange(32.0)[None] / 256])  # the last row has ties
-    assert torch.equal(converted(x, torch.bfloat16).values, x.bfloat16())
+    assert torch.equal(converted(Rows(x), torch.bfloat16).values, x.bfloat16())
 
 
 @given(sides, widths, st.sampled_from([0, 1e-8, 1, 1e8]), st.sampled_from([-5, 0, 5]))
 def test_bytes_are_within_half_a_step_and_hold_zero_exactly(tokens, channels, scale, mean):
     x = (torch.randn(tokens, channels) + mean) * scale
     x[:, 3] = 0
-    values, ranges, *_ = converted(x, torch.uint8)
+    values, ranges, *_ = converted(Rows(x), torch.uint8)
     restored = values * ranges[:, :1] + ranges[:, 1:]
     assert ((restored - x).abs() <= 0.501 * (x.amax(1) - x.amin(1))[:, None] / 254).all()
     assert not restored[:, 3].any()
@@ -99,6 +99,6 @@ def test_int8_products_are_close_and_never_saturate(extreme):
     if extreme:  # every byte and every weight at the end of its range
         layer.weight.copy_(torch.randn(64, 1).expand(64, 96))
         x = x[:, :1].abs().expand(50, 96).contiguous()
-    add_norm(product(layer, converted(x, torch.uint8)), summed=(out := new_rows(layer(x), torch.float32)))
+    add_norm(product(layer, converted(Rows(x), torch.uint8)), summed=(out := new_rows(layer(x).shape, torch.float32)))
     error = (out.values - layer(x)).norm(dim=1) / layer(x).norm(dim=1)
     assert error.max() < (1e-5 if extreme else 0.02)

@@ -20,7 +20,7 @@ from transom.fast.cpu import inference, launch, products
 needs_int8 = pytest.mark.skipif(not hardware.cpu_has_int8(), reason="int8 needs an x86 CPU with AVX2")
 both = pytest.mark.parametrize("name", ["win_tiny", "lgvit_tiny"])
 packing_precisions = pytest.mark.parametrize("precision", ["bf16", pytest.param("int8", marks=needs_int8)])
-CUT = {"heads": [0, 1, 1, 0, 3], "mlp_widths": [32, 0, 96, 0, 160]}
+CUT = {"heads": [0, 1, 1, 0, 3], "mlp_widths": [32, 0, 96, 0, 160], "merge_ranks": [32, 128, 96]}
 VARIANTS = [
     ("win_tiny", {}),
     ("win_tiny", {"pos": "rpe", "conv": "early", "kernel_size": 5}),

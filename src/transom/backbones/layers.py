@@ -72,5 +72,10 @@ class Offset(nn.Module):
         return self.bias.expand_as(x)
 
 
+def expansion_from(rank: int, channels: int) -> nn.Module:
+    """A merge of lower rank makes only so many channels, and this layer spreads them over the stream's."""
+    return nn.Linear(rank, channels) if rank < channels else nn.Identity()
+
+
 def norm_before(branch: nn.Module, size: BlockSize) -> Any:
     return nn.Identity() if isinstance(branch, Offset) else nn.LayerNorm(size.channels)

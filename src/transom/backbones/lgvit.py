@@ -7,7 +7,7 @@ from timm.layers import DropPath
 from torch import Tensor, nn
 
 from transom.backbones.geometry import Geometry, describe_geometry, resolve_geometry
-from transom.backbones.layers import BlockSize, Mlp, Offset, WindowAttention, convolve, norm_before
+from transom.backbones.layers import BlockSize, Mlp, Offset, WindowAttention, convolve, expansion_from, norm_before
 from transom.backbones.pooled_keys import KeyPool
 from transom.backbones.position import DCPE, BiasTable
 from transom.backbones.pyramid import Pyramid
@@ -74,14 +74,15 @@ class LGViTBlock(nn.Module):
 
 
 class ConvMerge(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, rank: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(channels)
-        self.reduction = nn.Conv2d(channels, 2 * channels, kernel_size=3, stride=2, padding=1)
+        self.reduction = nn.Conv2d(channels, rank, kernel_size=3, stride=2, padding=1)
+        self.expansion = expansion_from(rank, 2 * channels)
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> (B, ceil(H / 2), ceil(W / 2), 2C)."""
-        return convolve(self.reduction, self.norm(x))
+        return self.expansion(convolve(self.reduction, self.norm(x)))
 
 
 class LGViT(Pyramid):

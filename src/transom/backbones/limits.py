@@ -7,7 +7,7 @@ from transom.errors import InputError, check_choice
 from transom.ops.attention import HEAD_DIM
 
 _WIDEST, _DEEPEST, _MOST_CHANNELS, _MOST_PARAMETERS = 512, 100, 1024, 10**9
-MLP_STEP = 32  # the kernels take whole vectors
+WIDTH_STEP = 32  # the kernels take whole vectors
 _POOLS = ("avg", "max", "avgmax", "catavgmax", "fast", "")
 
 
@@ -40,15 +40,19 @@ def check_pyramid(
         )
 
 
-def _for_each_block(name: str, given: Sequence[int] | None, full: list[int], step: int) -> Sequence[int]:
+def _sizes(name: str, part: str, given: Sequence[int] | None, full: list[int], step: int, least: int) -> Sequence[int]:
     if given is None:
         return full
     if len(given) != len(full) or not all(
-        0 <= n <= most and n % step == 0 for n, most in zip(given, full, strict=True)
+        least <= n <= most and n % step == 0 for n, most in zip(given, full, strict=True)
     ):
         kind = "number" if step == 1 else f"multiple of {step}"
-        raise InputError(f"{name} takes a {kind} for each block, from 0 up to {full}; not {list(given)}")
+        raise InputError(f"{name} takes a {kind} for each {part}, from {least} up to {full}; not {list(given)}")
     return given
+
+
+def ranks_of_merges(widths: Sequence[int], ranks: Sequence[int] | None) -> Sequence[int]:
+    return _sizes("merge_ranks", "merge", ranks, list(widths[1:]), WIDTH_STEP, WIDTH_STEP)
 
 
 def block_sizes(
@@ -56,6 +60,6 @@ def block_sizes(
 ) -> list[BlockSize]:
     """A block may be smaller than the papers', but not larger."""
     channels = [width for width, depth in zip(widths, depths, strict=True) for _ in range(depth)]
-    heads = _for_each_block("heads", heads, [each // HEAD_DIM for each in channels], 1)
-    mlp_widths = _for_each_block("mlp_widths", mlp_widths, [4 * each for each in channels], MLP_STEP)
+    heads = _sizes("heads", "block", heads, [each // HEAD_DIM for each in channels], 1, 0)
+    mlp_widths = _sizes("mlp_widths", "block", mlp_widths, [4 * each for each in channels], WIDTH_STEP, 0)
     return list(map(BlockSize, channels, heads, mlp_widths))

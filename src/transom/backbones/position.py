@@ -67,13 +67,13 @@ def _build_pooled_offsets(rows: int, columns: int, scales: int, device: torch.de
 
 
 @leaf
-def _plain_offsets(mean_q: Tensor, windows: Windows) -> Tensor:
+def plain_offsets(mean_q: Tensor, windows: Windows) -> Tensor:
     """(S * S, 3). Tables run by query minus key, but the network takes the offset from query to key."""
     return for_size(_build_plain_offsets, mean_q, windows.offsets // 2)
 
 
 @leaf
-def _pooled_offsets(mean_q: Tensor, windows: Windows, cells: Cells) -> tuple[Tensor, Tensor]:
+def pooled_offsets(mean_q: Tensor, windows: Windows, cells: Cells) -> tuple[Tensor, Tensor]:
     """The distinct offsets (n, 3) from a window to a pooled key, and which of them each pair (N, P) has."""
     _, rows, columns, _ = mean_q.shape
     y, x = (torch.arange(count, device=mean_q.device) for count in (rows, columns))
@@ -107,12 +107,12 @@ class DCPE(nn.Module):
         """For mean(Q) (B, rows, columns, C): the table (B, h, N, S, S) and the pooled keys' bias (B, h, N, P)."""
         with without_autocast(mean_q):
             mean = (packed(mean_q).flatten(1, 2) * SCALE).unflatten(2, (-1, HEAD_DIM))
-            near = self.vectors(_plain_offsets(mean_q, windows)).to(mean.dtype)
+            near = self.vectors(plain_offsets(mean_q, windows)).to(mean.dtype)
             table = packed(mean.transpose(1, 2)) @ near.permute(1, 2, 0)
             table = table.unflatten(3, (windows.offsets, windows.offsets))
             if cells is None:
                 return table, None
-            offsets, which = _pooled_offsets(mean_q, windows, cells)
+            offsets, which = pooled_offsets(mean_q, windows, cells)
             return table, self.pooled_bias(mean, self.vectors(offsets).to(mean.dtype), which)
 
     def vectors(self, offsets: Tensor) -> Tensor:

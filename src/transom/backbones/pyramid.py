@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from transom.backbones.layers import BlockSize, convolve
-from transom.backbones.limits import block_sizes, check_pyramid
+from transom.backbones.limits import block_sizes, check_pyramid, ranks_of_merges
 from transom.backbones.protocol import Backbone
 from transom.errors import InputError
 from transom.ops.grad_cam import pooled_heat, recorded_outputs
@@ -62,12 +62,13 @@ class Pyramid(Backbone):
     def __init__(
         self,
         block: BlockFactory,
-        merge: Callable[[int], nn.Module],
+        merge: Callable[[int, int], nn.Module],  # from its input's channels and its rank
         *,
         embed_dim: int = 96,
         depths: Sequence[int] = (2, 2, 6, 2),
         heads: Sequence[int] | None = None,
         mlp_widths: Sequence[int] | None = None,
+        merge_ranks: Sequence[int] | None = None,
         in_chans: int = 3,
         num_classes: int = 1000,
         global_pool: str = "avg",
@@ -78,7 +79,8 @@ class Pyramid(Backbone):
         super().__init__()
         check_pyramid(embed_dim, depths, in_chans, num_classes, global_pool, drop_rate, drop_path_rate)
         self.options: dict[str, Any] = {"embed_dim": embed_dim, "depths": list(depths)}  # what fixes the tensors
-        self.options |= {key: list(each) for key, each in (("heads", heads), ("mlp_widths", mlp_widths)) if each}
+        cuts = {"heads": heads, "mlp_widths": mlp_widths, "merge_ranks": merge_ranks}
+        self.options |= {key: list(each) for key, each in cuts.items() if each}
         self.in_chans, self.num_classes = in_chans, num_classes
         self.widths = [embed_dim << stage for stage in range(4)]
         self.num_features = self.head_hidden_size = self.widths[-1]
@@ -88,10 +90,11 @@ class Pyramid(Backbone):
         ]
         rates = (drop_path_rate * index / (sum(depths) - 1) for index in range(sum(depths)))
         sizes = iter(block_sizes(self.widths, depths, heads, mlp_widths))
+        ranks = ranks_of_merges(self.widths, merge_ranks)
         self.patch_embed = Stem(in_chans, embed_dim)
         self.layers = nn.ModuleList(
             Stage(
-                merge(width // 2) if stage else nn.Identity(),
+                merge(width // 2, ranks[stage - 1]) if stage else nn.Identity(),
                 [block(next(sizes), stage, index, next(rates)) for index in range(depth)],
             )
             for stage, (width, depth) in enumerate(zip(self.widths, depths, strict=True))

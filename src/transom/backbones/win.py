@@ -5,7 +5,7 @@ from typing import Any
 from timm.layers import DropPath
 from torch import Tensor, nn
 
-from transom.backbones.layers import BlockSize, Mlp, Offset, WindowAttention, convolve, norm_before
+from transom.backbones.layers import BlockSize, Mlp, Offset, WindowAttention, convolve, expansion_from, norm_before
 from transom.backbones.position import BiasTable, LePE
 from transom.backbones.pyramid import Pyramid
 from transom.errors import check_choice
@@ -65,14 +65,15 @@ class WinBlock(nn.Module):
 class PatchMerge(nn.Module):
     """Swin's merge: join 2x2 neighbours column by column, normalise, and project 4C to 2C."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, rank: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(4 * channels)
-        self.reduction = nn.Linear(4 * channels, 2 * channels, bias=False)
+        self.reduction = nn.Linear(4 * channels, rank, bias=False)
+        self.expansion = expansion_from(rank, 2 * channels)
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> (B, ceil(H / 2), ceil(W / 2), 2C)."""
-        return self.reduction(self.norm(join_neighbours(x, 2)))
+        return self.expansion(self.reduction(self.norm(join_neighbours(x, 2))))
 
 
 class Win(Pyramid):

@@ -19,7 +19,6 @@ from transom.fast import dispatch, training
 from transom.fast.cpu import inference
 from transom.fast.cpu.attention import attend_cpu
 from transom.fast.cpu.library import compile_if_worthwhile, compile_kernels, kernels_are_ready
-from transom.fast.cpu.packing import remembered
 from transom.fast.cuda import attend_gpu
 from transom.ops.attention import Pooled
 from transom.ops.tracing import is_exporting
@@ -107,13 +106,6 @@ class FusedLocalGlobalAttention(FusedAttention, LocalGlobalAttention):
 
 
 class FusedDCPE(Fused, DCPE):
-    def vectors(self, offsets: Tensor) -> Tensor:
-        """They depend only on the weights and the map's size, so inference on a CPU keeps the last ones."""
-        run = super().vectors
-        if not torch.is_grad_enabled() and self.may_fuse(offsets) and offsets.is_cpu:
-            return remembered(self, run, offsets)
-        return run(offsets)
-
     def pooled_bias(self, mean: Tensor, vectors: Tensor, which: Tensor) -> Tensor:
         """A CPU takes it in bands of windows: a vector for every window and key would fill the memory."""
         product = super().pooled_bias
@@ -159,7 +151,7 @@ class FusedPatchMerge(Fused, PatchMerge):
             return super().forward(x)
         if self.only_infers(x):
             return self.infer(inference.run_patch_merge, x)
-        return training.norm_linear(self.norm, self.reduction, join_neighbours(x, 2))
+        return self.expansion(training.norm_linear(self.norm, self.reduction, join_neighbours(x, 2)))
 
 
 class FusedConvMerge(Fused, ConvMerge):

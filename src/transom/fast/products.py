@@ -73,7 +73,7 @@ class GeluLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return matmul(gelu_into(new_rows(x, x.dtype), Rows(x)).values, _cast(weight, x), _cast(bias, x))
+        return matmul(gelu_into(new_rows(x.shape, x.dtype), Rows(x)).values, _cast(weight, x), _cast(bias, x))
 
     @staticmethod
     @once_differentiable

@@ -13,9 +13,9 @@ from transom.backbones.layers import Offset, convolve
 from transom.backbones.lgvit import ConvMerge, LocalGlobalAttention
 from transom.backbones.win import WinBlock
 from transom.fast.cpu.depthwise import Depthwise
-from transom.fast.cpu.inference import Block, band_length, merge_taps
+from transom.fast.cpu.inference import Block, band_length
 from transom.fast.cpu.products import as_matrix
-from transom.fast.cpu.tokens import LayerNorm
+from transom.fast.cpu.tokens import LayerNorm, merge_taps
 from transom.fast.dispatch import compute_dtype, suits_kernels
 from transom.fast.products import GeluLinear, linear_of
 from transom.ops.windows import real_tokens
@@ -105,8 +105,8 @@ class _Taps(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.shape = x.shape
-        return merge_taps(x).flatten(3).contiguous()
+        ctx.shape, places = x.shape, x[:, ::2, ::2].shape[:3]
+        return merge_taps(x, 0, places.numel(), x.dtype).values.unflatten(0, places)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
@@ -120,7 +120,7 @@ class _Taps(torch.autograd.Function):
 def run_conv_merge(merge: ConvMerge, x: Tensor) -> Tensor:
     """For a CPU, whose matrix products are faster than its convolutions."""
     conv = merge.reduction
-    return linear_of(as_matrix(conv.weight), conv.bias, _Taps.apply, normalise(merge.norm, x))
+    return merge.expansion(linear_of(as_matrix(conv.weight), conv.bias, _Taps.apply, normalise(merge.norm, x)))
 
 
 class Means(torch.autograd.Function):

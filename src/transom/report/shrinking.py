@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from transom.backbones.limits import block_sizes
+from transom.backbones.limits import block_sizes, ranks_of_merges
 from transom.data.listing import text_name
 from transom.engine.steps.progress import Progress
 from transom.files import write_atomically
@@ -39,6 +39,8 @@ def _makeup(spec: ModelSpec) -> dict[str, Any]:
         widths = [options["embed_dim"] << stage for stage in range(4)]
         sizes = block_sizes(widths, options["depths"], options.get("heads"), options.get("mlp_widths"))
         rows |= {f"block {n}": f"{size.heads} heads, {size.mlp_width} neurons" for n, size in enumerate(sizes, 1)}
+        ranks = ranks_of_merges(widths, options.get("merge_ranks"))
+        rows |= {f"merge {n}": f"rank {rank}" for n, rank in enumerate(ranks, 1)}
     return {key: value for key, value in rows.items() if value}
 
 

@@ -67,7 +67,7 @@ class GraftPlan(Plan):
 def split_values(to: str, values: dict[str, Any]) -> tuple[dict[str, Any], FitSettings, Running]:
     """The student's options, the fit's settings, and how to use the machine."""
     names = option_names(to)
-    if cut := values.keys() & {"heads", "mlp_widths"}:
+    if cut := values.keys() & {"heads", "mlp_widths", "merge_ranks"}:
         raise InputError(f"Swin's weights do not fit other {min(cut)}; use `transom shrink`, or train --from-scratch")
     for key in values:
         check_choice(f"setting for a graft to {to}", key, [*names, *FitSettings.model_fields, *sorted(RUNNING_KEYS)])

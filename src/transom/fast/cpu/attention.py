@@ -37,8 +37,24 @@ class _Grid(NamedTuple):
         return 4 * queries + self.table_room + 2 * keys + weights + (weights + queries + keys if backward else 0)
 
 
+class Dcpe(NamedTuple):
+    """The Python side of the kernels' `Dcpe`."""
+
+    near: Tensor | None = None
+    far: Tensor | None = None
+    which: Tensor | None = None
+
+
+_NO_DCPE = Dcpe()
+Context = tuple[Tensor | None, ...]  # in float32: the table, the pooled keys, values and bias, and LePE's taps
+
+
 def _whole_vectors(count: int) -> int:
     return -(-count // LANES) * LANES
+
+
+def table_room(windows: Windows) -> int:
+    return _whole_vectors(windows.offsets**2 + _OVERRUN)
 
 
 def _grid(qkv: Tensor, windows: Windows, pooled_keys: Tensor | None) -> _Grid:
@@ -46,7 +62,7 @@ def _grid(qkv: Tensor, windows: Windows, pooled_keys: Tensor | None) -> _Grid:
     size, pooled = windows.size, 0 if pooled_keys is None else pooled_keys.shape[2]
     top, left = (size // 2 - size if windows.shifted and tokens > size else 0 for tokens in (height, width))
     counts = windows.count(height - top), windows.count(width - left)
-    room = _whole_vectors(size**2), pooled + windows.span**2 + _OVERRUN, _whole_vectors(windows.offsets**2 + _OVERRUN)
+    room = _whole_vectors(size**2), pooled + windows.span**2 + _OVERRUN, table_room(windows)
     return _Grid(height, width, channels // (3 * LANES), size, windows.halo, top, left, *counts, pooled, *room)
 
 
@@ -54,19 +70,26 @@ def _broadcast(bias: Tensor | None, *shape: int) -> tuple[Any, ...]:
     return (None, (0, 0, 0)) if bias is None else (bias, bias.expand(shape).stride()[:3])
 
 
-def _operands(qkv: Tensor, grid: _Grid, windows: Windows, context: tuple[Tensor | None, ...]) -> tuple[Any, ...]:
+def _operands(qkv: Rows, grid: _Grid, windows: Windows, context: Context, dcpe: Dcpe = _NO_DCPE) -> tuple[Any, ...]:
     table, keys, values, bias, lepe = context
-    each_window = len(qkv), grid.heads, grid.rows * grid.columns
+    each_window = qkv.values.shape[0], grid.heads, grid.rows * grid.columns
     tables = _broadcast(table, *each_window, windows.offsets, windows.offsets)
-    return Rows(qkv), *tables, keys, values, *_broadcast(bias, *each_window, grid.pooled), lepe
+    pooled = keys, values, *_broadcast(bias, *each_window, grid.pooled)
+    return qkv, *tables, *pooled, lepe, dcpe.near, dcpe.far, None if dcpe.which is None else (dcpe.which.data_ptr(),)
 
 
-def _attend(qkv: Tensor, windows: Windows, context: tuple[Tensor | None, ...]) -> Tensor:
-    grid = _grid(qkv, windows, context[1])
-    out = qkv.new_empty(*qkv.shape[:3], grid.heads * LANES)
-    items = len(out) * grid.rows * grid.heads
-    launch("attend", items, grid.scratch_size(False), grid, *_operands(qkv, grid, windows, context), Rows(out))
+def attend_rows(qkv: Rows, windows: Windows, context: Context, dcpe: Dcpe = _NO_DCPE) -> Tensor:
+    """(B, H, W, 3 * width) -> (B, H, W, width), without gradients."""
+    grid, images = _grid(qkv.values, windows, context[1]), qkv.values.shape[0]
+    out = qkv.values.new_empty(images, grid.height, grid.width, grid.heads * LANES)
+    operands = _operands(qkv, grid, windows, context, dcpe)
+    launch("attend", images * grid.rows * grid.heads, grid.scratch_size(False), grid, *operands, Rows(out))
     return out
+
+
+def lepe_taps(conv: nn.Conv2d) -> Tensor:
+    assert conv.bias is not None
+    return by_vector(torch.cat([conv.weight.flatten(1), conv.bias[:, None]], 1), conv.out_channels)
 
 
 class _Attention(torch.autograd.Function):
@@ -74,7 +97,7 @@ class _Attention(torch.autograd.Function):
     def forward(ctx: Any, windows: Windows, qkv: Tensor, *context: Tensor | None) -> Tensor:
         ctx.windows = windows
         ctx.save_for_backward(qkv, *context)
-        return _attend(qkv, windows, context)
+        return attend_rows(Rows(qkv), windows, context)
 
     @staticmethod
     @once_differentiable
@@ -90,7 +113,7 @@ class _Attention(torch.autograd.Function):
         d_table, d_bias = parts(table, windows, 2), parts(bias, windows, 1)
         d_keys, d_values, d_lepe = (parts(x, grid.rows, 2) for x in (keys, values, lepe))
         d_qkv = torch.zeros_like(qkv) if grid.halo else torch.empty_like(qkv)
-        operands = _operands(qkv, grid, ctx.windows, tuple(context))
+        operands = _operands(Rows(qkv), grid, ctx.windows, tuple(context))
         arguments = grid, *operands, Rows(grad.contiguous()), Rows(d_qkv), d_table, d_keys, d_values, d_bias, d_lepe
         phases = ctx.windows.count(ctx.windows.span)
         for phase in range(min(phases, grid.rows)):
@@ -105,10 +128,8 @@ def attend_cpu(
     qkv: Tensor, windows: Windows, table: Tensor | None, pooled: Pooled | None, lepe: nn.Conv2d | None = None
 ) -> Tensor:
     """`ops.attention.attend`, plus LePE if its convolution is given. LePE needs windows with no halo or shift."""
-    taps = None
-    if lepe is not None and lepe.bias is not None:
-        taps = by_vector(torch.cat([lepe.weight.flatten(1), lepe.bias[:, None]], 1), qkv.shape[3] // 3)
+    taps = None if lepe is None else lepe_taps(lepe)
     context = *(None if x is None else floats(x) for x in (table, *(pooled or [None] * 3))), taps
     if torch.is_grad_enabled():
         return _Attention.apply(windows, qkv.contiguous(), *context)
-    return _attend(qkv.contiguous(), windows, context)
+    return attend_rows(Rows(qkv.contiguous()), windows, context)

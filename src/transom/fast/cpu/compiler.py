@@ -10,15 +10,14 @@ from numba.extending import intrinsic
 
 from transom.errors import InputError
 from transom.fast.cpu import target
-from transom.fast.cpu.kernels import attention, depthwise, tokens
-from transom.fast.cpu.kernels.vectors import OPTIONS, Floats, Int, instruction
+from transom.fast.cpu.kernels import attention, depthwise, pooling, tokens
+from transom.fast.cpu.kernels.vectors import OPTIONS, Floats, Int, Ints, instruction
 
-_Words = types.CPointer(Int)
 _THREADS, _TAKEN, _HEADER = 0, 1, 2  # a call starts with two counters
 _RUNTIME = ("Py", "NRT", "numba")
 
 
-@instruction(Int, _Words, Int)
+@instruction(Int, Ints, Int)
 def _count(builder, words, index):
     return builder.atomic_rmw("add", builder.gep(words, [index]), index.type(1), "monotonic")
 
@@ -42,7 +41,7 @@ def _entry_point(kernel):
 
         return call(words), emit
 
-    @numba.cfunc(types.void(_Words), **OPTIONS)
+    @numba.cfunc(types.void(Ints), **OPTIONS)
     def work(words):
         items, scratch, scratch_size, arguments = unpack(words)
         own = scratch + _count(words, _THREADS) * scratch_size
@@ -61,7 +60,7 @@ def compile_kernel(name: str) -> bytes:
     if numba.config.DISABLE_JIT:
         raise InputError("the CPU kernels cannot be compiled with NUMBA_DISABLE_JIT set; unset it for one run")
     machine = target.new_machine()
-    entry = _entry_point((vars(attention) | vars(depthwise) | vars(tokens))[name])
+    entry = _entry_point((vars(attention) | vars(depthwise) | vars(pooling) | vars(tokens))[name])
     module = binding.parse_assembly(entry.inspect_llvm().replace(" optsize", ""))
     # With the rest made private, LLVM sees that nothing raises, and drops the calls into Python that would report it.
     for symbol in (*module.functions, *module.global_variables):

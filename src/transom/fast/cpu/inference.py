@@ -6,7 +6,6 @@
 from collections.abc import Iterator
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from transom.backbones.layers import Offset
@@ -15,8 +14,9 @@ from transom.backbones.pyramid import Stem
 from transom.backbones.win import PatchMerge, WinBlock
 from transom.fast.cpu.depthwise import depthwise_into
 from transom.fast.cpu.launch import Rows
+from transom.fast.cpu.mixing import mix
 from transom.fast.cpu.products import product
-from transom.fast.cpu.tokens import Norm, add_norm, converted, gelu_into, new_rows, normalised
+from transom.fast.cpu.tokens import Norm, add_norm, converted, gelu_into, merge_taps, new_rows, normalised
 from transom.ops.windows import join_neighbours, pad_to_multiple
 
 BAND = 1 << 19  # elements of the stream at a time, for each of the first eight threads
@@ -48,9 +48,7 @@ def _attention_branch(block: Block, x: Tensor, dtype: torch.dtype) -> Rows:
     if isinstance(block.attn, Offset):
         return Rows(block.attn(x).contiguous())
     qkv = product(block.attn.qkv, normalised(x, _norm(block.norm1), dtype))
-    if qkv.ranges is not None:
-        add_norm(qkv, summed=Rows(qkv.values))
-    return product(block.attn.proj, converted(block.attn.mix(qkv.values), dtype))
+    return product(block.attn.proj, converted(Rows(mix(block.attn, qkv)), dtype))
 
 
 def _add_mlp(block: Block, x: Tensor, dtype: torch.dtype) -> None:
@@ -59,7 +57,7 @@ def _add_mlp(block: Block, x: Tensor, dtype: torch.dtype) -> None:
         return
     for (band,) in _bands(1, x):
         hidden = product(block.mlp.fc1, normalised(band, _norm(block.norm2), dtype))
-        hidden = gelu_into(new_rows(hidden.values, dtype) if dtype == torch.uint8 else hidden, hidden)
+        hidden = gelu_into(new_rows(hidden.values.shape, dtype) if dtype == torch.uint8 else hidden, hidden)
         add_norm(Rows(band), product(block.mlp.fc2, hidden), summed=Rows(band))
 
 
@@ -96,14 +94,14 @@ def run_block(block: Block, x: Tensor, dtype: torch.dtype) -> Tensor:
     return out
 
 
-def _new_map(like: Tensor, stride: int, weight: Tensor) -> Tensor:
-    return weight.new_empty(len(like), -(-like.shape[1] // stride), -(-like.shape[2] // stride), len(weight))
+def _new_map(like: Tensor, stride: int, channels: int, norm: nn.LayerNorm) -> Tensor:
+    return norm.weight.new_empty(like.shape[0], -(-like.shape[1] // stride), -(-like.shape[2] // stride), channels)
 
 
 def run_stem(stem: Stem, images: Tensor, dtype: torch.dtype) -> Tensor:
     """Pixels are never quantised, since the stem costs little."""
     x = pad_to_multiple(images.permute(0, 2, 3, 1), 4)
-    out = _new_map(x, 4, stem.proj.weight)
+    out = _new_map(x, 4, stem.proj.out_channels, stem.norm)
     patches = x.unflatten(2, (-1, 4)).unflatten(1, (-1, 4)).transpose(2, 3)
     for result, band in _bands(1, out, patches):
         tokens = band.flatten(3).to(images.dtype if dtype == torch.uint8 else dtype)
@@ -111,23 +109,27 @@ def run_stem(stem: Stem, images: Tensor, dtype: torch.dtype) -> Tensor:
     return out
 
 
+def _merge_into(out: Tensor, merge: PatchMerge | ConvMerge, tokens: Rows) -> None:
+    merged = product(merge.reduction, tokens)
+    if isinstance(merge.expansion, nn.Linear):
+        merged = product(merge.expansion, converted(merged, tokens.values.dtype))
+    add_norm(merged, summed=Rows(out))
+
+
 def run_patch_merge(merge: PatchMerge, x: Tensor, dtype: torch.dtype) -> Tensor:
-    out = _new_map(x, 2, merge.reduction.weight)
+    out = _new_map(x, 2, 2 * x.shape[3], merge.norm)
     for result, pairs in _bands(1, out, pad_to_multiple(x, 2).unflatten(1, (-1, 2))):
         joined = join_neighbours(pairs.flatten(1, 2), 2).contiguous()
-        add_norm(product(merge.reduction, normalised(joined, _norm(merge.norm), dtype)), summed=Rows(result))
+        _merge_into(result, merge, normalised(joined, _norm(merge.norm), dtype))
     return out
 
 
-def merge_taps(x: Tensor) -> Tensor:
-    """What a 3x3 convolution of stride 2 reads: (B, H, W, C) -> a view (B, H', W', 3, 3, C)."""
-    return F.pad(x, (0, 0, 1, 1, 1, 1)).unfold(1, 3, 2).unfold(2, 3, 2).permute(0, 1, 2, 4, 5, 3)
-
-
 def run_conv_merge(merge: ConvMerge, x: Tensor, dtype: torch.dtype) -> Tensor:
-    out = _new_map(x, 2, merge.reduction.weight)
+    out = _new_map(x, 2, 2 * x.shape[3], merge.norm)
     normed = normalised(x.contiguous(), _norm(merge.norm), x.dtype if dtype == torch.uint8 else dtype).values
-    for result, band in _bands(1, out, merge_taps(normed)):
-        tokens = converted(band.flatten(3).contiguous(), dtype)
-        add_norm(product(merge.reduction, tokens), summed=Rows(result))
+    tokens = out.flatten(0, 2)
+    length = band_length(*tokens.shape)
+    for first in range(0, tokens.shape[0], length):
+        band = tokens[first : first + length]
+        _merge_into(band, merge, merge_taps(normed, first, band.shape[0], dtype))
     return out

@@ -16,6 +16,7 @@ from torch import Tensor
 from transom.fast.cpu.library import kernel
 
 LANES = 32  # floats in the kernels' vectors
+CPU = torch.device("cpu")
 
 
 class Rows(NamedTuple):
@@ -40,24 +41,28 @@ def floats(x: Tensor) -> Tensor:
     return (x if x.dtype is torch.float32 else x.float()).contiguous()
 
 
-def _address(x: Tensor | None) -> int:
-    if x is None:
-        return 0
-    assert x.is_contiguous() and x.is_cpu and x.dtype is torch.float32
+def _address(x: Tensor) -> int:
+    assert x.dtype is torch.float32 and x.is_cpu and x.is_contiguous()
     return x.data_ptr()
 
 
-def _add_words(words: "array[int]", argument: Any) -> None:
-    if isinstance(argument, Rows):
-        values, width = argument.values, argument.values.shape[-1]
-        assert values.is_contiguous() and values.is_cpu and width % LANES == 0
-        words.extend((values.data_ptr(), values.element_size(), width, *map(_address, argument[1:])))
-    elif isinstance(argument, tuple):
-        words.extend(argument)
-    elif isinstance(argument, float):
-        words.frombytes(struct.pack("d", argument))
-    else:
-        words.append(_address(argument))
+def _words(arguments: tuple[Any, ...]) -> list[int]:
+    words: list[int] = []
+    for argument in arguments:
+        if argument is None:
+            words.append(0)
+        elif type(argument) is Rows:
+            values, width = argument.values, argument.values.shape[-1]
+            assert values.is_contiguous() and values.is_cpu and width % LANES == 0
+            words += values.data_ptr(), values.itemsize, width
+            words += [0 if each is None else _address(each) for each in argument[1:]]
+        elif isinstance(argument, tuple):
+            words += argument
+        elif type(argument) is float:
+            words += struct.unpack("q", struct.pack("d", argument))
+        else:
+            words.append(_address(argument))
+    return words
 
 
 Parallel = Callable[[Any, int, int], None]  # calls a C function with one pointer, on this many threads at once
@@ -103,10 +108,8 @@ def _in_parallel() -> Parallel:
 def launch(name: str, items: int, scratch_size: int, *arguments: Argument) -> None:
     """Run the kernel `name` on each of `items`. Each thread gets `scratch_size` floats, which start at zero."""
     function, threads = kernel(name), torch.get_num_threads() if items > 1 else 1
-    scratch = torch.empty(threads, scratch_size, dtype=torch.float32, device="cpu")
-    words = array("q", (0, 0, items, scratch.data_ptr(), scratch_size))
-    for argument in arguments:
-        _add_words(words, argument)
+    scratch = torch.empty(threads * scratch_size, dtype=torch.float32, device=CPU)
+    words = array("q", [0, 0, items, scratch.data_ptr(), scratch_size, *_words(arguments)])
     if threads > 1:
         _in_parallel()(function, words.buffer_info()[0], threads)
     else:

@@ -13,7 +13,7 @@ from typing import Any
 
 from transom.fast.cpu import target
 
-_INFERENCE_KERNELS = ("add_norm", "attend", "depthwise", "gelu")
+_INFERENCE_KERNELS = ("add_norm", "attend", "depthwise", "gelu", "merge_taps", "pool_keys")
 _PIXELS_BEFORE_COMPILING = 1_200_000  # one image at a detector's size, or two dozen at a classifier's
 _DIGEST_SIZE = 32
 _NO_FOLDER = OSError, RuntimeError  # the second is for a user with no home

@@ -6,7 +6,7 @@ serves as a mark that nothing has written since. With no second owner, ending it
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -16,6 +16,7 @@ from transom.fast.cpu.library import fork_safe_lock
 from transom.fast.dispatch import descendants, own_weights
 
 Made = TypeVar("Made")
+_REMEMBERED = 8
 
 _made: WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, Any]] = WeakKeyDictionary()
 _lock = fork_safe_lock()
@@ -44,21 +45,25 @@ def derived(weight: Tensor, make: Callable[..., Made], *options: Hashable) -> Ma
         return kept[key]
 
 
-class _Answer(NamedTuple):
-    question: Tensor
-    weights: list[Tensor]
-    answer: Tensor
+class Memo:
+    """The last few things that were made of some weights."""
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        self.weights, self._made = [each.detach().clone() for each in weights], dict[Hashable, Tensor]()
+
+    def __call__(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        if (made := self._made.get(key)) is None:
+            made = make()
+            self._made = dict(list(self._made.items())[-_REMEMBERED:]) | {key: made}  # others may be reading the old
+        return made
 
 
-_answers: WeakKeyDictionary[nn.Module, list[_Answer]] = WeakKeyDictionary()
+_memos: WeakKeyDictionary[nn.Module, Memo] = WeakKeyDictionary()
 
 
-def remembered(module: nn.Module, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """run(x), kept for the last two tensors `x`, which must never change. The weights are few, so they are compared."""
-    weights, known = [each for child in descendants(module) for each in own_weights(child)], _answers.get(module, [])
-    for each in known:
-        if each.question is x and all(map(torch.equal, weights, each.weights)):
-            return each.answer
-    new = _Answer(x, [each.clone() for each in weights], run(x))
-    _answers[module] = [new, *known[:1]]
-    return new.answer
+def memo_of(module: nn.Module) -> Memo:
+    """A new one whenever its weights have changed. They must be few, since they are compared."""
+    weights: list[Tensor] = [each for child in descendants(module) for each in own_weights(child)]
+    if (memo := _memos.get(module)) is None or not all(map(torch.equal, weights, memo.weights)):
+        memo = _memos[module] = Memo(weights)
+    return memo

@@ -1,12 +1,13 @@
-"""LayerNorm and GELU through the kernels."""
+"""LayerNorm, GELU and a merge's taps through the kernels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from transom.fast.cpu.launch import NO_ROWS, Rows, floats, launch
+from transom.fast.cpu.launch import CPU, NO_ROWS, Rows, floats, launch
 
 Norm = tuple[Tensor, Tensor, float]  # gain, bias and epsilon
 
@@ -20,10 +21,10 @@ def _runs(x: Tensor, elements: int) -> tuple[int, tuple[int, int]]:
     return -(-tokens // length), (tokens, length)
 
 
-def new_rows(like: Tensor, dtype: torch.dtype) -> Rows:
-    """Room for tokens of the shape of `like`. With uint8 they are quantised."""
-    ranges = like.new_empty(*like.shape[:-1], 2, dtype=torch.float32) if dtype == torch.uint8 else None
-    return Rows(like.new_empty(like.shape, dtype=dtype), ranges)
+def new_rows(shape: Sequence[int], dtype: torch.dtype) -> Rows:
+    """Room for tokens. With uint8 they are quantised."""
+    ranges = torch.empty(*shape[:-1], 2, dtype=torch.float32, device=CPU) if dtype == torch.uint8 else None
+    return Rows(torch.empty(shape, dtype=dtype, device=CPU), ranges)
 
 
 def add_norm(
@@ -40,15 +41,24 @@ def add_norm(
     launch("add_norm", items, width, runs, x, branch or NO_ROWS, summed or NO_ROWS, *affine, normed or NO_ROWS)
 
 
-def converted(x: Tensor, dtype: torch.dtype) -> Rows:
-    if x.dtype == dtype:
-        return Rows(x)
-    add_norm(Rows(x), summed=(out := new_rows(x, dtype)))
+def converted(x: Rows, dtype: torch.dtype) -> Rows:
+    if x.values.dtype == dtype and x.ranges is None:
+        return x
+    add_norm(x, summed=(out := new_rows(x.values.shape, dtype)))
     return out
 
 
 def normalised(x: Tensor, norm: Norm, dtype: torch.dtype) -> Rows:
-    add_norm(Rows(x), norm=norm, normed=(out := new_rows(x, dtype)))
+    add_norm(Rows(x), norm=norm, normed=(out := new_rows(x.shape, dtype)))
+    return out
+
+
+def merge_taps(x: Tensor, first: int, count: int, dtype: torch.dtype) -> Rows:
+    """What `count` outputs of a 3x3 convolution of stride 2 read of `x` (B, H, W, C): (count, 9C)."""
+    _, height, width, channels = x.shape
+    out = new_rows((count, 9 * channels), dtype)
+    items, runs = _runs(out.values, _RUN)
+    launch("merge_taps", items, 9 * channels, runs, (first, height, width), Rows(x), out)
     return out
 
 

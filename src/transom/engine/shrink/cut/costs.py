@@ -47,18 +47,20 @@ class Costs:
         if isinstance(branch.body, Mlp):
             return cost + self._product(stage, channels, width)
         keys = min(tokens, branch.body.windows.span**2) + _pooled_keys(branch.body, stage, self.shape)
-        if getattr(branch.body, "has_dcpe", False):
-            cost += 2 * _BRANCH / self.batch
+        cost += _BRANCH / self.batch
         return cost + self._product(stage, channels, 3 * width) + tokens * width * (_KEY * keys + _NUMBER)
 
+    def merge(self, stage: int, merge: Any, channels: int, rank: int) -> float:
+        """Of the one that starts `stage`, if it were cut to this `rank`."""
+        inputs = merge.reduction.weight[0].numel()
+        cost = self._product(stage, inputs, rank) + _NUMBER * inputs * self._tokens(stage)
+        return cost + (self._product(stage, rank, channels) if rank < channels else 0)
+
     def rest(self, backbone: Pyramid) -> float:
-        """All but the branches and the head."""
+        """All but the branches, the merges and the head."""
         cost = _CALL / self.batch + _PIXEL * self.shape[0] * self.shape[1] + self._product(0, 48, backbone.widths[0])
         stages: Any = enumerate(zip(backbone.layers, backbone.widths, strict=True))
         for stage, (layer, channels) in stages:
-            if stage:
-                inputs = layer.downsample.reduction.weight[0].numel()
-                cost += self._product(stage, inputs, channels) + 2 * _NUMBER * inputs * self._tokens(stage)
             for block in layer.blocks:
                 taps = block.conv.weight[0].numel() + _NUMBER if hasattr(block, "conv") else 0
                 cost += _BLOCK / self.batch + self._tokens(stage) * channels * (_NUMBER + 1.5 * taps)

@@ -18,6 +18,7 @@ from transom.engine.shrink.cut.branches import branches_of, copy_cut
 from transom.engine.shrink.cut.choice import Option, choose
 from transom.engine.shrink.cut.costs import Costs, head_cost
 from transom.engine.shrink.cut.heads import HeadLesson, Thinning, copy_head, said_of_maps, thinner_widths
+from transom.engine.shrink.cut.merges import Narrowing, copy_narrowed, merge_weights, merges_of
 from transom.engine.shrink.cut.refit import refit_backbone
 from transom.engine.shrink.cut.survey import Rung, survey
 from transom.engine.shrink.imitation import divergence
@@ -63,6 +64,7 @@ class _Head(NamedTuple):
 class _Cut(NamedTuple):
     zoom: float
     rungs: list[Rung]
+    merges: list[Narrowing]
     head: _Head
     is_fast_enough: bool
     time_share: float  # of the time that it may take
@@ -104,14 +106,14 @@ class Cutter:
 
     def weigh(self) -> None:
         views = resized(self.views[: 2 * len(self.views) // 3], _SURVEY_ZOOM)
-        self.ladders, maps = survey(self.parent.network, self.plan.imitation, views, len(views) // 3)
+        self.ladders, self.merges, maps = survey(self.parent.network, self.plan.imitation, views, len(views) // 3)
         self.heads = self._heads(maps, len(views) // 3)
 
     def _zoomed(self, zoom: float) -> ModelSpec:
         return self.spec.model_copy(update={"preprocessing": zoomed(self.spec.preprocessing, zoom)})
 
     def _options(self, zoom: float) -> tuple[list[list[Option]], float]:
-        """Those of each branch and of the head, and the time that nothing but the zoom can lower."""
+        """Those of each branch, each merge and the head, and the time that nothing but the zoom can lower."""
         task = Task(self._zoomed(zoom))
         shape = input_shape(task.predictor, self.plan.views.usual)
         if tiles := task.export.tiles:  # as if they lay side by side, with what they share twice
@@ -125,6 +127,10 @@ class Cutter:
             widths = [len(rung.kept) for rung in ladder]
             pairs = zip(ladder, widths, strict=True)
             parts.append([Option(rung.error, costs.branch(stage, branch, n), weights * n) for rung, n in pairs])
+        for stage, (merge, narrowed) in enumerate(zip(merges_of(self.backbone), self.merges, strict=True), 1):
+            sizes = [(merge, self.backbone.widths[stage], each.rank) for each in narrowed]
+            ways = zip(narrowed, sizes, strict=True)
+            parts.append([Option(each.error, costs.merge(stage, *size), merge_weights(*size)) for each, size in ways])
         pixels, shared = math.prod(costs.shape), _weights(self.backbone)
         parts.append([Option(each.error, each.cost * pixels, _weights(each.network) - shared) for each in self.heads])
         return parts, costs.rest(self.backbone)
@@ -139,23 +145,27 @@ class Cutter:
             parts[-1][-1][field] + _LEAST_LEFT / settings.speedup * sum(options[0][field] for options in whole[:-1])
             for field in (1, 2)
         )
-        *rungs, head = indices = choose(parts, max(allowed - rest, least_time), max(weights, least_weights))
-        chosen = [ladder[index] for ladder, index in zip(self.ladders, rungs, strict=True)]
+        indices = choose(parts, max(allowed - rest, least_time), max(weights, least_weights))
+        ladders: list[Any] = [*self.ladders, *self.merges, self.heads]
+        *chosen, head = (ladder[index] for ladder, index in zip(ladders, indices, strict=True))
         taken = rest + sum(options[index].time for options, index in zip(parts, indices, strict=True))
-        return _Cut(zoom, chosen, self.heads[head], allowed - rest >= least_time, taken / allowed)
+        return _Cut(zoom, chosen[:-3], chosen[-3:], head, allowed - rest >= least_time, taken / allowed)
 
     def build(self, cut: _Cut) -> Member:
         widths = [len(rung.kept) for rung in cut.rungs]
         sizes = {"heads": [width // HEAD_DIM for width in widths[::2]], "mlp_widths": widths[1::2]}
+        sizes["merge_ranks"] = [each.rank for each in cut.merges]
         changes = {"options": self.spec.options | sizes, "head": cut.head.keys}
         student = blank(self._zoomed(cut.zoom).model_copy(update=changes), self.device)
         own, stored = student.network.state_dict(), cut.head.network.state_dict()
         student.network.load_state_dict(
             own | {k: stored[k] for k, x in own.items() if k in stored and stored[k].shape == x.shape}
         )
-        branches = branches_of(self.backbone), branches_of(cast(Pyramid, backbone_of(student.network)))
-        for old, new, rung in zip(*branches, cut.rungs, strict=True):
+        backbones = self.backbone, cast(Pyramid, backbone_of(student.network))
+        for old, new, rung in zip(*map(branches_of, backbones), cut.rungs, strict=True):
             copy_cut(old, new, rung.kept, rung.weight, rung.bias)
+        for old, new, narrowing in zip(*map(merges_of, backbones), cut.merges, strict=True):
+            copy_narrowed(old, new, narrowing)
         return student
 
     def best_cut(self, samples: Sequence[Sample]) -> _Cut:
@@ -194,8 +204,8 @@ class Cutter:
     def cut(self, samples: Sequence[Sample]) -> Member:
         self.weigh()
         student = self.build(cut := self.best_cut(samples))
-        options = student.task.spec.options
-        log.info("it keeps the heads %s and the MLP widths %s", options["heads"], options["mlp_widths"])
+        kept = map(student.task.spec.options.get, ("heads", "mlp_widths", "merge_ranks"))
+        log.info("it keeps the heads %s, the MLP widths %s and the merges' ranks %s", *kept)
         self.refit(student, cut.head.thinning)
         return student
 

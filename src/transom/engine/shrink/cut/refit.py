@@ -122,9 +122,10 @@ def refit_backbone(student: Pyramid, teacher: Pyramid, views: Tensor) -> tuple[l
     stages: Any = zip(student.layers, teacher.layers, strict=True)
     with progress("refitting the blocks", len(branches_of(student))) as advance:
         for small, large in stages:
-            with recorded(dict(large.downsample.named_modules())) as wanted:
-                theirs = large.downsample(theirs)
-            with solving(dict(small.downsample.named_modules()), wanted):
+            with recorded(layers := dict(small.downsample.named_modules())) as wanted:
+                small.downsample(theirs)  # what it makes of a stream with no errors
+            theirs = large.downsample(theirs)
+            with solving(layers, wanted):
                 ours = small.downsample(ours).clone(memory_format=torch.contiguous_format)
             for own, other in zip(steps_of(small), steps_of(large), strict=True):
                 theirs = in_chunks(other, theirs)

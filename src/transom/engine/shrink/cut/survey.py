@@ -1,17 +1,17 @@
-"""How much the model's answers would change if each branch were cut to each width."""
+"""How much the model's answers would change if each branch or merge were cut to each width."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from transom.backbones.limits import MLP_STEP
+from transom.backbones.limits import WIDTH_STEP
 from transom.backbones.protocol import backbone_of
 from transom.backbones.pyramid import Pyramid
 from transom.console import progress
 from transom.engine.shrink.cut.branches import CHUNK, Branch, branches_of, in_chunks, sampled, steps_of
+from transom.engine.shrink.cut.merges import Narrowing, merges_of, narrowings, rank_of
 from transom.engine.shrink.cut.regression import Subset, eliminate
 from transom.engine.shrink.imitation import Imitation, probe
 
@@ -32,27 +32,30 @@ Ladder = list[Rung]  # from the whole branch down to its mean
 
 
 def _slopes(network: nn.Module, imitation: Imitation, views: Tensor) -> dict[nn.Module, Tensor]:
-    """For each branch's body, the gradient (n, H, W, C) of a probe of each view's outputs."""
-    backbone, outputs, found = cast(Pyramid, backbone_of(network)), list[Tensor](), []
-    bodies = [branch.body for branch in branches_of(backbone) if branch.width]
+    """For each branch's body and each merge, the gradient (n, H, W, C) of a probe of each view's outputs."""
+    backbone, outputs, found = cast(Pyramid, backbone_of(network)), dict[nn.Module, Tensor](), []
+    bodies = [branch.body for branch in branches_of(backbone) if branch.width] + merges_of(backbone)
     with ExitStack() as hooks, torch.enable_grad():
         for body in bodies:
-            hooks.enter_context(body.register_forward_hook(lambda _, __, output: outputs.append(output)))
-        for chunk in views.split(CHUNK // 2) if bodies else ():
+            hooks.enter_context(body.register_forward_hook(lambda body, _, output: outputs.update({body: output})))
+        for chunk in views.split(CHUNK // 2):
             said = imitation.said(network, backbone, chunk.clone().requires_grad_())
-            found.append([slope.cpu().bfloat16() for slope in torch.autograd.grad(probe(said), outputs)])
-            outputs.clear()
+            slopes = torch.autograd.grad(probe(said), [outputs.pop(body) for body in bodies])
+            found.append([slope.cpu().bfloat16() for slope in slopes])
     return dict(zip(bodies, map(torch.cat, zip(*found, strict=True)), strict=True))
+
+
+def _widths(whole: int) -> list[int]:
+    """From `whole` down to 0."""
+    widths = [whole]
+    while widths[-1]:
+        widths.append(min(widths[-1] - WIDTH_STEP, round(widths[-1] * _NARROWING / WIDTH_STEP) * WIDTH_STEP))
+    return widths
 
 
 def _counts(branch: Branch) -> list[int]:
     """Its number of heads or neurons, and the smaller ones to try."""
-    if branch.group > 1:
-        return list(range(branch.width // branch.group, -1, -1))
-    counts = [branch.width]
-    while counts[-1]:
-        counts.append(min(counts[-1] - MLP_STEP, round(counts[-1] * _NARROWING / MLP_STEP) * MLP_STEP))
-    return counts
+    return list(range(branch.width // branch.group, -1, -1)) if branch.group > 1 else _widths(branch.width)
 
 
 def _metric(slopes: Tensor) -> Tensor:
@@ -98,20 +101,33 @@ def _only_offset(branch: Branch) -> Ladder:
     return [Rung(torch.zeros(0, dtype=torch.long), torch.zeros(0, len(bias)), bias, 0)]
 
 
+def _merge_ladder(merge: nn.Module, outputs: Tensor, slopes: Tensor) -> list[Narrowing]:
+    tested, rest = outputs[: len(slopes)].cpu(), outputs[len(slopes) :]
+    return narrowings(sampled(rest, 0, len(rest)).cpu(), _metric(slopes), tested, slopes, _widths(rank_of(merge))[:-1])
+
+
+class Survey(NamedTuple):
+    ladders: list[Ladder]  # of the branches
+    merges: list[list[Narrowing]]  # each from the whole merge down
+    maps: list[Tensor]  # the views' four
+
+
 @torch.no_grad()
-def survey(network: nn.Module, imitation: Imitation, views: Tensor, probed: int) -> tuple[list[Ladder], list[Tensor]]:
-    """Each branch's ladder, and the views' four maps. The first `probed` views measure errors, and the rest choose."""
-    backbone, ladders, maps = cast(Pyramid, backbone_of(network)), [], []
+def survey(network: nn.Module, imitation: Imitation, views: Tensor, probed: int) -> Survey:
+    """The first `probed` views measure errors, and the rest choose what to keep."""
+    backbone, found = cast(Any, backbone_of(network)), Survey([], [], [])
     with progress("weighing the blocks", len(branches_of(backbone))) as advance:
         slopes, stream = _slopes(network, imitation, views[:probed]), in_chunks(backbone.patch_embed, views)
         for stage in backbone.layers:
-            stream = in_chunks(cast(Callable[[Tensor], Tensor], stage.downsample), stream)
+            if stage.downsample in slopes:
+                stream = in_chunks(stage.downsample, stream)
+                found.merges.append(_merge_ladder(stage.downsample, stream, slopes.pop(stage.downsample)))
             for step in steps_of(stage):
                 if isinstance(step, Branch) and step.width:
-                    ladders.append(_ladder(step, stream, slopes.pop(step.body)))
+                    found.ladders.append(_ladder(step, stream, slopes.pop(step.body)))
                 else:
                     stream = in_chunks(step, stream)
-                    ladders += [_only_offset(step)] if isinstance(step, Branch) else []
+                    found.ladders.extend([_only_offset(step)] if isinstance(step, Branch) else [])
                 advance(isinstance(step, Branch))
-            maps.append(stream)
-    return ladders, maps
+            found.maps.append(stream)
+    return found

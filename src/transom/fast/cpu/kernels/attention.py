@@ -2,7 +2,8 @@
 """Window attention with its halo, bias, pooled keys and LePE. An item is one head of one row of windows.
 
 Nothing is masked. A window is clipped to the map, and shifted windows are a grid that starts before the map's corner.
-Logits are stored key by key with the queries along the vectors, so the softmax never adds across lanes.
+Logits are stored key by key with the queries along the vectors, so the softmax never adds across lanes. They
+are in base 2.
 """
 
 import math
@@ -17,6 +18,7 @@ from transom.fast.cpu.kernels.vectors import (
     TILE_ROWS,
     Floats,
     Int,
+    Ints,
     copy_run,
     exp2,
     first_lanes,
@@ -61,6 +63,14 @@ class Bias(NamedTuple):
     window: Int
 
 
+class Dcpe(NamedTuple):
+    """What each window's mean(Q) is multiplied by. With it, the kernel makes the table and adds to the pooled bias."""
+
+    near: Floats  # (h, d, table_room)
+    far: Floats  # (n, h, d)
+    which: Ints  # (N, P): of those n
+
+
 class Operands(NamedTuple):
     qkv: RowsView
     table: Bias
@@ -68,6 +78,7 @@ class Operands(NamedTuple):
     pooled_values: Floats
     pooled_bias: Bias
     lepe: Floats  # (h, 10, d): nine taps and the bias
+    dcpe: Dcpe
 
 
 class Gradients(NamedTuple):
@@ -190,19 +201,49 @@ def _table_place(grid: Grid, own: _Patch, seen: _Patch, key_y: Int, key_x: Int) 
     return (own.top - seen.top - key_y + offsets // 2) * offsets + own.left - seen.left - key_x + offsets // 2
 
 
+@inline
+def _fill_pooled(s: _Scratch, grid: Grid, key: Int, logit: np.float32) -> None:
+    for query in range(0, grid.pitch, LANES):
+        store(s.weights + key * grid.pitch + query, splat(logit))
+
+
 @routine
-def _start_logits(s: _Scratch, grid: Grid, own: _Patch, seen: _Patch, table: Floats, pooled_bias: Floats) -> None:
-    """Fill the logits with their bias, in base 2. An absent table stays zero."""
-    offsets = _offsets(grid)
+def _copy_biases(s: _Scratch, grid: Grid, table: Floats, pooled_bias: Floats) -> None:
+    """An absent table stays zero."""
     for key in range(grid.pooled):
-        for query in range(0, grid.pitch, LANES):
-            store(s.weights + key * grid.pitch + query, splat(pooled_bias[key]) * _TO_BASE_2)
+        _fill_pooled(s, grid, key, pooled_bias[key] * np.float32(_TO_BASE_2))
     if table:
-        whole = offsets * offsets // LANES * LANES
+        entries = _offsets(grid) ** 2
+        whole = entries // LANES * LANES
         for index in range(0, whole, LANES):
             store(s.table + index, load(table + index) * _TO_BASE_2)
-        for index in range(whole, offsets * offsets):
+        for index in range(whole, entries):
             s.table[index] = table[index] * np.float32(_TO_BASE_2)
+
+
+@routine
+def _make_biases(s: _Scratch, grid: Grid, dcpe: Dcpe, mask: Floats, queries: Int, head: Int, window: Int) -> None:
+    """DCPE's, from the queries that have been gathered and scaled."""
+    total = splat(0.0)
+    for query in range(queries):
+        total += load(s.q + query * LANES)
+    mean = total / np.float32(queries)
+    for key in range(grid.pooled):
+        vector = load(dcpe.far + (dcpe.which[window * grid.pooled + key] * grid.heads + head) * LANES)
+        _fill_pooled(s, grid, key, mask[key] + sum_lanes(mean * vector))
+    store(s.inverse, mean)  # it is free until the softmax
+    near = dcpe.near + head * LANES * grid.table_room
+    for index in range(0, grid.table_room, LANES):
+        total = splat(0.0)
+        for lane in range(LANES):
+            total += load(near + lane * grid.table_room + index) * s.inverse[lane]
+        store(s.table + index, total)
+
+
+@routine
+def _spread_table(s: _Scratch, grid: Grid, own: _Patch, seen: _Patch) -> None:
+    """Start the logits of the window's own keys with their bias."""
+    offsets = _offsets(grid)
     # A copy may run past the end of a row of queries, so this order leaves the start of the next row for later.
     for x in range((own.width - 1) // RUN * RUN, -1, -RUN):
         for key_y in range(seen.height):
@@ -224,13 +265,14 @@ def _attention_weights(
     _gather(s.q, operands.qkv, grid, own, channel, _SCALE * _TO_BASE_2)
     _gather(s.k + plain, operands.qkv, grid, seen, channels + channel, 1.0)
     _gather(s.v + plain, operands.qkv, grid, seen, 2 * channels + channel, 1.0)
-    biased = bool(operands.table.values) or grid.pooled > 0
+    biased = bool(operands.table.values) or bool(operands.dcpe.near) or grid.pooled > 0
     if biased:
-        table, pooled_bias = (
-            _part(operands.table, image, head, window),
-            _part(operands.pooled_bias, image, head, window),
-        )
-        _start_logits(s, grid, own, seen, table, pooled_bias)
+        pooled_bias = _part(operands.pooled_bias, image, head, window)
+        if operands.dcpe.near:
+            _make_biases(s, grid, operands.dcpe, pooled_bias, queries, head, window)
+        else:
+            _copy_biases(s, grid, _part(operands.table, image, head, window), pooled_bias)
+        _spread_table(s, grid, own, seen)
     _turn(s.turned, s.q, queries, grid.pitch)
     _keys_by_queries(s.weights, biased, s.k, s.turned, keys, queries, grid.pitch)
     for query in range(0, queries, LANES):

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""Kernels that take each token by itself: LayerNorm with its residual, and GELU. An item is a run of tokens."""
+"""Kernels that take each token by itself: LayerNorm, GELU and a merge's taps. An item is a run of tokens."""
 
 import math
 from typing import NamedTuple
@@ -72,6 +72,22 @@ def add_norm(
                 values = load(row + channel) * scale * load(gain + channel) + load(bias + channel)
                 put(normed, token, channel, values, row)
             finish(normed, token, row)
+
+
+@routine
+def merge_taps(
+    item: Int, row: Floats, runs: Runs, first: Int, height: Int, width: Int, x: RowsView, out: RowsView
+) -> None:
+    """What a 3x3 convolution of stride 2 reads of `x` (B, H, W, C), for its outputs from the `first` on."""
+    for token in _tokens(runs, item):
+        line, column = divmod(first + token, (width + 1) // 2)
+        image, line = divmod(line, (height + 1) // 2)
+        for tap in range(9):
+            down, across = 2 * line + tap // 3 - 1, 2 * column + tap % 3 - 1
+            is_inside, source = 0 <= down < height and 0 <= across < width, (image * height + down) * width + across
+            for channel in range(0, x.width, LANES):
+                put(out, token, tap * x.width + channel, read(x, source, channel) if is_inside else splat(0.0), row)
+        finish(out, token, row)
 
 
 @routine

@@ -41,6 +41,7 @@ class _FloatsType(types.CPointer):
 Vector = _VectorType("vector")
 Floats = _FloatsType(types.float32)  # an address that can be moved with `+`, and is false if null
 Int, Float = types.int64, types.float32
+Ints = types.CPointer(Int)
 
 register_model(_VectorType)(partial(models.PrimitiveModel, be_type=ir.VectorType(_FLOAT, LANES)))
 register_model(_FloatsType)(models.PointerModel)
