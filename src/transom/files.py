@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -24,12 +24,12 @@ _PARTIAL = ".transom-{}.partial"
 _PATIENCE_SECONDS = 5
 
 
-def _replace(partial: Path, path: Path) -> None:
-    """Windows replaces no file that is open, and virus scanners and other readers hold one for a moment."""
+def _patiently(move: Callable[[Path], object], to: Path, path: Path) -> None:
+    """Windows moves or replaces no `path` that is open, and virus scanners and other readers hold one for a moment."""
     gives_up_at = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
-            partial.replace(path)
+            move(to)
             return
         except PermissionError:
             if os.name != "nt":
@@ -48,7 +48,7 @@ def atomic_file(path: Path, writer: str = "") -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        _replace(partial, path)
+        _patiently(partial.replace, path, path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -159,7 +159,7 @@ class OwnFiles:
         with path.open("rb") as file:
             self.record.set(self._kind, self._digest(to, file), True)
         earlier = self._listed_digest(path)
-        path.rename(to)
+        _patiently(path.rename, to, path)
         self.record.set(self._kind, str(earlier), None)
 
 

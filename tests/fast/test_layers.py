@@ -96,8 +96,9 @@ def test_stochastic_depth_drops_what_the_plain_layers_drop(name, batch, frozen):
 
 @both
 @packing_precisions
-def test_low_precisions_are_close_and_no_image_affects_another(name, precision):
-    model, images = fast.for_inference(tiny(name), precision), torch.randn(2, 3, 61, 45)
+@pytest.mark.parametrize("options", [{}, CUT])
+def test_low_precisions_are_close_and_no_image_affects_another(name, precision, options):
+    model, images = fast.for_inference(tiny(name, **options), precision), torch.randn(2, 3, 61, 45)
     logits = predict(model, images, precision)
     assert 1e-4 < error(logits, plainly(model, images)) < 0.05
     images[1] *= 1000
@@ -108,6 +109,12 @@ def test_low_precisions_are_close_and_no_image_affects_another(name, precision):
 def test_a_block_cannot_have_any_size(options):
     with pytest.raises(transom.InputError, match="for each block"):
         tiny("win_tiny", **options)
+
+
+@pytest.mark.parametrize("ranks", [[64, 128], [0, 32, 32], [96, 32, 32], [32, 32, 40]])
+def test_a_merge_cannot_have_any_rank(ranks):
+    with pytest.raises(transom.InputError, match="for each merge"):
+        tiny("lgvit_tiny", merge_ranks=ranks)
 
 
 @both

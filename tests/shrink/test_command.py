@@ -80,16 +80,26 @@ def test_a_classifiers_head_is_fitted_to_the_features_that_its_steps_left(small_
     assert shrink(parent, data, tmp_path / "run", head_lr_scale=1e5)["after"]["score"] == 100
 
 
+def test_a_cut_classifier_starts_from_its_parents_whole_head(tmp_path):
+    spec = ModelSpec(architecture="win_tiny", options=TINY | {"shortcut": True}, classes=["blue", "green", "red"])
+    theirs = blank_network(spec)[1].state_dict()
+    write_folder(tmp_path / "parent", spec, {name: x.normal_(0, 0.1) for name, x in theirs.items()})
+    shrink(tmp_path / "parent", class_folders(tmp_path / "data"), tmp_path / "run", steps=0, zoom=0.25)
+    cut = weights(tmp_path / "run/cut")
+    assert all(cut[name].equal(theirs[name]) for name in ("head.fc.weight", "shortcut"))
+
+
 def test_the_input_is_not_made_smaller_once_the_cut_is_fast_enough(trained, tmp_path, monkeypatch):
     data, parent, _ = trained("segment")
     ever_better = itertools.count()
     monkeypatch.setattr("transom.engine.shrink.cut.cutter.agreement", lambda *_: next(ever_better))
-    shrink(parent, data, tmp_path, speedup=1.01, weights_share=0.4, steps=0)
+    shrink(parent, data, tmp_path, speedup=1.01, weights_share=0.15, steps=0)
     assert read_spec(tmp_path / "model").preprocessing == read_spec(parent / "model").preprocessing
 
 
 def test_blocks_that_are_cut_or_gone_export(tmp_path):
-    transom.save_model(tiny("win_tiny", heads=[0, 1, 0, 3, 0], mlp_widths=[0, 32, 96, 0, 32]), tmp_path / "model")
+    sizes = {"heads": [0, 1, 0, 3, 0], "mlp_widths": [0, 32, 96, 0, 32], "merge_ranks": [32, 128, 64]}
+    transom.save_model(tiny("win_tiny", **sizes), tmp_path / "model")
     assert transom.export(tmp_path / "model", tmp_path / "cut.onnx", size=32)["max_difference"] < 1e-3
 
 

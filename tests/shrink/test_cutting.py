@@ -12,6 +12,7 @@ from tests.helpers import tiny
 from transom.engine.shrink.answers import agreement, matching_calibration
 from transom.engine.shrink.cut.branches import branches_of, copy_cut
 from transom.engine.shrink.cut.choice import Option, choose
+from transom.engine.shrink.cut.merges import copy_narrowed, merges_of, narrowings
 from transom.engine.shrink.cut.refit import recorded, refit_backbone, solving
 from transom.engine.shrink.cut.regression import eliminate
 from transom.engine.shrink.cut.survey import survey
@@ -69,7 +70,7 @@ def test_the_survey_foretells_what_a_cut_does_and_refitting_mends_some():
     for branch in branches_of(parent):
         branch.last.weight *= 0.3
     imitation, cut = LogitImitation(), {"mlp_widths": [32, 128, 256, 512, 1024]}
-    ladders, maps = survey(parent, imitation, views, 64)
+    ladders, _, maps = survey(parent, imitation, views, 64)
     torch.testing.assert_close(maps, parent.forward_stages(views), atol=1e-4, rtol=1e-4)
     student, rung = tiny("win_tiny", num_classes=5, **cut), ladders[1][-2]
     own = student.state_dict()
@@ -82,6 +83,30 @@ def test_the_survey_foretells_what_a_cut_does_and_refitting_mends_some():
     assert 0.5 < (before := error()) / rung.error < 2
     refit_backbone(student, parent, views)
     assert error() < 0.9 * before
+
+
+def test_a_narrowing_keeps_what_varies_and_matters_and_foretells_the_rest():
+    spread, matters = torch.tensor([9.0, 3, 3, 1, 0.01]), torch.tensor([0.001, 1, 1, 1, 1])
+    rows, tested = torch.randn(4000, 5) * spread + 7, torch.randn(30, 2, 3, 5) * spread + 7
+    slopes = torch.randn(30, 2, 3, 5) * matters
+    whole, *_, (down, up, mean, error) = narrowings(rows, matters.diag(), tested, slopes, [5, 3, 2])
+    torch.testing.assert_close(down @ up * matters, torch.tensor([0.0, 1, 1, 0, 0]).diag(), atol=0.1, rtol=0)
+    changes = (((tested - mean) @ down @ up + mean - tested) * slopes).sum((1, 2, 3))
+    assert whole.error == 0 and error == pytest.approx(float(changes.square().mean()) / 2, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["win_tiny", "lgvit_tiny"])
+@pytest.mark.parametrize("rank", [128, 96])
+@torch.no_grad()
+def test_a_merge_of_lower_rank_gives_its_parents_output_in_the_directions_that_are_kept(name, rank):
+    old, new = (merges_of(tiny(name, merge_ranks=[64, each, 256]))[1] for each in (rank, 32))
+    outputs = old(maps := torch.randn(9, 11, 8, 64))
+    (narrowing,) = narrowings(
+        outputs.flatten(0, 2), torch.randn(128, 128) / 20 + torch.eye(128), outputs, outputs, [32]
+    )
+    copy_narrowed(old, new, narrowing)
+    down, up, mean, _ = narrowing
+    torch.testing.assert_close(new(maps), mean + (outputs - mean) @ down @ up, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("shape", [{"padding": 1}, {"stride": 2, "padding": 1}, {"dilation": 2, "padding": 2}])

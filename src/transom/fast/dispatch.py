@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import ContextDecorator
 from contextvars import ContextVar
+from functools import cache
 from itertools import repeat
 
 import torch
@@ -13,6 +14,7 @@ from transom.ops.tracing import is_eager
 
 KERNEL_DTYPES = (torch.float32, torch.bfloat16)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_ORDINARY = (nn.Parameter, Tensor)
 _GLOBAL_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
 
 _choices: ContextVar[tuple[bool, ...]] = ContextVar("choices", default=(False,))  # the innermost comes last
@@ -82,18 +84,32 @@ def own_weights(module: nn.Module) -> list[nn.Parameter]:
     return [each for each in module._parameters.values() if each is not None]
 
 
+def weights_dtype(module: nn.Module) -> torch.dtype:
+    """That of its first child with weights of its own."""
+    while not (weights := own_weights(module)):
+        module = next(
+            child for child in module._modules.values() if child is not None and (child._parameters or child._modules)
+        )
+    return weights[0].dtype
+
+
 def are_untouched(modules: list[nn.Module], device: torch.device) -> bool:
     """Whether the modules themselves have no hook and no replaced `forward`, and hold ordinary tensors on `device`."""
     for module in modules:
         if _any_hooks(module) or "forward" in vars(module):
             return False
-        for weight in own_weights(module):
-            if type(weight) not in (nn.Parameter, Tensor) or weight.device != device:
+        for weight in module._parameters.values():
+            if weight is not None and (type(weight) not in _ORDINARY or weight.device != device):
                 return False
     return True
 
 
+@cache
+def _constants(kind: type) -> list[str]:
+    return getattr(kind, "__constants__", [])
+
+
 def settings_of(module: nn.Module) -> tuple[object, ...]:
     """Its class, the options that PyTorch's layers list as constants, and its weights' shapes."""
-    options = map(vars(module).get, getattr(type(module), "__constants__", ()))
-    return type(module), *options, *[weight.shape for weight in own_weights(module)]
+    options = map(vars(module).get, _constants(type(module)))
+    return type(module), *options, *[weight.shape for weight in module._parameters.values() if weight is not None]

@@ -57,7 +57,7 @@ class Fused(nn.Module):
         """Whether the CPU's inference path serves: no gradient has to pass through here."""
         if torch.is_grad_enabled() and (x.requires_grad or any(each.requires_grad for each in self.parameters())):
             return False
-        return dispatch.suits_kernels(x) and next(self.parameters()).dtype in dispatch.KERNEL_DTYPES
+        return dispatch.suits_kernels(x) and dispatch.weights_dtype(self) in dispatch.KERNEL_DTYPES
 
     def infer(self, run: Callable[[Any, Tensor, torch.dtype], Tensor], x: Tensor) -> Tensor:
         compile_kernels()  # or a frozen block's attention would take itself for a small prediction

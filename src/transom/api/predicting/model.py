@@ -171,7 +171,8 @@ class Model:
             kept, prepared = zip(*batch, strict=True)
             return list(zip(kept, compute(list(prepared)), strict=True))
 
-        watched = self.network is not None and has_hooks(self.network)  # hooks expect the images in order
+        # Hooks expect the images in order.
+        in_turn = inputs.live or inputs.total == 1 or (self.network is not None and has_hooks(self.network))
         yield from infer(
             inputs.each(self.task.spec.preprocessing),
             prepare,
@@ -180,7 +181,7 @@ class Model:
             batch_size=1 if inputs.live else self.task.predictor.batch_size,
             device=self.device,
             total=inputs.total,
-            threaded=not (inputs.live or watched),
+            threaded=not in_turn,
         )
 
 

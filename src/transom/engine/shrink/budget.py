@@ -8,15 +8,17 @@ from typing import NamedTuple
 from transom.console import command_started, log, rough_duration
 from transom.data.dataset import Sample
 from transom.engine.shrink.answers import has_thresholds
-from transom.engine.shrink.plan import ShrinkPlan
+from transom.engine.shrink.plan import ShrinkPlan, default_samples
 from transom.engine.shrink.views import input_shape
 
-_USUAL_VIEWS, _LEAST_VIEWS, _USUAL_SIDE = 160, 18, 224
-_LAST_VIEWS = 3  # for each of the cut's, that a classifier is fitted on at the end
-_TRIED, _CALIBRATED, _LEAST_IMAGES = 0.25, 0.6, 4  # whole images, as shares of the views' pixels
+_LEAST_VIEWS, _LEAST_USUAL_VIEWS, _MOST_VIEWS = 18, 64, 480
+_MOST_PIXELS = _MOST_VIEWS * 224**2
+_VIEWS_SHARE = 0.5  # of the samples that default training sees
+_HEAD_VIEWS = 3  # at most, for each of the cut's, that a classifier is fitted on at the end
+_TRIED, _CALIBRATED, _LEAST_IMAGES = 0.12, 0.45, 4  # whole images, as shares of the views' pixels
 _CUT_SHARE, _SCORING_SHARE, _LEAST_SCORED = 0.45, 0.2, 12
 # In the parent's passes: for each view, for each scored image, and for the timing of a batch.
-_PASSES_A_VIEW, _PASSES_A_SCORE, _TIMING_PASSES = 4.5, 1.9, 11
+_PASSES_A_VIEW, _PASSES_A_SCORE, _TIMING_PASSES = 3.5, 1.9, 11
 _FIXED_VIEWS, _ENDING_SECONDS = 18, 3  # solving takes as long as so many more views
 
 
@@ -41,7 +43,7 @@ def calibrated_images(plan: ShrinkPlan, views: int) -> int:
 
 def last_views(plan: ShrinkPlan, views: int) -> int:
     """That a classifier's head is fitted on, once its features have settled."""
-    return max(views, min(len(plan.samples), _LAST_VIEWS * views)) if plan.imitation.has_linear_head else 0
+    return max(views, min(len(plan.samples), _HEAD_VIEWS * views, _MOST_VIEWS)) if plan.imitation.has_linear_head else 0
 
 
 def _pass_seconds(plan: ShrinkPlan, samples: Sequence[Sample]) -> float:
@@ -54,10 +56,15 @@ def _pass_seconds(plan: ShrinkPlan, samples: Sequence[Sample]) -> float:
     return (time.monotonic() - started) * _pixels(plan) / pixels
 
 
+def _usual_views(plan: ShrinkPlan) -> int:
+    afforded = round(_VIEWS_SHARE * default_samples(plan.parent.task.name, plan.recipe.settings, len(plan.samples)))
+    return max(_LEAST_VIEWS, min(_MOST_VIEWS, _MOST_PIXELS // plan.views.side**2, max(_LEAST_USUAL_VIEWS, afforded)))
+
+
 def plan_budget(plan: ShrinkPlan, samples: Sequence[Sample]) -> Allowance:
     """`samples` are readable training images."""
     training, side = plan.recipe.training, plan.views.side
-    views = plan.settings.views or max(_LEAST_VIEWS, min(_USUAL_VIEWS, _USUAL_VIEWS * _USUAL_SIDE // side))
+    views = plan.settings.views or _usual_views(plan)
     if training.paced:
         return Allowance(training.paced.views, training.paced.scored_images)
     if not training.is_timed:

@@ -25,7 +25,5 @@ def refit_classifier(plan: ShrinkPlan, student: Member, views: Tensor, distinct:
 
     with in_precision(plan.parent.network, plan.running.probe_precision):
         logits = in_chunks(lambda chunk: plan.parent.network(chunk.to(device)).float().cpu(), views)
-    if backbone.shortcut is not None:  # it suited the features before they changed
-        backbone.shortcut.zero_()
     fit = fit_classifier(backbone, in_chunks(features, views), logits, torch.ones(len(views)), distinct)
     load_classifier(backbone, fit.weight, fit.bias)

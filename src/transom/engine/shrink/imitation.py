@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from transom.backbones.protocol import Backbone, Stages
+from transom.backbones.pyramid import Pyramid
 from transom.errors import InputError
 from transom.tasks.detect.anchor_free.network import AnchorFree, AnchorFreeWithMasks
 from transom.tasks.detect.anchors.mask_rcnn import MaskRCNN
@@ -76,7 +77,7 @@ class Once:
 
     def __call__(self, images: Tensor, /) -> Tensor:
         if self.logits is None:
-            if isinstance(self.backbone, Backbone) and self.backbone.resumes_after:
+            if isinstance(self.backbone, Pyramid):
                 self.logits = self.backbone.classify(self.forward_stages(images))
             else:
                 self.logits = self.backbone(images)
@@ -93,7 +94,10 @@ class Imitation(ABC):
     can_thin = True  # whether `head_width` may be lowered
     has_linear_head = False
     mended_agreement = 0.0  # by which a larger input may trail: distilling can mend a cut, but not lost pixels
-    mending: ClassVar[dict[str, Any]] = {}  # over the task's default recipe, for a student that was cut
+    least_crop = 0  # in distilling, where the images are as large
+    pixels_share = 0.7  # of those that default training sees, so that the whole shrink is no longer than that
+    # Over the task's default recipe, for a student that was cut. Steps would only add noise to its early stages.
+    mending: ClassVar[dict[str, Any]] = {"frozen_stages": 2}
 
     @abstractmethod
     def said(self, network: Any, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
@@ -108,6 +112,7 @@ class LogitImitation(Imitation):
     """A model is sure of its training images, so its logits tell more than its scores (Kim et al., 2021)."""
 
     can_thin, has_linear_head = False, True
+    mending: ClassVar[dict[str, Any]] = Imitation.mending | {"start_share": 0.5}
 
     def said(self, network: Any, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
         logits = backbone(images).float()
@@ -117,6 +122,7 @@ class LogitImitation(Imitation):
 class PixelImitation(Imitation):
     """Least squares has left little to mend, and steps at training's rate would undo it."""
 
+    least_crop = 528  # the parent is a poor teacher of small crops
     mending: ClassVar[dict[str, Any]] = {"lr": 5e-5, "start_share": 0.5}
 
     def said(self, network: Any, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
@@ -139,7 +145,7 @@ def _yes_or_no(logits: Tensor) -> Tensor:
 class CellImitation(Imitation):
     """Each cell's score and box, and the closer looks at some boxes that the teacher found."""
 
-    shares_scale, mended_agreement = True, 0.02
+    shares_scale, mended_agreement, pixels_share = True, 0.02, 1
 
     def said(self, network: AnchorFree, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
         seen = network.look(backbone.forward_stages(images))

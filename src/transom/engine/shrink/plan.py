@@ -19,7 +19,7 @@ from transom.engine.runs.fingerprints import Fingerprints
 from transom.engine.runs.folder import BEST, LAST, RunFolder
 from transom.engine.runs.lifecycle import Plan, check_same_inputs, check_same_settings
 from transom.engine.runs.machine import suit_to_machine
-from transom.engine.shrink.imitation import Imitation, PixelImitation, imitation_for
+from transom.engine.shrink.imitation import Imitation, imitation_for
 from transom.engine.shrink.photos import ShrinkData, read_photos
 from transom.engine.shrink.views import Views, input_shape, usual_shape
 from transom.engine.training.start import Start
@@ -34,9 +34,8 @@ from transom.tasks.task import Task
 
 # Over the task's default recipe. All of a cut model has to mend, and it has no weights to spare.
 _DISTILLING = {"frozen_stages": 0, "cached_epochs": 0, "layer_decay": 0.95, "weight_decay": 0.01, "start_share": 0}
-_PIXELS_SHARE = 0.7  # of those that default training sees, so that the whole shrink is no longer than that
-_LARGEST_CROP = 528
-_TRAINING_KEYS = (*LENGTHS, "paced", "batch_size", "lr", "head_lr_scale", "layer_decay", "start_share", "seed")
+_RATE_KEYS = ("lr", "head_lr_scale", "layer_decay", "frozen_stages", "start_share")
+_TRAINING_KEYS = (*LENGTHS, *_RATE_KEYS, "paced", "batch_size", "seed")
 _RUNNING_KEYS = ("device", "precision", "probe_precision", "threads", "workers", "device_batch", "checkpoint_minutes")
 _FLAGS = ("speedup", "minutes", "seed")
 
@@ -171,22 +170,26 @@ def _labels_serve(data: DataSet | None, parent: Task) -> bool:
     return False
 
 
+def default_samples(task: str, settings: Settings, images: int) -> int:
+    """How many the task's default training sees, of so many `images`."""
+    return (Recipe(_training(task, {}), settings, {}).sized_for(images, 1, {}).training.epochs or 0) * images
+
+
 def _new_recipe(request: ShrinkRequest, imitation: Imitation, settings: Any, shape: Shape, images: int) -> Recipe:
     """For so many training `images`, which the parent sees at about this `shape`."""
-    chosen, training = request.values, _training(request.start.spec.task, request.values)
+    chosen, training = request.values, _training(task := request.start.spec.task, request.values)
     if not request.to:
         training = training.model_copy(update={k: v for k, v in imitation.mending.items() if k not in chosen})
     recipe, growth = Recipe(training, settings, {}).sized_for(images, 1, chosen), 1.0
-    usual_samples, batch_size = (recipe.training.epochs or 0) * images, recipe.training.batch_size
-    if isinstance(imitation, PixelImitation):  # the parent is a poor teacher of small crops
-        side = max(settings.image_size, min(_LARGEST_CROP, *shape) // 16 * 16)
+    batch_size, side = recipe.training.batch_size, min(imitation.least_crop, *shape) // 16 * 16
+    if side and side > settings.image_size:
         growth = (side / settings.image_size) ** 2
         recipe = replace(recipe, settings=settings.model_copy(update={"image_size": side}))
     if "batch_size" not in chosen:
         recipe = recipe.with_training(batch_size=(batch_size := max(1, round(batch_size / growth))))
     if chosen.keys() & set(LENGTHS):
         return recipe
-    steps = math.ceil(_PIXELS_SHARE * usual_samples / growth / batch_size)
+    steps = math.ceil(imitation.pixels_share * default_samples(task, settings, images) / growth / batch_size)
     return recipe.with_training(epochs=None, steps=steps)
 
 

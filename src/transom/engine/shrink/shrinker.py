@@ -121,7 +121,7 @@ class Shrinker(RecipeJob):
 
     def _settle(self) -> None:
         """After the last step: take back a share of the steps, and fit a classifier's head to its new features."""
-        if self.training.blends:
+        if self.total and self.training.blends:
             self._blend(self.student.network, read_weights(self.out / CUT))
         if count := last_views(self.plan, self.budget.views):
             self.skipped.around(
@@ -131,8 +131,7 @@ class Shrinker(RecipeJob):
 
     def conclude(self) -> dict[str, Any]:
         plan, budget = self.plan, self.budget
-        if self.total:
-            self._settle()
+        self._settle()
         spec = self.skipped.around(self._calibrated, self._varied()[: calibrated_images(plan, budget.views)])
         for name in (LAST, BEST):
             write_folder(self.out / name, spec, self.student.network.state_dict())

@@ -17,6 +17,7 @@ from transom.fast.cpu.launch import Rows
 from transom.fast.cpu.mixing import mix
 from transom.fast.cpu.products import product
 from transom.fast.cpu.tokens import Norm, add_norm, converted, gelu_into, merge_taps, new_rows, normalised
+from transom.fast.dispatch import weights_dtype
 from transom.ops.windows import join_neighbours, pad_to_multiple
 
 BAND = 1 << 19  # elements of the stream at a time, for each of the first eight threads
@@ -45,20 +46,20 @@ def _bands(step: int, *maps: Tensor) -> Iterator[tuple[Tensor, ...]]:
 
 
 def _attention_branch(block: Block, x: Tensor, dtype: torch.dtype) -> Rows:
-    if isinstance(block.attn, Offset):
-        return Rows(block.attn(x).contiguous())
-    qkv = product(block.attn.qkv, normalised(x, _norm(block.norm1), dtype))
-    return product(block.attn.proj, converted(Rows(mix(block.attn, qkv)), dtype))
+    if isinstance(attention := block.attn, Offset):
+        return Rows(attention.bias.expand_as(x).contiguous())
+    qkv = product(attention.qkv, normalised(x, _norm(block.norm1), dtype))
+    return product(attention.proj, converted(Rows(mix(attention, qkv)), dtype))
 
 
 def _add_mlp(block: Block, x: Tensor, dtype: torch.dtype) -> None:
-    if isinstance(block.mlp, Offset):
-        x += block.mlp.bias
+    if isinstance(mlp := block.mlp, Offset):
+        x += mlp.bias
         return
     for (band,) in _bands(1, x):
-        hidden = product(block.mlp.fc1, normalised(band, _norm(block.norm2), dtype))
+        hidden = product(mlp.fc1, normalised(band, _norm(block.norm2), dtype))
         hidden = gelu_into(new_rows(hidden.values.shape, dtype) if dtype == torch.uint8 else hidden, hidden)
-        add_norm(Rows(band), product(block.mlp.fc2, hidden), summed=Rows(band))
+        add_norm(stream := Rows(band), product(mlp.fc2, hidden), summed=stream)
 
 
 def _add_attention(block: Block, x: Tensor, out: Tensor, dtype: torch.dtype) -> None:
@@ -77,14 +78,14 @@ def _add_attention_and_convolve(block: WinBlock, x: Tensor, out: Tensor, dtype: 
 
 def _rows_apart(block: Block, x: Tensor) -> int:
     """How many rows of the map the attention can take without the rest."""
-    if isinstance(block.attn, Offset):
+    if isinstance(attention := block.attn, Offset):
         return 1
-    windows = block.attn.windows
-    return x.shape[1] if windows.halo or windows.shifted or getattr(block.attn, "pool", None) else windows.size
+    windows = attention.windows
+    return x.shape[1] if windows.halo or windows.shifted or getattr(attention, "pool", None) else windows.size
 
 
 def run_block(block: Block, x: Tensor, dtype: torch.dtype) -> Tensor:
-    out = x.new_empty(x.shape, dtype=next(block.mlp.parameters()).dtype)
+    out = x.new_empty(x.shape, dtype=weights_dtype(block))
     for images, result in _bands(x.shape[1], x.contiguous(), out):
         if isinstance(block, WinBlock) and block.form != "none":
             _add_attention_and_convolve(block, images, result, dtype)

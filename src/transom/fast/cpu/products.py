@@ -47,7 +47,7 @@ def product(layer: nn.Linear | nn.Conv2d, x: Rows) -> Rows:
     if dtype == torch.uint8:
         packed, scales, zero_points, sums = derived(weight, _quantise)
         operands = x.values, 1.0, 0, packed, scales, zero_points, None, 1.0, 0
-        values = torch.ops.onednn.qlinear_pointwise(*operands, torch.float32, "none", [], "")
+        values = torch.ops.onednn.qlinear_pointwise.default(*operands, torch.float32, "none", [], "")
         return Rows(values, x.ranges, sums, torch.zeros_like(sums) if bias is None else floats(bias))
     ready = weight.ndim == 2 and weight.dtype == dtype and not multiplies_with_onednn(weight.device, dtype)
     matrix = derived(weight, _pack, dtype) if can_be_watched(weight) and not ready else as_matrix(weight).to(dtype)

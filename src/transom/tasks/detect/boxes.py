@@ -12,6 +12,8 @@ from torch import Tensor
 from torchvision import ops
 from torchvision.models.detection._utils import BoxCoder
 
+from transom.ops.tracing import for_size
+
 BACKGROUND, IGNORED = -1, -2
 MIN_SCORE, OVERLAP = 0.05, 0.5  # of a detection, and of two that suppress each other
 SAME_OBJECT = 0.7  # boxes that overlap more than this show one object
@@ -29,10 +31,14 @@ class Target(NamedTuple):
     outlined: Tensor  # (n,): false where an object has only a box, and so teaches no mask
 
 
+def _build_centres(height: int, width: int, stride: int, device: torch.device) -> Tensor:
+    ys, xs = ((torch.arange(count, device=device).float() + 0.5) * stride for count in (height, width))
+    return torch.stack(torch.meshgrid(ys, xs, indexing="ij")[::-1], -1).flatten(0, 1)
+
+
 def cell_centres(level: Tensor, stride: int) -> Tensor:
     """x and y (H * W, 2) for the cells of `level` (B, C, H, W). The stride is fixed, never inferred."""
-    ys, xs = ((torch.arange(count, device=level.device).float() + 0.5) * stride for count in level.shape[2:])
-    return torch.stack(torch.meshgrid(ys, xs, indexing="ij")[::-1], -1).flatten(0, 1)
+    return for_size(_build_centres, level.permute(0, 2, 3, 1), stride)
 
 
 def grid_anchors(level: Tensor, stride: int, scales: Sequence[float]) -> Tensor:

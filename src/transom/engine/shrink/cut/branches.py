@@ -64,6 +64,11 @@ def in_chunks(step: Step, x: Tensor) -> Tensor:
     return torch.cat([step(chunk) for chunk in x.split(CHUNK)])
 
 
+def advance_in_place(step: Step, stream: Tensor) -> None:
+    for chunk in stream.split(CHUNK):
+        chunk.copy_(step(chunk))
+
+
 def sampled(x: Tensor, number: int, images: int) -> Tensor:
     """A fit's rows (n, C) from `x` (B, H, W, C), which is the chunk of that `number` of so many `images`."""
     tokens = x.flatten(0, 2)

@@ -194,9 +194,7 @@ class Cutter:
         own, theirs = student.task.spec.preprocessing, self.spec.preprocessing
         views = resized(self.views, zoom_between(theirs, own))
         maps = refit_backbone(cast(Pyramid, backbone_of(student.network)), self.backbone, views)
-        if self.plan.imitation.has_linear_head:
-            refit_classifier(self.plan, student, self.views, self.distinct)
-        else:
+        if not self.plan.imitation.has_linear_head:
             ours, wanted = ([x[: self.head_views] for x in each] for each in maps)
             HeadLesson(self.plan.imitation, self.parent.network, wanted).refit(student.network, ours, thinning)
 

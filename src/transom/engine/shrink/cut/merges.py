@@ -35,7 +35,7 @@ def merge_weights(merge: Any, channels: int, rank: int) -> int:
 
 
 def narrowings(rows: Tensor, metric: Tensor, tested: Tensor, slopes: Tensor, ranks: list[int]) -> list[Narrowing]:
-    """By the principal components of the outputs `rows` (n, C), in which an error e counts as the square of e @ `metric`.
+    """By the principal components of the outputs `rows` (n, C), where an error e counts as |e @ `metric`|².
 
     `tested` (m, H, W, C) are the outputs for other views, and `slopes` their gradients.
     """

@@ -10,9 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from transom.backbones.layers import Mlp
 from transom.backbones.pyramid import Pyramid
 from transom.console import progress
-from transom.engine.shrink.cut.branches import CHUNK, Branch, branches_of, in_chunks, sampled, steps_of
+from transom.engine.shrink.cut.branches import CHUNK, Branch, advance_in_place, branches_of, in_chunks, steps_of
 from transom.engine.shrink.cut.regression import MOST_ROWS, correction, some_rows
 
 _MOST_INPUTS = 4608  # of a layer. The fit's time grows with their cube
@@ -105,12 +106,13 @@ def _refit_branch(branch: Branch, stream: Tensor, wanted: Tensor) -> None:
         branch.body.bias.copy_(wanted.mean((0, 1, 2)) - stream.mean((0, 1, 2)))
         stream += branch.body.bias
         return
-    chunks = stream.split(CHUNK)
-    hidden = [branch.hidden(chunk) for chunk in chunks]
-    gaps = (target - chunk for chunk, target in zip(chunks, wanted.split(CHUNK), strict=True))
-    inputs, targets = (torch.cat([sampled(x, n, len(stream)) for n, x in enumerate(each)]) for each in (hidden, gaps))
-    _correct(branch.last, inputs, targets)
-    for chunk, own in zip(chunks, hidden, strict=True):
+    if isinstance(branch.body, Mlp):  # it takes each token alone, and all its neurons' outputs would fill the memory
+        _correct(branch.last, branch.hidden(rows := _rows(stream)), _rows(wanted) - rows)
+        advance_in_place(branch, stream)
+        return
+    hidden = in_chunks(branch.hidden, stream)
+    _correct(branch.last, _rows(hidden), _rows(wanted) - _rows(stream))
+    for chunk, own in zip(stream.split(CHUNK), hidden.split(CHUNK), strict=True):
         chunk += branch.last(own)
 
 
@@ -124,16 +126,16 @@ def refit_backbone(student: Pyramid, teacher: Pyramid, views: Tensor) -> tuple[l
         for small, large in stages:
             with recorded(layers := dict(small.downsample.named_modules())) as wanted:
                 small.downsample(theirs)  # what it makes of a stream with no errors
-            theirs = large.downsample(theirs)
+            theirs = large.downsample(theirs).clone(memory_format=torch.contiguous_format)
             with solving(layers, wanted):
                 ours = small.downsample(ours).clone(memory_format=torch.contiguous_format)
             for own, other in zip(steps_of(small), steps_of(large), strict=True):
-                theirs = in_chunks(other, theirs)
+                advance_in_place(other, theirs)
                 if isinstance(own, Branch):
                     _refit_branch(own, ours, theirs)
                     advance()
                 else:
-                    ours = in_chunks(own, ours)
+                    advance_in_place(own, ours)
             our_maps.append(ours)
             their_maps.append(theirs)
     return our_maps, their_maps

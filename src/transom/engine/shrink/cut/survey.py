@@ -1,5 +1,7 @@
 """How much the model's answers would change if each branch or merge were cut to each width."""
 
+import itertools
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple, cast
 
@@ -10,7 +12,15 @@ from transom.backbones.limits import WIDTH_STEP
 from transom.backbones.protocol import backbone_of
 from transom.backbones.pyramid import Pyramid
 from transom.console import progress
-from transom.engine.shrink.cut.branches import CHUNK, Branch, branches_of, in_chunks, sampled, steps_of
+from transom.engine.shrink.cut.branches import (
+    CHUNK,
+    Branch,
+    advance_in_place,
+    branches_of,
+    in_chunks,
+    sampled,
+    steps_of,
+)
 from transom.engine.shrink.cut.merges import Narrowing, merges_of, narrowings, rank_of
 from transom.engine.shrink.cut.regression import Subset, eliminate
 from transom.engine.shrink.imitation import Imitation, probe
@@ -66,30 +76,30 @@ def _metric(slopes: Tensor) -> Tensor:
     return torch.linalg.cholesky(moment + torch.diag(_DOUBT * moment.diagonal() + 1e-4))
 
 
-def _errors(hidden: Tensor, slopes: Tensor, subsets: list[Subset]) -> list[float]:
-    """For the centred `hidden` (n, H, W, i) of views that chose no subset. Errors that add up over a view count so."""
-    changes = torch.zeros(len(subsets), len(hidden))
-    for view, (own, slope) in enumerate(zip(hidden, slopes, strict=True)):
-        effects = own.flatten(0, 1).T @ slope.flatten(0, 1).float()
-        for index, subset in enumerate(subsets):
-            changes[index, view] = effects[subset.kept].flatten() @ subset.weight.flatten()
-    return ((changes - changes[0]).square().mean(1) / 2).cummax(0).values.tolist()
+def _changes(hidden: Tensor, slope: Tensor, subsets: list[Subset]) -> Tensor:
+    """In one view's probe, for its centred `hidden` (H, W, i): (subsets,). Errors that add up over a view count so."""
+    effects = hidden.flatten(0, 1).T @ slope.flatten(0, 1).float()
+    probes = torch.stack([effects[subset.kept].flatten() @ subset.weight.flatten() for subset in subsets])
+    return probes - probes[0]
+
+
+def _hidden_chunks(branch: Branch, stream: Tensor) -> Iterator[Tensor]:
+    """Also take the `stream` through the branch."""
+    for chunk in stream.split(CHUNK):
+        hidden = branch.hidden(chunk)
+        chunk += branch.last(hidden)
+        yield hidden
 
 
 def _ladder(branch: Branch, stream: Tensor, slopes: Tensor) -> Ladder:
-    """Also take the `stream` through the branch. Its first views are those of the `slopes`."""
-    probed, rows, tested = len(slopes), [], list[Tensor]()
-    for number, chunk in enumerate([*stream[:probed].split(CHUNK), *stream[probed:].split(CHUNK)]):
-        hidden = branch.hidden(chunk)
-        chunk += branch.last(hidden)
-        if sum(map(len, tested)) < probed:
-            tested.append(hidden.cpu())
-        else:
-            rows.append(sampled(hidden, number, len(stream) - probed).cpu())
-    inputs, weight = torch.cat(rows), branch.last.weight.T.cpu()
-    mean = inputs.mean(0)
+    """Also take the `stream` through the branch. Its first views are those of the `slopes`, and choose no subset."""
+    tested, rest = stream[: len(slopes)], stream[len(slopes) :]
+    inputs = torch.cat([sampled(x, n, len(rest)).cpu() for n, x in enumerate(_hidden_chunks(branch, rest))])
+    mean, weight = inputs.mean(0), branch.last.weight.T.cpu()
     subsets = list(eliminate(inputs - mean, weight, _metric(slopes), _counts(branch), branch.group))
-    errors, output = _errors(torch.cat(tested).sub_(mean), slopes, subsets), mean @ weight
+    views = zip(itertools.chain.from_iterable(_hidden_chunks(branch, tested)), slopes, strict=True)
+    changes = torch.stack([_changes(hidden.cpu() - mean, slope, subsets) for hidden, slope in views])
+    errors, output = (changes.square().mean(0) / 2).cummax(0).values.tolist(), mean @ weight
     return [
         Rung(kept, own, branch.last.bias.cpu() + output - mean[kept] @ own, error)
         for (kept, own), error in zip(subsets, errors, strict=True)
@@ -126,7 +136,7 @@ def survey(network: nn.Module, imitation: Imitation, views: Tensor, probed: int)
                 if isinstance(step, Branch) and step.width:
                     found.ladders.append(_ladder(step, stream, slopes.pop(step.body)))
                 else:
-                    stream = in_chunks(step, stream)
+                    advance_in_place(step, stream)
                     found.ladders.extend([_only_offset(step)] if isinstance(step, Branch) else [])
                 advance(isinstance(step, Branch))
             found.maps.append(stream)

@@ -43,16 +43,15 @@ def jittered(boxes: Tensor, spread: float = _JITTER) -> Tensor:
 
 def strips(fine: Tensor, boxes: list[Tensor]) -> Tensor:
     """From `fine` (B, C, H, W), for each image's boxes (n, 4): (sum of n, 4 * C, along, across), a side at a time."""
-    regions, parts = numbered(boxes), []
+    regions, parts = numbered(boxes), list[Tensor]()
     reach = reach_of(regions[:, 1:])
-    for side in range(4):
-        image, *edges = regions.unbind(1)
-        axis, place = side % 2, edges[side]
-        edges[axis], edges[axis + 2] = place - reach[:, side], place + reach[:, side]
-        size = (_ACROSS, _ALONG) if axis else (_ALONG, _ACROSS)
-        strip = align(fine, torch.stack([image, *edges], 1), size, 1 / _STRIDE)
-        parts.append(strip.transpose(2, 3) if axis else strip)
-    return torch.cat(parts, 1)
+    for axis, size in enumerate([(_ALONG, _ACROSS), (_ACROSS, _ALONG)]):
+        columns, places = list(regions[:, None].expand(-1, 2, -1).unbind(2)), regions[:, 1 + axis :: 2]
+        columns[1 + axis], columns[3 + axis] = places - reach[:, axis, None], places + reach[:, axis, None]
+        opposite = align(fine, torch.stack(columns, 2).flatten(0, 1), size, 1 / _STRIDE).unflatten(0, (-1, 2))
+        parts += (opposite.transpose(3, 4) if axis else opposite).unbind(1)
+    left, right, top, bottom = parts
+    return torch.cat([left, top, right, bottom], 1)
 
 
 def _places(like: Tensor) -> Tensor:
