@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from contextlib import ContextDecorator
 from contextvars import ContextVar
-from functools import cache
 from itertools import repeat
 
 import torch
@@ -104,12 +103,7 @@ def are_untouched(modules: list[nn.Module], device: torch.device) -> bool:
     return True
 
 
-@cache
-def _constants(kind: type) -> list[str]:
-    return getattr(kind, "__constants__", [])
-
-
 def settings_of(module: nn.Module) -> tuple[object, ...]:
     """Its class, the options that PyTorch's layers list as constants, and its weights' shapes."""
-    options = map(vars(module).get, _constants(type(module)))
+    options = map(vars(module).get, getattr(type(module), "__constants__", ()))
     return type(module), *options, *[weight.shape for weight in module._parameters.values() if weight is not None]
