@@ -10,6 +10,7 @@ from transom.backbones.pyramid import Stage, Stem
 from transom.backbones.win import PatchMerge, WinAttention, WinBlock
 from transom.fast import hardware, layers
 from transom.fast.cpu.packing import can_be_watched
+from transom.fast.cpu.reuse import reuse_between_images
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -42,6 +43,7 @@ def fuse(backbone: Network) -> Network:
 
 def for_inference(network: Network, precision: str) -> Network:
     """Make `network` an inference path, in place. Run it without gradients, under `autocast(device, precision)`."""
+    reuse_between_images()
     packs = precision != "fp32" or hardware.cpu_has_avx512()
     for layer in _fused_layers(network):
         layer.int8 = precision == "int8"

@@ -13,6 +13,7 @@ from torch.fx import Proxy
 Built = TypeVar("Built")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_SMALL_MAP = 1 << 13  # tokens
 _in_this_trace: dict[Hashable, Any] | None = None
 
 
@@ -88,18 +89,21 @@ def one_map_size() -> Iterator[None]:
         _in_this_trace = None
 
 
-@lru_cache(maxsize=64)
-def _kept(build: Callable[..., Any], height: int, width: int, setting: Hashable, device: torch.device) -> Any:
+def _lasting(build: Callable[..., Any], height: int, width: int, setting: Hashable, device: torch.device) -> Any:
     # It must serve later calls too, with autograd and in any precision.
     with torch.inference_mode(False), without_autocast(torch.empty(0, device=device)):
         return build(height, width, setting, device)
+
+
+# A folder has many sizes, and for a small map building costs as much as a block does.
+_kept_small, _kept_large = lru_cache(512)(_lasting), lru_cache(64)(_lasting)
 
 
 def for_size(build: Callable[[int, int, Any, torch.device], Built], x: Tensor, setting: Hashable) -> Built:
     """build(H, W, setting, device) for the map `x` (B, H, W, C). Indices and masks are kept for each size."""
     arguments = x.shape[1], x.shape[2], setting, x.device
     if is_eager(x):
-        return _kept(build, *arguments)
+        return (_kept_small if x.shape[1] * x.shape[2] <= _SMALL_MAP else _kept_large)(build, *arguments)
     if _in_this_trace is None:
         return build(*arguments)
     if (build, setting) not in _in_this_trace:

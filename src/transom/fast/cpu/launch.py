@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+import threading
 from array import array
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -105,11 +106,20 @@ def _in_parallel() -> Parallel:
     return _on_own_threads
 
 
+_own = threading.local()
+
+
+def _scratch(size: int) -> int:
+    """The address of so many floats, which serve all this thread's calls."""
+    if not hasattr(_own, "scratch") or _own.scratch.numel() < size:
+        _own.scratch = torch.empty(size, dtype=torch.float32, device=CPU)
+    return _own.scratch.data_ptr()
+
+
 def launch(name: str, items: int, scratch_size: int, *arguments: Argument) -> None:
     """Run the kernel `name` on each of `items`. Each thread gets `scratch_size` floats, which start at zero."""
     function, threads = kernel(name), torch.get_num_threads() if items > 1 else 1
-    scratch = torch.empty(threads * scratch_size, dtype=torch.float32, device=CPU)
-    words = array("q", [0, 0, items, scratch.data_ptr(), scratch_size, *_words(arguments)])
+    words = array("q", [0, 0, items, _scratch(threads * scratch_size), scratch_size, *_words(arguments)])
     if threads > 1:
         _in_parallel()(function, words.buffer_info()[0], threads)
     else:

@@ -4,6 +4,7 @@ A write through `.data` changes no version counter. It does end a storage's copy
 serves as a mark that nothing has written since. With no second owner, ending it copies nothing.
 """
 
+import ctypes
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -48,8 +49,8 @@ def derived(weight: Tensor, make: Callable[..., Made], *options: Hashable) -> Ma
 class Memo:
     """The last few things that were made of some weights."""
 
-    def __init__(self, weights: list[Tensor]) -> None:
-        self.weights, self._made = [each.detach().clone() for each in weights], dict[Hashable, Tensor]()
+    def __init__(self, weights: list[bytes]) -> None:
+        self.weights, self._made = weights, dict[Hashable, Tensor]()
 
     def __call__(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
         if (made := self._made.get(key)) is None:
@@ -61,9 +62,15 @@ class Memo:
 _memos: WeakKeyDictionary[nn.Module, Memo] = WeakKeyDictionary()
 
 
+def _bytes_of(weight: Tensor) -> bytes:
+    """With no operator, each of which would hand Python's lock to another thread. NumPy's view would mark it shared."""
+    dense = weight.contiguous()
+    return ctypes.string_at(dense.data_ptr(), dense.nbytes)
+
+
 def memo_of(module: nn.Module) -> Memo:
     """A new one whenever its weights have changed. They must be few, since they are compared."""
-    weights: list[Tensor] = [each for child in descendants(module) for each in own_weights(child)]
-    if (memo := _memos.get(module)) is None or not all(map(torch.equal, weights, memo.weights)):
+    weights = [_bytes_of(each) for child in descendants(module) for each in own_weights(child)]
+    if (memo := _memos.get(module)) is None or weights != memo.weights:
         memo = _memos[module] = Memo(weights)
     return memo

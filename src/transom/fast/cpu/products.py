@@ -51,4 +51,6 @@ def product(layer: nn.Linear | nn.Conv2d, x: Rows) -> Rows:
         return Rows(values, x.ranges, sums, torch.zeros_like(sums) if bias is None else floats(bias))
     ready = weight.ndim == 2 and weight.dtype == dtype and not multiplies_with_onednn(weight.device, dtype)
     matrix = derived(weight, _pack, dtype) if can_be_watched(weight) and not ready else as_matrix(weight).to(dtype)
-    return Rows(matmul(x.values, matrix, None if bias is None else bias.to(dtype)))
+    if bias is not None and bias.dtype != dtype:
+        bias = derived(bias, Tensor.to, dtype)
+    return Rows(matmul(x.values, matrix, bias))

@@ -27,6 +27,8 @@ from transom.tasks.pixels import Shape, shape_of
 from transom.tasks.scale import as_input, at_working_scale, in_image_pixels
 from transom.tasks.scoring.thresholds import DEFAULT_THRESHOLD
 
+_PAIRED_UP_TO = 320  # pixels on the short side
+
 
 class BoxPredictor(DensePredictor[Objects]):
     head_type: ClassVar[type[Settings]] = BoxHead
@@ -64,6 +66,12 @@ class BoxPredictor(DensePredictor[Objects]):
         if "masks" in outputs:
             masks = [pasted_rle(patch, box, shape) for patch, box in zip(outputs["masks"], boxes, strict=True)]
         return Objects.of(boxes, outputs["labels"], outputs["scores"], masks)
+
+    @property
+    def batch_size(self) -> int:
+        """Small inputs of one shape share Python's time. More would gain little, and each is held at its full size."""
+        preprocessing = self.spec.preprocessing
+        return 2 if preprocessing.size and preprocessing.size <= _PAIRED_UP_TO and not preprocessing.tile else 1
 
     @property
     def threshold(self) -> float:
