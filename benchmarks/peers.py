@@ -27,7 +27,7 @@ FLOORS = {"win_tiny": (0.95, 1.4), "lgvit_tiny": (0.85, 1.2)}  # for `auto`, and
 PEER_SETTINGS = {"one image a core": (1, "THROUGHPUT"), "batches of 8": (8, "LATENCY")}
 
 
-def peers(files):
+def peers(files, **settings):
     """Each way to run OpenVINO on `files`. In both, Pillow decodes the next images while the model runs."""
     swin = timm.create_model(public_swin("tiny"), pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(swin))
@@ -44,7 +44,8 @@ def peers(files):
     for name, (batch, hint) in PEER_SETTINGS.items():
         example = torch.zeros(batch, 3, 224, 224)
         graph = openvino.convert_model(swin, example_input=example, input=list(example.shape))
-        yield name, partial(classify, openvino.compile_model(graph, "CPU", {"PERFORMANCE_HINT": hint}), batch)
+        compiled = openvino.compile_model(graph, "CPU", {"PERFORMANCE_HINT": hint} | settings)
+        yield name, partial(classify, compiled, batch)
 
 
 def speed(targets, data, images, rounds):

@@ -53,7 +53,7 @@ def folder_against_peer(shrunk, files, rounds):
     with TemporaryDirectory() as folder:
         copies = [shutil.copy(file, Path(folder, f"{index}.jpg")) for index, file in enumerate(files)]
         ours = partial(transom.load(shrunk, device="cpu", precision="int8").predict, folder)
-        return min(times_as_fast(peer, ours, rounds) for _, peer in peers(copies))
+        return min(times_as_fast(peer, ours, rounds) for _, peer in peers(copies, INFERENCE_PRECISION_HINT="f32"))
 
 
 def frame_against_peer(shrunk, files, rounds):

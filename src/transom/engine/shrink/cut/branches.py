@@ -11,6 +11,7 @@ from transom.backbones.layers import Mlp, Offset, WindowAttention
 from transom.backbones.pyramid import Pyramid
 from transom.backbones.win import WinBlock
 from transom.engine.shrink.cut.regression import MOST_ROWS, some_rows
+from transom.fast import autocast
 from transom.ops.attention import HEAD_DIM
 
 CHUNK = 8  # images at a time
@@ -21,6 +22,7 @@ Step = Callable[[Tensor], Tensor]
 class Branch:
     norm: nn.Module
     body: Any  # an attention, an MLP or an offset
+    precision: str = "fp32"  # of its products
 
     @property
     def last(self) -> nn.Linear:
@@ -38,21 +40,26 @@ class Branch:
 
     def hidden(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> what the last layer reads (B, H, W, width)."""
-        if isinstance(self.body, Mlp):
-            return self.body.act(self.body.fc1(self.norm(x)))
-        return self.body.mix(self.body.qkv(self.norm(x)))
+        with autocast(x.device, self.precision):
+            if isinstance(self.body, Mlp):
+                return self.body.act(self.body.fc1(self.norm(x)))
+            return self.body.mix(self.body.qkv(self.norm(x)))
+
+    def output(self, hidden: Tensor) -> Tensor:
+        with autocast(hidden.device, self.precision):
+            return self.last(hidden)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return x + self.body(self.norm(x))
+        return x + (self.output(self.hidden(x)) if self.width else self.body(x))
 
 
-def steps_of(stage: Any) -> Iterator[Step]:
+def steps_of(stage: Any, precision: str = "fp32") -> Iterator[Step]:
     """Those that follow its merge."""
     for block in stage.blocks:
-        yield Branch(block.norm1, block.attn)
+        yield Branch(block.norm1, block.attn, precision)
         if isinstance(block, WinBlock):
             yield block.cross_windows
-        yield Branch(block.norm2, block.mlp)
+        yield Branch(block.norm2, block.mlp, precision)
 
 
 def branches_of(backbone: Pyramid) -> list[Branch]:
@@ -72,7 +79,7 @@ def advance_in_place(step: Step, stream: Tensor) -> None:
 def sampled(x: Tensor, number: int, images: int) -> Tensor:
     """A fit's rows (n, C) from `x` (B, H, W, C), which is the chunk of that `number` of so many `images`."""
     tokens = x.flatten(0, 2)
-    return tokens[some_rows(len(tokens), -(-MOST_ROWS * len(x) // images), number).to(x.device)]
+    return tokens[some_rows(len(tokens), -(-MOST_ROWS * len(x) // images), number).to(x.device)].float()
 
 
 @torch.no_grad()

@@ -1,7 +1,6 @@
-"""What inference costs, in the time of one multiply-accumulate of a large product.
+"""What inference costs, in the time that an AVX2 core takes for one multiply-accumulate of a large product in fp32.
 
-It is a fixed rule and not a timing, so that a command always gives the same model. The numbers suit the fused kernels
-on an AVX2 core in fp32.
+It is a fixed rule for each kind of CPU and not a timing, so that a command always gives the same model there.
 """
 
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from transom.backbones.layers import Mlp
 from transom.backbones.pyramid import Pyramid
 from transom.engine.shrink.cut.branches import Branch
 from transom.engine.shrink.cut.heads import head_layers
+from transom.fast import hardware
 from transom.tasks.pixels import Shape
 
 _NUMBER = 25  # to write one and to read it again, with a norm or an activation
@@ -23,6 +23,11 @@ _BRANCH, _BLOCK = 8e6, 9e6  # Python's share of a call
 _CALL = 2e8  # the rest of that, with a detector's suppression
 _KEY = 3  # for each channel of a query
 _PIXEL = 1500  # to decode, resize and normalise it
+
+
+def _multiplying() -> float:
+    """The cost of a product in this CPU's default precision. Wider vectors speed it up more than they do the rest."""
+    return 0.3 if hardware.cpu_has_bf16() else 0.6 if hardware.cpu_has_avx512() else 1
 
 
 class Costs:
@@ -35,7 +40,7 @@ class Costs:
         return -(-self.shape[0] // (4 << stage)) * -(-self.shape[1] // (4 << stage))
 
     def _product(self, stage: int, inputs: int, outputs: int) -> float:
-        weights = inputs * outputs
+        weights = _multiplying() * inputs * outputs
         return self._tokens(stage) * (weights + _NUMBER * outputs) + _WEIGHT * weights / self.batch
 
     def branch(self, stage: int, branch: Branch, width: int) -> float:
@@ -80,7 +85,7 @@ def head_cost(network: nn.Module) -> Iterator[list[float]]:
     costs: list[float] = []
 
     def count(layer: Any, _: Any, output: Tensor) -> None:
-        costs.append(output.numel() * (layer.weight[0].numel() + _HEAD_NUMBER))
+        costs.append(output.numel() * (_multiplying() * layer.weight[0].numel() + _HEAD_NUMBER))
 
     with ExitStack() as hooks:
         for layer in head_layers(network).values():

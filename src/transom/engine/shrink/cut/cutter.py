@@ -30,6 +30,7 @@ from transom.models.pretrained import named_spec, pretrained_backbone
 from transom.models.spec import ModelSpec
 from transom.models.weights import Undrawn
 from transom.ops.attention import HEAD_DIM
+from transom.tasks.classify.whole_image import WholeImagePredictor
 from transom.tasks.task import Task
 
 _ZOOMS = (1, 7 / 8, 3 / 4, 5 / 8, 1 / 2)
@@ -76,6 +77,7 @@ class Cutter:
     def __init__(self, plan: ShrinkPlan, views: Tensor, distinct: int) -> None:
         self.plan, self.parent, self.views, self.distinct = plan, plan.parent, views, distinct
         self.spec, self.device = self.parent.task.spec, views.device
+        self.precision = "bf16" if plan.running.precision == "bf16" else "fp32"  # slopes would vanish in fp16
         self.backbone = cast(Pyramid, backbone_of(self.parent.network))
         self.head_views = min(_HEAD_VIEWS, _HEAD_NUMBERS // (self.spec.head.get("head_width", 1) * views[0, 0].numel()))
 
@@ -106,8 +108,11 @@ class Cutter:
 
     def weigh(self) -> None:
         views = resized(self.views[: 2 * len(self.views) // 3], _SURVEY_ZOOM)
-        self.ladders, self.merges, maps = survey(self.parent.network, self.plan.imitation, views, len(views) // 3)
-        self.heads = self._heads(maps, len(views) // 3)
+        probed = len(views) // 3
+        self.ladders, self.merges, maps = survey(
+            self.parent.network, self.plan.imitation, views, probed, self.precision
+        )
+        self.heads = self._heads(maps, probed)
 
     def _zoomed(self, zoom: float) -> ModelSpec:
         return self.spec.model_copy(update={"preprocessing": zoomed(self.spec.preprocessing, zoom)})
@@ -119,7 +124,7 @@ class Cutter:
         if tiles := task.export.tiles:  # as if they lay side by side, with what they share twice
             starts, ends = tiles.windows(shape)
             shape = shape[0], int((ends - starts).prod(1).sum()) // shape[0]
-        costs = Costs(shape, task.predictor.batch_size)
+        costs = Costs(shape, task.predictor.batch_size if isinstance(task.predictor, WholeImagePredictor) else 1)
         stages = [stage for stage, depth in enumerate(self.backbone.options["depths"]) for _ in range(2 * depth)]
         parts = []
         for stage, branch, ladder in zip(stages, branches_of(self.backbone), self.ladders, strict=True):
@@ -169,7 +174,7 @@ class Cutter:
         return student
 
     def best_cut(self, samples: Sequence[Sample]) -> _Cut:
-        """Of the cuts at each input size, the largest whose answers for `samples` are most like the parent's."""
+        """Of the cuts at each input size, the one whose answers for `samples` will be most like the parent's."""
         zooms = [self.plan.settings.zoom] if self.plan.settings.zoom else _ZOOMS
         distinct = {repr(self._zoomed(zoom).preprocessing): zoom for zoom in reversed(zooms)}
         cuts = [self.cut_at(zoom) for zoom in sorted(distinct.values(), reverse=True)]
@@ -178,22 +183,28 @@ class Cutter:
         cuts = cuts[:1] + [cut for cut in cuts[1:] if cut.time_share >= _LEAST_TIME_SHARE]
         if len(cuts) == 1:
             return cuts[0]
-        with in_precision(self.parent.network, self.plan.running.probe_precision):
-            wanted = self.parent.answers(samples)
-        alike: list[float] = []
+        wanted = self._parents_answers(samples, 1)
+        hopes: list[float] = []
         with progress("trying input sizes", len(cuts)) as advance:
             for cut in cuts:
-                alike.append(fmean(map(agreement, self.build(cut).answers(samples), wanted)))
+                hope = fmean(map(agreement, self.build(cut).answers(samples), wanted))
+                if mended := self.plan.imitation.mended_share:
+                    uncut = wanted if cut.zoom == 1 else self._parents_answers(samples, cut.zoom)
+                    hope += mended * (fmean(map(agreement, uncut, wanted)) - hope)
+                hopes.append(hope)
                 advance()
-                if alike[-1] < max(alike) and len(alike) > 2:
+                if hopes[-1] < max(hopes) and len(hopes) > 2:
                     break
-        enough = max(alike) - self.plan.imitation.mended_agreement
-        return next(cut for cut, own in zip(cuts, alike, strict=False) if own >= enough)
+        return cuts[hopes.index(max(hopes))]
+
+    def _parents_answers(self, samples: Sequence[Sample], zoom: float) -> list[Any]:
+        with in_precision(self.parent.network, self.plan.running.probe_precision):
+            return Member(Task(self._zoomed(zoom)), self.parent.network).answers(samples)
 
     def refit(self, student: Member, thinning: Thinning | None) -> None:
         own, theirs = student.task.spec.preprocessing, self.spec.preprocessing
         views = resized(self.views, zoom_between(theirs, own))
-        maps = refit_backbone(cast(Pyramid, backbone_of(student.network)), self.backbone, views)
+        maps = refit_backbone(cast(Pyramid, backbone_of(student.network)), self.backbone, views, self.precision)
         if not self.plan.imitation.has_linear_head:
             ours, wanted = ([x[: self.head_views] for x in each] for each in maps)
             HeadLesson(self.plan.imitation, self.parent.network, wanted).refit(student.network, ours, thinning)

@@ -15,6 +15,7 @@ from transom.backbones.pyramid import Pyramid
 from transom.console import progress
 from transom.engine.shrink.cut.branches import CHUNK, Branch, advance_in_place, branches_of, in_chunks, steps_of
 from transom.engine.shrink.cut.regression import MOST_ROWS, correction, some_rows
+from transom.fast.products import matmul
 
 _MOST_INPUTS = 4608  # of a layer. The fit's time grows with their cube
 Channels = Callable[[int, int], Tensor]  # which of so many channels of the teacher's a student has, if it has so many
@@ -41,7 +42,7 @@ def _input_rows(layer: Any, x: Tensor) -> Tensor:
 
 
 def _correct(layer: Any, inputs: Tensor, wanted: Tensor) -> None:
-    given = F.linear(inputs, layer.weight.flatten(1), layer.bias)
+    given = matmul(inputs := inputs.float(), layer.weight.flatten(1), layer.bias)
     weight, bias = correction(inputs, wanted - given, layer.bias is not None)
     layer.weight += weight.view_as(layer.weight)
     if layer.bias is not None:
@@ -113,11 +114,13 @@ def _refit_branch(branch: Branch, stream: Tensor, wanted: Tensor) -> None:
     hidden = in_chunks(branch.hidden, stream)
     _correct(branch.last, _rows(hidden), _rows(wanted) - _rows(stream))
     for chunk, own in zip(stream.split(CHUNK), hidden.split(CHUNK), strict=True):
-        chunk += branch.last(own)
+        chunk += branch.output(own)
 
 
 @torch.no_grad()
-def refit_backbone(student: Pyramid, teacher: Pyramid, views: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+def refit_backbone(
+    student: Pyramid, teacher: Pyramid, views: Tensor, precision: str = "fp32"
+) -> tuple[list[Tensor], list[Tensor]]:
     """Give the student's maps of the views, and the teacher's."""
     theirs = in_chunks(teacher.patch_embed, views)
     ours, our_maps, their_maps = theirs, [], []
@@ -129,7 +132,7 @@ def refit_backbone(student: Pyramid, teacher: Pyramid, views: Tensor) -> tuple[l
             theirs = large.downsample(theirs).clone(memory_format=torch.contiguous_format)
             with solving(layers, wanted):
                 ours = small.downsample(ours).clone(memory_format=torch.contiguous_format)
-            for own, other in zip(steps_of(small), steps_of(large), strict=True):
+            for own, other in zip(steps_of(small, precision), steps_of(large, precision), strict=True):
                 advance_in_place(other, theirs)
                 if isinstance(own, Branch):
                     _refit_branch(own, ours, theirs)

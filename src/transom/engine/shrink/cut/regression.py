@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from transom.fast.products import matmul
+
 MOST_ROWS = 12_000  # of a fit
 _SURVEY_RIDGE = 0.02
 _LEAST_RIDGE, _RIDGE_A_SHORTAGE = 0.005, 0.3  # the second is for as many unknowns as rows
@@ -19,7 +21,7 @@ def some_rows(total: int, wanted: int, seed: int = 0) -> Tensor:
 
 
 def _gram(inputs: Tensor, ridge: float) -> Tensor:
-    gram = inputs.T @ inputs
+    gram = matmul(inputs.T, inputs.T)
     variances = gram.diagonal()
     variances += ridge * (variances + _QUIET_INPUT * variances.mean()) + 1e-12
     return gram
@@ -31,7 +33,7 @@ def correction(inputs: Tensor, errors: Tensor, has_bias: bool) -> tuple[Tensor, 
     mean = x.mean(0) if has_bias else torch.zeros(x.shape[1])
     x = x - mean
     gram = _gram(x, _LEAST_RIDGE + _RIDGE_A_SHORTAGE * x.shape[1] / len(x))
-    weight = torch.cholesky_solve(x.T @ y, torch.linalg.cholesky(gram))
+    weight = torch.cholesky_solve(matmul(y.T, x.T).T, torch.linalg.cholesky(gram))
     return weight.T.to(inputs.device), (y.mean(0) - mean @ weight).to(inputs.device)
 
 

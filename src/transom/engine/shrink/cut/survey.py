@@ -24,6 +24,7 @@ from transom.engine.shrink.cut.branches import (
 from transom.engine.shrink.cut.merges import Narrowing, merges_of, narrowings, rank_of
 from transom.engine.shrink.cut.regression import Subset, eliminate
 from transom.engine.shrink.imitation import Imitation, probe
+from transom.fast import autocast
 
 _NARROWING = 0.8  # from one width of an MLP to the next
 _DOUBT = 0.2  # the share by which the measured sensitivities are drawn towards their diagonal
@@ -41,7 +42,7 @@ class Rung(NamedTuple):
 Ladder = list[Rung]  # from the whole branch down to its mean
 
 
-def _slopes(network: nn.Module, imitation: Imitation, views: Tensor) -> dict[nn.Module, Tensor]:
+def _slopes(network: nn.Module, imitation: Imitation, views: Tensor, precision: str) -> dict[nn.Module, Tensor]:
     """For each branch's body and each merge, the gradient (n, H, W, C) of a probe of each view's outputs."""
     backbone, outputs, found = cast(Pyramid, backbone_of(network)), dict[nn.Module, Tensor](), []
     bodies = [branch.body for branch in branches_of(backbone) if branch.width] + merges_of(backbone)
@@ -49,7 +50,8 @@ def _slopes(network: nn.Module, imitation: Imitation, views: Tensor) -> dict[nn.
         for body in bodies:
             hooks.enter_context(body.register_forward_hook(lambda body, _, output: outputs.update({body: output})))
         for chunk in views.split(CHUNK // 2):
-            said = imitation.said(network, backbone, chunk.clone().requires_grad_())
+            with autocast(chunk.device, precision):
+                said = imitation.said(network, backbone, chunk.clone().requires_grad_())
             slopes = torch.autograd.grad(probe(said), [outputs.pop(body) for body in bodies])
             found.append([slope.cpu().bfloat16() for slope in slopes])
     return dict(zip(bodies, map(torch.cat, zip(*found, strict=True)), strict=True))
@@ -87,7 +89,7 @@ def _hidden_chunks(branch: Branch, stream: Tensor) -> Iterator[Tensor]:
     """Also take the `stream` through the branch."""
     for chunk in stream.split(CHUNK):
         hidden = branch.hidden(chunk)
-        chunk += branch.last(hidden)
+        chunk += branch.output(hidden)
         yield hidden
 
 
@@ -123,16 +125,17 @@ class Survey(NamedTuple):
 
 
 @torch.no_grad()
-def survey(network: nn.Module, imitation: Imitation, views: Tensor, probed: int) -> Survey:
+def survey(network: nn.Module, imitation: Imitation, views: Tensor, probed: int, precision: str = "fp32") -> Survey:
     """The first `probed` views measure errors, and the rest choose what to keep."""
     backbone, found = cast(Any, backbone_of(network)), Survey([], [], [])
     with progress("weighing the blocks", len(branches_of(backbone))) as advance:
-        slopes, stream = _slopes(network, imitation, views[:probed]), in_chunks(backbone.patch_embed, views)
+        slopes = _slopes(network, imitation, views[:probed], precision)
+        stream = in_chunks(backbone.patch_embed, views)
         for stage in backbone.layers:
             if stage.downsample in slopes:
                 stream = in_chunks(stage.downsample, stream)
                 found.merges.append(_merge_ladder(stage.downsample, stream, slopes.pop(stage.downsample)))
-            for step in steps_of(stage):
+            for step in steps_of(stage, precision):
                 if isinstance(step, Branch) and step.width:
                     found.ladders.append(_ladder(step, stream, slopes.pop(step.body)))
                 else:
