@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from transom.backbones.protocol import backbone_of
 from transom.backbones.pyramid import Pyramid
-from transom.console import log, progress
+from transom.console import log
 from transom.data.dataset import Sample
 from transom.engine.shrink.answers import agreement
 from transom.engine.shrink.classifier import refit_classifier
@@ -41,6 +41,7 @@ _LEAST_LEFT = 0.1  # of the branches' fair share of the time: no speedup is wort
 _HEAD_VIEWS = 96
 _HEAD_NUMBERS = 80 * 128 * 448**2  # views x width x pixels: a head takes its views in one batch
 _COSTED_VIEWS = 4
+_LEAST_TRIAL_VIEWS, _TRIAL_SHARE = 12, 1 / 8
 
 
 def blank(spec: ModelSpec, device: torch.device) -> Member:
@@ -185,37 +186,38 @@ class Cutter:
             return cuts[0]
         wanted = self._parents_answers(samples, 1)
         hopes: list[float] = []
-        with progress("trying input sizes", len(cuts)) as advance:
-            for cut in cuts:
-                hope = fmean(map(agreement, self.build(cut).answers(samples), wanted))
-                if mended := self.plan.imitation.mended_share:
-                    uncut = wanted if cut.zoom == 1 else self._parents_answers(samples, cut.zoom)
-                    hope += mended * (fmean(map(agreement, uncut, wanted)) - hope)
-                hopes.append(hope)
-                advance()
-                if hopes[-1] < max(hopes) and len(hopes) > 2:
-                    break
+        views = self.views[: max(_LEAST_TRIAL_VIEWS, round(_TRIAL_SHARE * len(self.views)))]
+        for cut in cuts:
+            student = self.refitted(cut, views)  # a deep cut gives no answers at all until then
+            hope = fmean(map(agreement, student.answers(samples), wanted))
+            log.info("with %.0f%% of the input's sides, %.0f%% of a trial's answers agree", 100 * cut.zoom, 100 * hope)
+            if mended := self.plan.imitation.mended_share:
+                uncut = wanted if cut.zoom == 1 else self._parents_answers(samples, cut.zoom)
+                hope += mended * (fmean(map(agreement, uncut, wanted)) - hope)
+            hopes.append(hope)
+            if hope < max(hopes) and len(hopes) > 2:
+                break
         return cuts[hopes.index(max(hopes))]
 
     def _parents_answers(self, samples: Sequence[Sample], zoom: float) -> list[Any]:
         with in_precision(self.parent.network, self.plan.running.probe_precision):
             return Member(Task(self._zoomed(zoom)), self.parent.network).answers(samples)
 
-    def refit(self, student: Member, thinning: Thinning | None) -> None:
-        own, theirs = student.task.spec.preprocessing, self.spec.preprocessing
-        views = resized(self.views, zoom_between(theirs, own))
+    def refitted(self, cut: _Cut, views: Tensor) -> Member:
+        student = self.build(cut)
+        views = resized(views, zoom_between(self.spec.preprocessing, student.task.spec.preprocessing))
         maps = refit_backbone(cast(Pyramid, backbone_of(student.network)), self.backbone, views, self.precision)
         if not self.plan.imitation.has_linear_head:
             ours, wanted = ([x[: self.head_views] for x in each] for each in maps)
-            HeadLesson(self.plan.imitation, self.parent.network, wanted).refit(student.network, ours, thinning)
+            HeadLesson(self.plan.imitation, self.parent.network, wanted).refit(student.network, ours, cut.head.thinning)
+        return student
 
     @torch.no_grad()
     def cut(self, samples: Sequence[Sample]) -> Member:
         self.weigh()
-        student = self.build(cut := self.best_cut(samples))
+        student = self.refitted(self.best_cut(samples), self.views)
         kept = map(student.task.spec.options.get, ("heads", "mlp_widths", "merge_ranks"))
         log.info("it keeps the heads %s, the MLP widths %s and the merges' ranks %s", *kept)
-        self.refit(student, cut.head.thinning)
         return student
 
     @torch.no_grad()
