@@ -1,4 +1,4 @@
-"""An allocator setting for long jobs. The command owns its process; the library never touches this."""
+"""An allocator setting for long jobs. The command owns its process; the library never sets this."""
 
 import ctypes
 import platform

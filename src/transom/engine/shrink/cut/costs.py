@@ -20,7 +20,7 @@ _NUMBER = 25  # to write one and to read it again, with a norm or an activation
 _HEAD_NUMBER = 120  # likewise between a head's layers, which are not fused
 _WEIGHT = 14  # to fetch one from memory
 _BRANCH, _BLOCK = 8e6, 9e6  # Python's share of a call
-_CALL = 2e8  # the rest of that, with a detector's suppression
+_CALL = 3.5e8  # the rest of that, with a detector's suppression
 _KEY = 3  # for each channel of a query
 _PIXEL = 1500  # to decode, resize and normalise it
 
