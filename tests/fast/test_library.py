@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import os
+import platform
 import sys
 import threading
 from functools import cache
@@ -75,6 +76,25 @@ def test_a_new_process_loads_cached_kernels_without_numba():
     if not all(map(library._read, library._INFERENCE_KERNELS)):
         pytest.skip("the kernel cache cannot be written here")
     run([sys.executable, "-c", FRESH_PROCESS])
+
+
+PAGE_FAULTS = """
+import os, resource, torch
+from transom import fast
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    maps = [torch.ones(1 << 18) for _ in range(16)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+fast.for_inference(torch.nn.Identity(), "fp32")
+counts = [faults() for _ in range(12)]
+assert sum(counts[6:]) < counts[0], counts
+assert os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] == "7"
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
+def test_inference_reuses_an_images_memory_and_keeps_the_users_setting():
+    run([sys.executable, "-c", PAGE_FAULTS], env=os.environ | {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "7"})
 
 
 WITH_THE_OTHER_REGISTERS = """

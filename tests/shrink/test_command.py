@@ -15,6 +15,7 @@ from tests.serve.running import post, serving
 from transom.api.sources import blank_network
 from transom.cli import main
 from transom.data.splits.memory import Memory
+from transom.engine.shrink.cut.cutter import Cutter
 from transom.files import read_json
 from transom.models.folder import read_spec, write_folder
 from transom.models.spec import ModelSpec
@@ -95,6 +96,18 @@ def test_the_input_is_not_made_smaller_once_the_cut_is_fast_enough(trained, tmp_
     monkeypatch.setattr("transom.engine.shrink.cut.cutter.agreement", lambda *_: next(ever_better))
     shrink(parent, data, tmp_path, speedup=1.01, weights_share=0.15, steps=0)
     assert read_spec(tmp_path / "model").preprocessing == read_spec(parent / "model").preprocessing
+
+
+def test_each_input_size_is_tried_with_a_refitted_cut(trained, tmp_path, monkeypatch):
+    data, parent, _ = trained("segment")
+    refitted, original = [], Cutter.refitted
+    monkeypatch.setattr(Cutter, "refitted", lambda *given: refitted.append(given[1].zoom) or original(*given))
+    ever_worse = itertools.count(0, -1)
+    monkeypatch.setattr("transom.engine.shrink.cut.cutter.agreement", lambda *_: next(ever_worse))
+    monkeypatch.setattr("transom.engine.shrink.cut.cutter._LEAST_TIME_SHARE", 0)
+    shrink(parent, data, tmp_path, speedup=1.01, steps=0)
+    *trials, chosen = refitted
+    assert len(trials) > 1 and chosen == max(trials)
 
 
 def test_blocks_that_are_cut_or_gone_export(tmp_path):

@@ -1,6 +1,8 @@
 """The parts of a cut, against plain reference code."""
 
 import itertools
+from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from tests.helpers import tiny
 from transom.engine.shrink.answers import agreement, matching_calibration
 from transom.engine.shrink.cut.branches import branches_of, copy_cut
 from transom.engine.shrink.cut.choice import Option, choose
+from transom.engine.shrink.cut.costs import Costs
 from transom.engine.shrink.cut.merges import copy_narrowed, merges_of, narrowings
 from transom.engine.shrink.cut.refit import recorded, refit_backbone, solving
 from transom.engine.shrink.cut.regression import eliminate
@@ -83,6 +86,28 @@ def test_the_survey_foretells_what_a_cut_does_and_refitting_mends_some():
     assert 0.5 < (before := error()) / rung.error < 2
     refit_backbone(student, parent, views)
     assert error() < 0.9 * before
+
+
+@torch.no_grad()
+def test_a_refit_in_bf16_mends_as_much_as_one_in_fp32():
+    parent, views = tiny("lgvit_tiny"), torch.randn(16, 3, 32, 32)
+    start, errors = tiny("lgvit_tiny", **SIZES), []
+    start.patch_embed = parent.patch_embed
+    for precision in ("fp32", "bf16"):
+        refit_backbone(student := deepcopy(start), parent, views, precision)
+        errors.append(float(map_error(student.forward_stages(views), parent.forward_stages(views))))
+    assert errors[0] != errors[1] == pytest.approx(errors[0], rel=0.05)
+    assert errors[1] < 0.8 * map_error(start.forward_stages(views), parent.forward_stages(views))
+
+
+def test_blocks_are_less_of_the_cost_on_a_cpu_that_multiplies_faster(monkeypatch):
+    backbone, costs, shares = tiny("win_tiny"), Costs((224, 224), 1), []
+    for has_avx512, has_bf16 in ((False, False), (True, False), (True, True)):
+        monkeypatch.setattr("transom.fast.hardware.cpu_has_avx512", partial(bool, has_avx512))
+        monkeypatch.setattr("transom.fast.hardware.cpu_has_bf16", partial(bool, has_bf16))
+        mlp = branches_of(backbone)[1]
+        shares.append(costs.branch(0, mlp, mlp.width) / costs.rest(backbone))
+    assert shares[0] > shares[1] > shares[2]
 
 
 def test_a_narrowing_keeps_what_varies_and_matters_and_foretells_the_rest():

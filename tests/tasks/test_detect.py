@@ -269,3 +269,14 @@ def test_it_learns_and_its_results_file_scores_the_same_in_pycocotools(task, tra
     expected = oracle_ap(data / "annotations/instances_val.json", json.loads((tmp_path / "results.json").read_text()))
     assert {key: scores[key] for key in expected} == expected
     assert scores["box_ap"] == pytest.approx(result["box_ap"])
+
+
+@pytest.mark.parametrize("task", ["detect", "instances"])
+def test_a_small_detector_answers_in_pairs_as_it_does_alone(task, trained):
+    model = transom.load(trained(task)[1], device="cpu", precision="fp32")
+    images = [scene(seed, width=width)[0] for seed, width in enumerate((80, 80, 80, 112, 80))]
+    assert model.task.predictor.batch_size == 2
+    for image, paired in zip(images, model.predict(images, threshold=0.1), strict=True):
+        (alone,) = model.predict(image, threshold=0.1)
+        assert len(alone.prediction.boxes)
+        torch.testing.assert_close(paired.prediction.boxes, alone.prediction.boxes, atol=1e-2, rtol=0)
