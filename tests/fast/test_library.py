@@ -83,7 +83,7 @@ import os, resource, torch
 from transom import fast
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    maps = [torch.ones(1 << 18) for _ in range(16)]
+    maps = [torch.ones(1 << 18) for _ in range(48)]
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 fast.for_inference(torch.nn.Identity(), "fp32")
 counts = [faults() for _ in range(12)]
