@@ -95,7 +95,6 @@ class Imitation(ABC):
     has_linear_head = False
     mended_share = 0.0  # of what a cut loses, which distilling wins back. It wins back no lost pixels
     least_crop = 0  # in distilling, where the images are as large
-    pixels_share = 0.7  # of those that default training sees, so that the whole shrink is no longer than that
     # Over the task's default recipe, for a student that was cut. Steps would only add noise to its early stages.
     mending: ClassVar[dict[str, Any]] = {"frozen_stages": 2}
 
@@ -145,7 +144,7 @@ def _yes_or_no(logits: Tensor) -> Tensor:
 class CellImitation(Imitation):
     """Each cell's score and box, and the closer looks at some boxes that the teacher found."""
 
-    shares_scale, mended_share, pixels_share = True, 0.6, 1
+    shares_scale, mended_share = True, 0.6
 
     def said(self, network: AnchorFree, backbone: Stages, images: Tensor, teacher: Said | None = None) -> Said:
         seen = network.look(backbone.forward_stages(images))

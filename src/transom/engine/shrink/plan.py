@@ -34,6 +34,7 @@ from transom.tasks.task import Task
 
 # Over the task's default recipe. All of a cut model has to mend, and it has no weights to spare.
 _DISTILLING = {"frozen_stages": 0, "cached_epochs": 0, "layer_decay": 0.95, "weight_decay": 0.01, "start_share": 0}
+_PIXELS_SHARE = 0.7  # of those that default training sees, so that the whole shrink is no longer than that
 _RATE_KEYS = ("lr", "head_lr_scale", "layer_decay", "frozen_stages", "start_share")
 _TRAINING_KEYS = (*LENGTHS, *_RATE_KEYS, "paced", "batch_size", "seed")
 _RUNNING_KEYS = ("device", "precision", "probe_precision", "threads", "workers", "device_batch", "checkpoint_minutes")
@@ -189,7 +190,7 @@ def _new_recipe(request: ShrinkRequest, imitation: Imitation, settings: Any, sha
         recipe = recipe.with_training(batch_size=(batch_size := max(1, round(batch_size / growth))))
     if chosen.keys() & set(LENGTHS):
         return recipe
-    steps = math.ceil(imitation.pixels_share * default_samples(task, settings, images) / growth / batch_size)
+    steps = math.ceil(_PIXELS_SHARE * default_samples(task, settings, images) / growth / batch_size)
     return recipe.with_training(epochs=None, steps=steps)
 
 
