@@ -21,7 +21,7 @@ _CROSSING = {"copy_", "_has_compatible_shallow_copy_type", "__set__"}
 
 
 def _on_card(x):
-    return getattr(x.untyped_storage(), "on_card", False)
+    return not x.is_mkldnn and getattr(x.untyped_storage(), "on_card", False)  # packed weights show no storage
 
 
 def _put_on_card(result):

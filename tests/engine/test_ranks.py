@@ -42,7 +42,7 @@ def test_dense_tasks_on_two_ranks_one_of_them_without_objects(make, tmp_path):
     result = json.loads(
         run(train_command(data, tmp_path / "run", 2, batch_size=2, head_width=16, model="lgvit_tiny")).stdout
     )
-    again = transom.evaluate(tmp_path / "run", data)
+    again = transom.evaluate(tmp_path / "run", data, precision="fp32")  # as training scores
     key = "miou" if "miou" in result else "box_ap"
     assert (result["steps"], result["images"], result[key]) == (3, 3, pytest.approx(again[key], abs=0.05))
 

@@ -37,7 +37,7 @@ def test_small_predictions_do_not_wait_for_the_compiler_but_many_do(cold, monkey
     plain = model(images)
     assert not cold
     torch.testing.assert_close(model(images), plain, atol=1e-4, rtol=1e-4)
-    assert len(cold) == 4
+    assert sorted(cold) == sorted(library._INFERENCE_KERNELS)
 
 
 @pytest.mark.parametrize("frozen", [False, True])
@@ -55,7 +55,8 @@ def test_the_cache_is_used_and_a_damaged_file_is_made_again(cold, tmp_path):
     file.write_bytes(whole[:-100])
     library._loaded.clear(), cold.clear(), library._linker.cache_clear()
     library.compile_kernels()
-    assert cold == ["gelu"] and file.read_bytes() == whole and len(list(file.parent.iterdir())) == 4
+    assert cold == ["gelu"] and file.read_bytes() == whole
+    assert {each.name for each in file.parent.iterdir()} == set(library._INFERENCE_KERNELS)
 
 
 def test_kernels_work_where_nothing_can_be_written(cold, tmp_path):

@@ -17,7 +17,8 @@ def test_an_end_to_end_file_on_a_timm_backbone_finds_a_defect_in_tiles(tmp_path)
     transom.export(tmp_path / "run", file := tmp_path / "model.onnx", end_to_end=True)
     for spot in (None, (40, 600)):
         pixels, _ = part(9, shape, spot)
-        ours, theirs = (transom.load(each).predict([pixels])[0] for each in (tmp_path / "run", file))
+        ours = transom.load(tmp_path / "run", precision="fp32").predict([pixels])[0]  # as the file computes
+        theirs = transom.load(file).predict([pixels])[0]
         score, anomalous, heat = onnxruntime.InferenceSession(file).run(None, {"image": pixels})
         assert ours.anomalous == theirs.anomalous == anomalous == bool(spot) and heat.shape == (6, 44)
         assert [theirs.score, score] == pytest.approx([ours.score] * 2, abs=0.02)

@@ -94,6 +94,7 @@ def test_the_input_is_not_made_smaller_once_the_cut_is_fast_enough(trained, tmp_
     data, parent, _ = trained("segment")
     ever_better = itertools.count()
     monkeypatch.setattr("transom.engine.shrink.cut.cutter.agreement", lambda *_: next(ever_better))
+    monkeypatch.setattr("transom.engine.shrink.cut.costs._CALL", 0)  # it would be nearly all of so small a model's time
     shrink(parent, data, tmp_path, speedup=1.01, weights_share=0.15, steps=0)
     assert read_spec(tmp_path / "model").preprocessing == read_spec(parent / "model").preprocessing
 
