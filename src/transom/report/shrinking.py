@@ -38,7 +38,8 @@ def _makeup(spec: ModelSpec) -> dict[str, Any]:
     if "depths" in options:
         widths = [options["embed_dim"] << stage for stage in range(4)]
         sizes = block_sizes(widths, options["depths"], options.get("heads"), options.get("mlp_widths"))
-        rows |= {f"block {n}": f"{size.heads} heads, {size.mlp_width} neurons" for n, size in enumerate(sizes, 1)}
+        for n, block in enumerate(sizes, 1):
+            rows[f"block {n}"] = f"{block.heads} {'head' if block.heads == 1 else 'heads'}, {block.mlp_width} neurons"
         ranks = ranks_of_merges(widths, options.get("merge_ranks"))
         rows |= {f"merge {n}": f"rank {rank}" for n, rank in enumerate(ranks, 1)}
     return {key: value for key, value in rows.items() if value}
